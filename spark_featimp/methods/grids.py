@@ -1,0 +1,182 @@
+"""The values that a feature is set to. Each has the feature's own type, so that the value
+reported is the value scored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp.errors import OptionError, listing
+from spark_featimp.methods.facts import Facts
+from spark_featimp.models.columns import Column, conform
+
+Kind = Literal["number", "category", "datetime"]
+Spacing = Literal["percentile", "uniform", "centroid"]
+
+
+def kind_of(column: Column, values: pd.Series) -> Kind:
+    if values.dtype.kind == "M":
+        return "datetime"
+    return "number" if values.dtype.kind in "iuf" and column.hint.levels is None else "category"
+
+
+@dataclass(eq=False)
+class Grid:
+    values: pd.Series
+    """Named after the feature."""
+    kind: Kind
+    notes: list[str]
+    """Any sample that it came from."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def name(self) -> str:
+        return str(self.values.name)
+
+    def numbers(self, values: pd.Series) -> np.ndarray:
+        """Floats; seconds since 1970 for times, and NaN for text."""
+        if values.dtype.kind == "M":
+            return (values - pd.Timestamp(0, tz=values.dt.tz)).dt.total_seconds().to_numpy()
+        if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.dtype.kind in "iuf":
+            values = values.astype(float)
+        is_number = values.dtype.kind in "biuf"
+        return values.to_numpy(float, na_value=np.nan) if is_number else np.full(len(values), np.nan)
+
+    def columns(self, suffix: str = "") -> dict[str, Any]:
+        """The grid's columns of a result table."""
+        missing = self.values.isna().to_numpy()
+        text = np.array([_spelled(value) for value in self.values], object)
+        columns = {
+            "grid_index": np.arange(len(self)),
+            "value": self.numbers(self.values),
+            "category": np.where(missing | (self.kind == "number"), None, text),
+            "is_missing": missing,
+            "kind": np.full(len(self), self.kind, object),
+        }
+        return {name + suffix: column for name, column in columns.items()}
+
+    def nearest(self, values: pd.Series) -> np.ndarray:
+        """The grid point that stands for each value; -1 for a category that has none."""
+        present = np.flatnonzero(self.values.notna())
+        if self.kind == "category" or not len(present):
+            points = pd.Index(self.values.iloc[present].astype(object), dtype=object)
+            nearest = np.append(present, -1)[points.get_indexer(values.astype(object))]
+        else:
+            numbers = self.numbers(self.values)
+            present = present[np.argsort(numbers[present])]
+            midpoints = (numbers[present][1:] + numbers[present][:-1]) / 2
+            nearest = present[np.searchsorted(midpoints, self.numbers(values))]
+        missing_point = np.append(np.flatnonzero(self.values.isna()), -1)[0]
+        return np.where(values.isna(), missing_point, nearest)
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)
+
+
+class Grids:
+    """Builds grids from the survey."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._columns = {column.name: column for column in facts.predictor.columns}
+        self.sample = facts.predictor.conform(facts.survey.sample)
+
+    def kind(self, name: str) -> Kind:
+        return kind_of(self._columns[name], self.sample[name])
+
+    def of(
+        self, name: str, spacing: Spacing, resolution: int, *, most_levels: int | None = None
+    ) -> Grid:
+        """With one missing point at the end, if the column has missing values."""
+        profile, kind = self._facts.survey.features[name], self.kind(name)
+        counts, present = profile.counts, self.sample[name].dropna()
+        notes: list[str] = []
+        if kind == "category":
+            points = list(counts or present.value_counts().index)
+            if counts is None or len(points) > (most_levels or len(points)):
+                frequency = counts or present.value_counts().to_dict()
+                points = sorted(points, key=lambda level: (-frequency[level], str(level)))
+                points = points[: most_levels or resolution]
+                notes = [f"{name}: only its {len(points)} most frequent categories"]
+            points = self._in_level_order(name, points)
+        elif counts is not None and len(counts) < resolution + (spacing != "uniform"):
+            points = sorted(counts)
+        else:
+            points = _spaced(present, profile.ends, spacing, resolution)
+            notes = self._facts.sample_note("inner grid points")
+        if profile.n_missing or not points:
+            points = [*points, None]
+        return Grid(self._typed(name, points), kind, notes)
+
+    def custom(self, name: str, points: Sequence[Any]) -> Grid:
+        try:
+            return Grid(self._typed(name, list(points)), self.kind(name), [])
+        except (TypeError, ValueError):
+            raise OptionError(
+                f"custom_values for {name!r} has {listing(points)}, and the column holds "
+                f"{self.sample[name].dtype} values. Give values of that type."
+            ) from None
+
+    def _in_level_order(self, name: str, points: list[Any]) -> list[Any]:
+        dtype = self.sample[name].dtype
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+            return [level for level in dtype.categories if level in set(points)]
+        return sorted(points, key=lambda point: (isinstance(point, str), point))
+
+    def _typed(self, name: str, points: list[Any]) -> pd.Series:
+        dtype = self.sample[name].dtype
+        values = pd.Series([np.nan if pd.isna(p) else p for p in points], dtype=object, name=name)
+        if isinstance(dtype, pd.CategoricalDtype) and not values.dropna().isin(dtype.categories).all():
+            dtype = pd.CategoricalDtype(pd.unique(np.array([*dtype.categories, *values.dropna()], object)))
+        if dtype.kind in "iu":
+            numbers = values.astype(float)
+            is_whole = (numbers.dropna() % 1 == 0).all() and numbers.abs().max() < 2 ** (8 * dtype.itemsize - 1)
+            can_be_missing = not isinstance(dtype, np.dtype) or numbers.notna().all()
+            dtype = dtype if is_whole and can_be_missing else float
+        typed = values.astype(dtype).drop_duplicates().reset_index(drop=True)
+        return conform(typed.to_frame(), [self._columns[name]])[name]
+
+
+def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: int) -> list[Any]:
+    """Sorted points for a column with many values, from its sampled values and its true ends."""
+    ordered = present[present.between(*ends)].sort_values()
+    if ordered.empty:
+        return ends
+    if spacing == "percentile":
+        positions = np.rint(np.linspace(0, len(ordered) - 1, resolution)).astype(int)
+        return [ends[0], *ordered.iloc[positions[1:-1]], ends[1]]
+
+    is_time = ordered.dtype.kind == "M"
+    numbers = ((ordered - ends[0]).dt.total_seconds() if is_time else ordered).to_numpy(float)
+    if spacing == "uniform":
+        from scipy.stats.mstats import mquantiles  # scikit-learn's choice of interpolation
+
+        low, high = mquantiles(numbers, [0.05, 0.95])
+        points = np.linspace(*((low, high) if low < high else numbers[[0, -1]]), resolution)
+    else:
+        points = _centroids(numbers, resolution)
+    if is_time:
+        return list(ends[0] + pd.to_timedelta(np.rint(points), "s"))
+    return list(np.rint(points) if ordered.dtype.kind in "iu" else points)
+
+
+def _centroids(ordered: np.ndarray, resolution: int) -> np.ndarray:
+    """Points that each stand at the mean of the values nearest to them (Lloyd's algorithm), and
+    so keep nearly all of the column's variance."""
+    sums = np.append(0.0, np.cumsum(ordered - ordered[0]))
+    cuts = np.linspace(0, len(ordered), resolution + 1).astype(int)
+    for _ in range(20):
+        cuts = np.unique(cuts)
+        points = ordered[0] + np.diff(sums[cuts]) / np.diff(cuts)
+        inner = np.searchsorted(ordered, (points[1:] + points[:-1]) / 2, side="right")
+        cuts = np.concatenate([[0], inner, [len(ordered)]])
+    return points

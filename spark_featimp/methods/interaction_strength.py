@@ -1,0 +1,104 @@
+"""Friedman's H: the share of a pair's joint effect that its two separate effects do not explain.
+
+    H² = E[(PD_xy - PD_x - PD_y)²] / E[PD_xy²]
+
+Each partial dependence is centred, and E runs over the rows, each taken at its nearest grid point.
+"""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from spark_featimp import limits, tables
+from spark_featimp.errors import OptionError
+from spark_featimp.methods.dependence import Surfaces, curves, split_features
+from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.grids import Grid, Grids
+from spark_featimp.methods.importance import ranks
+from spark_featimp.methods.job import Block, Results
+from spark_featimp.methods.options import InteractionStrengthOptions, sample_size
+from spark_featimp.models.rows import Replacement
+
+_STRONGEST = 10
+_SCREENING_ROWS = 200
+
+
+class InteractionStrength(Surfaces):
+    name = "interaction_strength"
+
+    def __init__(self, options: InteractionStrengthOptions, facts: Facts) -> None:
+        singles, pairs = split_features(options.features, facts.predictor.features)
+        builder, resolution = Grids(facts), options.grid_resolution
+        grids = {
+            name: builder.of(name, "centroid", resolution, most_levels=max(resolution, 30))
+            for name in dict.fromkeys([*singles, *(name for pair in pairs for name in pair)])
+        }
+        notes = [f"each row counts at its nearest point of a grid of {resolution} per feature"]
+        if options.features is None and len(singles) > _STRONGEST:
+            singles = _strongest(list(grids.values()), builder.sample, facts)
+            notes.append(
+                f"only pairs among the {_STRONGEST} features whose ICE curves vary most, on a "
+                f"seeded sample of {_SCREENING_ROWS} rows"
+            )
+        limits.PAIRS.check(len(pairs) + len(singles) * (len(singles) - 1) // 2)
+        self._pairs = list(dict.fromkeys([*pairs, *combinations(singles, 2)]))
+        if not self._pairs:
+            raise OptionError("Interaction strength needs two features. Name more in features.")
+        self._singles = list(dict.fromkeys(name for pair in self._pairs for name in pair))
+        axes = [[grids[name]] for name in self._singles]
+        super().__init__(axes + [[grids[x], grids[y]] for x, y in self._pairs], facts, None)
+        self.n_rows = self.record.n_rows = sample_size(options.max_samples, facts.n_rows)
+        if self.n_rows < facts.n_rows:
+            notes.append(f"computed on a seeded sample of {self.n_rows:,} rows (max_samples)")
+        self.record.sampling += notes
+
+    def tables(self, results: Results) -> dict[str, pa.Table]:
+        alone = {name: self.surface(results, i)[2] for i, name in enumerate(self._singles)}
+        unexplained, total = np.zeros((2, len(self.outputs), len(self._pairs)))
+        for i, (x, y) in enumerate(self._pairs):
+            _, shares, joint = self.surface(results, len(alone) + i)
+            rest = joint - alone[x][:, :, None] - alone[y][:, None, :]
+            # What is left of an additive pair, or of two unused features, is only rounding.
+            noise = (1e-9 * np.abs(joint).max(axis=(1, 2))) ** 2
+            variance = _variance(rest, shares)
+            unexplained[:, i], total[:, i] = variance * (variance > noise), _variance(joint, shares)
+        h_squared = np.divide(unexplained, total, out=np.zeros_like(total), where=total > 0)
+        names, parts = np.array(self._pairs, object), []
+        for output, squared, variance in zip(self.outputs, h_squared, unexplained, strict=True):
+            order = np.argsort(-squared, kind="stable")
+            parts.append(
+                {
+                    "feature_x": names[order, 0],
+                    "feature_y": names[order, 1],
+                    "output": output,
+                    "h": np.sqrt(squared[order]),
+                    "h_squared": squared[order],
+                    "strength": np.sqrt(variance[order]),
+                    "rank": ranks(squared)[order],
+                    "n_rows": self.n_rows,
+                }
+            )
+        return {"interaction_strength": tables.summary("interaction_strength", parts)}
+
+
+def _variance(surfaces: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    weights = shares / (shares.sum() or 1.0)
+    mean = (surfaces * weights).sum(axis=(1, 2), keepdims=True)
+    return ((surfaces - mean) ** 2 * weights).sum(axis=(1, 2))
+
+
+def _strongest(grids: list[Grid], sample: pd.DataFrame, facts: Facts) -> list[str]:
+    """By ICE rather than PDP, since a pure interaction leaves both PDPs flat."""
+    frame = sample.iloc[:_SCREENING_ROWS]
+    block = Block(frame, pd.Series(range(len(frame))), facts.predictor, facts.common.random_state)
+    replacements = [Replacement((grid.name,), grid.values.to_frame()) for grid in grids]
+    spreads = []
+    for grid, predictions in zip(grids, curves(block, replacements), strict=True):
+        points = grid.nearest(frame[grid.name]).clip(0)
+        spreads.append(predictions[:, points].var(axis=1).mean())
+    chosen = np.sort(np.argsort(-np.array(spreads), kind="stable")[:_STRONGEST])
+    return [grids[i].name for i in chosen]

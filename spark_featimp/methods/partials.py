@@ -1,0 +1,146 @@
+"""Partial results. Each merges with others of its kind into the result of their pooled rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+
+class Partial(Protocol):
+    def merge(self, other: Any) -> Any: ...
+
+
+def merge_into(merged: dict[Any, Any], partials: Iterable[tuple[Hashable, Partial]]) -> None:
+    for key, partial in partials:
+        merged[key] = merged[key].merge(partial) if key in merged else partial
+
+
+@dataclass
+class Reduced:
+    """Arrays that merge by an elementwise operation."""
+
+    value: Any
+    operation: Callable[[Any, Any], Any] = np.add
+
+    def merge(self, other: Self) -> Reduced:
+        return Reduced(self.operation(self.value, other.value), self.operation)
+
+
+@dataclass
+class Several:
+    parts: list[Any]
+
+    def merge(self, other: Self) -> Several:
+        return Several([a.merge(b) for a, b in zip(self.parts, other.parts, strict=True)])
+
+
+@dataclass
+class Moments:
+    """Mean and variance, merged by Chan's formula, which does not cancel as raw sums do."""
+
+    weight: float
+    mean: np.ndarray
+    squares: np.ndarray
+    """The weighted sum of squared deviations from the mean."""
+
+    @staticmethod
+    def of(values: np.ndarray, weights: np.ndarray | None = None) -> Moments:
+        """Over the last axis."""
+        if weights is None:
+            mean = values.mean(axis=-1)
+            deviations = values - mean[..., None]
+            return Moments(values.shape[-1], mean, np.einsum("...i,...i", deviations, deviations))
+        total = float(weights.sum())
+        mean = values @ weights / (total or 1.0)
+        return Moments(total, mean, (values - mean[..., None]) ** 2 @ weights)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squares / (self.weight or np.nan)
+
+    def merge(self, other: Self) -> Moments:
+        total = self.weight + other.weight
+        gap, share = other.mean - self.mean, other.weight / (total or 1.0)
+        squares = self.squares + other.squares + gap**2 * self.weight * share
+        return Moments(total, self.mean + gap * share, squares)
+
+
+@dataclass
+class Histogram:
+    """Sums of weights by sorted key.
+
+    With `most_bins`, keys are integers, and are halved until no more bins than that are occupied.
+    The bins so adapt to any range, yet depend on the pooled keys only, not on the order of merging.
+    """
+
+    keys: np.ndarray
+    sums: np.ndarray
+    """Shape (columns, bins)."""
+    most_bins: int | None = None
+    halvings: int = 0
+
+    @staticmethod
+    def of(
+        keys: np.ndarray, weights: np.ndarray, most_bins: int | None = None, halvings: int = 0
+    ) -> Histogram:
+        order = np.argsort(keys)
+        keys = keys[order]
+        if most_bins is not None and len(keys) > most_bins:
+            # Neighbours share a bin once the highest bit in which they differ is shifted out.
+            differing = (keys[1:] ^ keys[:-1]).view(np.uint64)
+            more = min(int(np.partition(differing, -most_bins)[-most_bins]).bit_length(), 63)
+            keys, halvings = keys >> more, halvings + more
+        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+        sums = np.add.reduceat(weights.take(order, axis=1), starts, axis=1)
+        return Histogram(keys[starts], sums, most_bins, halvings)
+
+    def merge(self, other: Self) -> Histogram:
+        halvings = max(self.halvings, other.halvings)
+        keys = [h.keys >> (halvings - h.halvings) if halvings else h.keys for h in (self, other)]
+        sums = np.concatenate([self.sums, other.sums], axis=1)
+        return Histogram.of(np.concatenate(keys), sums, self.most_bins, halvings)
+
+
+@dataclass
+class Sample:
+    """The `size` rows of smallest key. Keys come from row identity, so it is one seeded sample
+    however the rows were split."""
+
+    size: int
+    keys: np.ndarray
+    ids: pd.Series
+    frame: pd.DataFrame
+    arrays: dict[str, np.ndarray]
+    """With the rows on the last axis."""
+
+    def merge(self, other: Self) -> Sample:
+        merged = Sample(
+            self.size,
+            np.concatenate([self.keys, other.keys]),
+            pd.concat([self.ids, other.ids], ignore_index=True),
+            pd.concat([self.frame, other.frame], ignore_index=True),
+            {name: np.concatenate([a, other.arrays[name]], -1) for name, a in self.arrays.items()},
+        )
+        return merged.smallest() if len(merged.keys) > 2 * self.size else merged
+
+    def smallest(self) -> Sample:
+        """Cut to size, in key order."""
+        return self.take(np.argsort(self.keys, kind="stable")[: self.size])
+
+    def take(self, rows: np.ndarray) -> Sample:
+        return Sample(
+            self.size,
+            self.keys[rows],
+            self.ids.iloc[rows].reset_index(drop=True),
+            self.frame.iloc[rows].reset_index(drop=True),
+            {name: array[..., rows] for name, array in self.arrays.items()},
+        )
+
+
+def key_bound(size: int, n_rows: int) -> np.uint64:
+    """A key that at least `size` of `n_rows` uniform keys lie at or below, but for odds of 1e-15."""
+    return np.uint64(min(int((size + 8 * size**0.5 + 36) / n_rows * 2**64), 2**64 - 1))

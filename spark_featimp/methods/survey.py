@@ -1,0 +1,142 @@
+"""One look at all rows before the work: ranges, levels, labels, and a seeded sample."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp.methods.job import Block, Job, Partials, Results, segment_names
+from spark_featimp.methods.partials import Reduced, Sample, key_bound
+from spark_featimp.models.columns import count_unseen
+from spark_featimp.models.hashing import hash_column, mix
+
+MOST_LEVELS = 1_000
+SAMPLE_ROWS = 100_000
+
+
+@dataclass
+class Profile:
+    """A column over all rows."""
+
+    n_missing: int
+    n_infinite: int
+    ends: list[Any]
+    """The least and greatest finite value of an ordered column; otherwise empty."""
+    counts: Counter[Any] | None
+    """Of each finite value; None once there are more than `most_levels`."""
+    most_levels: int
+
+    @staticmethod
+    def of(values: pd.Series, most_levels: int) -> Profile:
+        finite = present = values.dropna()
+        if values.dtype.kind == "f":
+            finite = present[np.isfinite(present.to_numpy(float))]
+        is_ordered = values.dtype.kind in "iufmM" and len(finite) > 0
+        counts = None
+        # A glance at the first rows spares counting a continuous column.
+        if finite.iloc[: 4 * most_levels].nunique() <= most_levels:
+            found = finite.value_counts()
+            counts = Counter(found[found > 0].to_dict()) if (found > 0).sum() <= most_levels else None
+        ends = [finite.min(), finite.max()] if is_ordered else []
+        return Profile(len(values) - len(present), len(present) - len(finite), ends, counts, most_levels)
+
+    def merge(self, other: Self) -> Profile:
+        counts = None if self.counts is None or other.counts is None else self.counts + other.counts
+        ends = self.ends + other.ends
+        return Profile(
+            self.n_missing + other.n_missing,
+            self.n_infinite + other.n_infinite,
+            [min(ends), max(ends)] if ends else [],
+            counts if counts is not None and len(counts) <= self.most_levels else None,
+            self.most_levels,
+        )
+
+
+@dataclass
+class Survey:
+    features: dict[str, Profile] = field(default_factory=dict)
+    """Of the values as the model gets them."""
+    others: dict[str, Profile] = field(default_factory=dict)
+    """Of labels, weights and `within` columns."""
+    segments: Profile | None = None
+    unseen: dict[str, int] = field(default_factory=dict)
+    sample: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """In key order, so that its first rows are a seeded sample too."""
+    last_key: np.uint64 | None = None
+    """The `n_keys`-th smallest row key."""
+
+
+@dataclass(eq=False, kw_only=True)
+class SurveyJob(Job):
+    n_rows: int
+    features: dict[str, int] = field(default_factory=dict)
+    """The features to profile, and how many distinct values to keep count of."""
+    others: Sequence[str] = ()
+    by: str | None = None
+    sample_rows: int = 0
+    n_keys: int = 0
+
+    def run(self, block: Block) -> Partials:
+        for name in self.others:
+            yield ("others", name), Profile.of(block.frame[name], 2 * MOST_LEVELS)
+        if self.by is not None:
+            names = pd.Series(segment_names(block.frame[self.by]))
+            yield ("segments", ""), Profile.of(names, 2 * MOST_LEVELS)
+        for column in block.predictor.columns:
+            if column.hint.levels is not None:
+                unseen = count_unseen(block.frame[column.name], column.hint)
+                yield ("unseen", column.name), Reduced(unseen)
+        for name, most_levels in self.features.items():
+            yield ("features", name), Profile.of(block.features[name], most_levels)
+        for name, size, columns in (
+            ("sample", self.sample_rows, list(block.frame)),
+            ("last_key", self.n_keys, []),
+        ):
+            if size and len(rows := np.flatnonzero(block.keys <= key_bound(size, self.n_rows))):
+                no_ids = pd.Series(np.zeros(len(rows), bool))
+                frame = block.frame[columns].iloc[rows]
+                yield (name, ""), Sample(size, block.keys[rows], no_ids, frame, {})
+
+    def finish(self, key: Any, partial: Any) -> Any:
+        if key[0] == "last_key":
+            return partial.smallest().keys[-1]
+        if key[0] == "sample":
+            return partial.smallest().frame
+        return int(partial.value) if key[0] == "unseen" else partial
+
+    @staticmethod
+    def survey(results: Results) -> Survey:
+        survey = Survey()
+        for (kind, name), result in results.items():
+            if isinstance(known := getattr(survey, kind), dict):
+                known[name] = result
+            else:
+                setattr(survey, kind, result)
+        return survey
+
+
+@dataclass(eq=False)
+class Checksums(Job):
+    """Counts and digests the rows that a pass saw, to prove that all passes saw the same."""
+
+    has_whole_rows: bool
+    """Whether the pass has every column and the ids, so that their pairing can be digested too."""
+
+    def run(self, block: Block) -> Partials:
+        for step in block.steps(len(block)):
+            yield "rows", Reduced(len(step))
+            whole = np.zeros(len(step), np.uint64)
+            for name, values in step.frame.items():
+                hashes = hash_column(values)
+                whole += hashes
+                yield f"column {name}", Reduced(hashes.sum(keepdims=True))
+            if self.has_whole_rows:
+                yield "pairing", Reduced(mix(whole + step.keys).sum(keepdims=True))
+
+    def finish(self, key: Any, partial: Any) -> Any:
+        return int(np.ravel(partial.value)[0])

@@ -1,0 +1,130 @@
+"""Answers from the model's own predictions, with as few rows and calls as possible."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp.models.columns import with_columns
+from spark_featimp.models.hashing import hash_column, hash_rows
+from spark_featimp.models.model import Response
+from spark_featimp.models.original import Ask
+from spark_featimp.models.rows import Answers, Replacement
+
+_CALL_CELLS = 1_000_000
+_MOST_CALL_ROWS = 32_768
+
+
+def rows_per_call(n_columns: int) -> int:
+    """Enough to hide the cost of a call; few enough for a model's own temporary arrays."""
+    return int(np.clip(_CALL_CELLS // n_columns, 200, _MOST_CALL_ROWS))
+
+
+class _Request(NamedTuple):
+    """The rows that one replacement makes and that the model has not seen yet."""
+
+    pool: pd.DataFrame
+    rows: np.ndarray
+    picks: np.ndarray
+    answer_of: np.ndarray
+    """Shape (candidates, rows): a position among the distinct own rows, then the new ones."""
+
+
+class BlackBoxRows:
+    """Each distinct row is predicted once: a replacement that changes nothing, or that repeats
+    another, costs no call. Rows are told apart by a 64-bit hash that is a sum over columns."""
+
+    def __init__(self, frame: pd.DataFrame, ask: Ask) -> None:
+        self._frame, self._ask = frame, ask
+        self._step = rows_per_call(frame.shape[1])
+        self._hashes = hash_rows(frame)
+        self._kind_of_row, self._distinct = pd.factorize(self._hashes)
+        self._own: Answers = {}
+
+    @cached_property
+    def _examples(self) -> np.ndarray:
+        return _first_of_each(self._kind_of_row)
+
+    def predict(self, responses: Collection[Response]) -> Answers:
+        return {name: own[self._kind_of_row] for name, own in self._own_answers(responses).items()}
+
+    def _own_answers(self, responses: Collection[Response]) -> Answers:
+        if wanted := [response for response in responses if response not in self._own]:
+            parts = (self._frame.take(rows) for rows in self._in_steps(self._examples))
+            self._own |= self._answers(parts, wanted)
+        return {response: self._own[response] for response in responses}
+
+    def replaced(
+        self, replacements: Sequence[Replacement], responses: Collection[Response]
+    ) -> Iterator[Answers]:
+        waiting: list[_Request] = []
+        for number, replacement in enumerate(replacements, 1):
+            waiting.append(self._request(replacement))
+            # Small requests wait for each other, to share a call.
+            if sum(r.answer_of.size for r in waiting) >= self._step or number == len(replacements):
+                yield from self._answer_all(waiting, responses)
+                waiting = []
+
+    def _request(self, replacement: Replacement) -> _Request:
+        columns, n_rows, n_own = list(replacement.columns), len(self._frame), len(self._distinct)
+        pool = (self._frame if replacement.values is None else replacement.values)[columns]
+        picks = replacement.picks
+        if picks is None:
+            picks = np.broadcast_to(np.arange(len(pool))[:, None], (len(pool), n_rows))
+        others = self._hashes - sum(hash_column(self._frame[name]) for name in columns)
+        hashes = others + hash_rows(pool)[picks]
+        kinds, _ = pd.factorize(np.concatenate([self._distinct, hashes.ravel()]))
+        candidate, rows = np.divmod(_first_of_each(kinds)[n_own:] - n_own, n_rows)
+        return _Request(pool, rows, picks[candidate, rows], kinds[n_own:].reshape(picks.shape))
+
+    def _answer_all(
+        self, requests: list[_Request], responses: Collection[Response]
+    ) -> Iterator[Answers]:
+        own = self._own_answers(responses)
+        parts = (
+            with_columns(
+                self._frame.take(rows), {name: pool[name].array.take(picks) for name in pool}
+            )
+            for pool, all_rows, all_picks, _ in requests
+            for rows, picks in zip(self._in_steps(all_rows), self._in_steps(all_picks), strict=True)
+        )
+        new, start = self._answers(parts, responses), 0
+        for request in requests:
+            mine = slice(start, start := start + len(request.rows))
+            yield {
+                name: np.concatenate([known, new.get(name, known[:0])[mine]])[request.answer_of]
+                for name, known in own.items()
+            }
+
+    def _in_steps(self, array: np.ndarray) -> Iterator[np.ndarray]:
+        return (array[start : start + self._step] for start in range(0, len(array), self._step))
+
+    def _answers(self, parts: Iterator[pd.DataFrame], responses: Collection[Response]) -> Answers:
+        answers: dict[Response, list[np.ndarray]] = {response: [] for response in responses}
+        for frame in self._merged(parts):
+            frame.index = pd.RangeIndex(len(frame))  # a model's own steps may align on the index
+            for response, collected in answers.items():
+                answer = self._ask(frame, response)
+                collected.append(answer if response == "label" else answer.astype(float))
+        return {name: np.concatenate(arrays) for name, arrays in answers.items() if arrays}
+
+    def _merged(self, parts: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        """Join small neighbours, unless that would change the type of a column."""
+        run: list[pd.DataFrame] = []
+        for part in parts:
+            is_full = sum(map(len, run)) + len(part) > self._step
+            if run and (is_full or not part.dtypes.equals(run[0].dtypes)):
+                yield pd.concat(run) if len(run) > 1 else run[0]
+                run = []
+            run.append(part)
+        if run:
+            yield pd.concat(run) if len(run) > 1 else run[0]
+
+
+def _first_of_each(kinds: np.ndarray) -> np.ndarray:
+    """Where each kind first appears, given kinds numbered in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1))

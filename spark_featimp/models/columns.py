@@ -1,0 +1,197 @@
+"""Find the model's columns in the data, and give them the types that they had in training."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp import limits
+from spark_featimp.errors import DataError, OptionError, listing, near_matches
+from spark_featimp.models.model import Hint, Model
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    """As it stands in results, and in the frames that methods work on."""
+    model_name: str
+    data_name: str
+    position: int
+    """Among the model's inputs."""
+    hint: Hint
+
+
+def input_names(model: Model, feature_cols: Sequence[str] | None) -> list[str]:
+    """The names of the model's inputs, in its own order."""
+    if feature_cols is None and model.names is None:
+        count = f"{model.n_inputs} " if model.n_inputs else ""
+        raise OptionError(
+            f"{model.description} does not know the names of its {count}inputs. List them in "
+            "training order in feature_cols= (--feature-cols on the command line)."
+        )
+    names = list(feature_cols or model.names or [])
+    limits.FEATURES.check(len(names))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise OptionError(f"feature_cols lists {listing(repeated)} twice. Name each input once.")
+    if model.names is not None and feature_cols is not None:
+        given = {_folded(name): name for name in names}
+        if set(given) != set(map(_folded, model.names)):
+            raise OptionError(
+                f"The model was fitted on the columns {listing(model.names)}, and feature_cols "
+                "lists others. Leave feature_cols out, and rename the data's columns if need be."
+            )
+        return [name if name in names else given[_folded(name)] for name in model.names]
+    if model.n_inputs not in (None, len(names)):
+        raise OptionError(
+            f"The model takes {model.n_inputs} inputs, but feature_cols lists {len(names)}. List "
+            "every input, in training order."
+        )
+    return names
+
+
+def match_columns(
+    model: Model, names: Sequence[str], available: Sequence[str], reserved: Collection[str]
+) -> list[Column]:
+    """The model's columns in the data. One that a pipeline drops may be absent or `reserved`."""
+    hints = model.hints(None)
+    finder = NameFinder(available)
+    columns, absent = [], []
+    for position, name in enumerate(names):
+        hint, found = hints.get(position, Hint()), finder.find(name)
+        if hint.unused and (found is None or found in reserved):
+            continue
+        if found is None:
+            absent.append(name)
+        else:
+            model_name = model.names[position] if model.names else name
+            columns.append(Column(_with_spaces_of(name, found), model_name, found, position, hint))
+    if absent:
+        spare = [name for name in available if name not in names]
+        shown = ", ".join(f"{name!r}{near_matches(name, spare)}" for name in absent[:8])
+        more = f" and {len(absent) - 8:,} more" if len(absent) > 8 else ""
+        raise DataError(
+            f"The data lacks the model's columns {shown}{more}. It has {listing(available, 12)}. "
+            "Add or rename those columns."
+        )
+    return columns
+
+
+class NameFinder:
+    """Finds a column by its exact name, or else whatever its letter case and stray spaces."""
+
+    def __init__(self, available: Sequence[str]) -> None:
+        self._available = available
+        self._by_folded: dict[str, list[str]] = {}
+        for name in available:
+            self._by_folded.setdefault(_folded(name), []).append(name)
+
+    def find(self, name: str) -> str | None:
+        alike = self._by_folded.get(_folded(name), [])
+        matches = [other for other in alike if other == name] or alike
+        if len(matches) > 1:
+            raise DataError(
+                f"The data has {len(matches)} columns for {name!r}: {listing(matches)}. Drop or "
+                "rename all but one."
+            )
+        return matches[0] if matches else None
+
+    def require(self, name: str, option: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise DataError(
+                f"{option} names {name!r}, which is not a column of the data"
+                f"{near_matches(name, self._available)}. Choose from {listing(self._available, 12)}."
+            )
+        return found
+
+
+def _folded(name: str) -> str:
+    # LightGBM stores the spaces in a name as underscores.
+    return name.replace("_", " ").strip().casefold()
+
+
+def _with_spaces_of(model_name: str, data_name: str) -> str:
+    """The model's spelling, but with the spaces that LightGBM turned into underscores."""
+    for spelling in (data_name, data_name.strip()):
+        if len(spelling) == len(model_name):
+            pairs = zip(model_name, spelling, strict=True)
+            return "".join(" " if (own, seen) == ("_", " ") else own for own, seen in pairs)
+    return model_name
+
+
+def conform(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """The model's columns of `frame`, in its order, each as the model's hint asks."""
+    out = frame[[column.name for column in columns]]
+    changed = {}
+    for column, dtype in zip(columns, out.dtypes, strict=True):
+        hint = column.hint
+        is_plain = dtype.kind in "biuf" and hint.kind in ("number", "any") and not hint.as_category
+        if not is_plain and not hint.unused:
+            changed[column.name] = _conformed(out[column.name], hint)
+    return with_columns(out, changed) if changed else out
+
+
+def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """`frame.assign`, for any names and without copying the other columns."""
+    out = frame.copy(deep=False)
+    for name, values in columns.items():
+        out[name] = values
+    return out
+
+
+def _conformed(values: pd.Series, hint: Hint) -> pd.Series:
+    is_category = isinstance(values.dtype, pd.CategoricalDtype)
+    if hint.kind == "number" and values.dtype.kind == "O" and not is_category:
+        values = as_numbers(values)
+    elif hint.kind == "number" and values.dtype.kind in "mM":
+        raise DataError(
+            f"Column {values.name!r} holds dates or durations, but the model takes a number there. "
+            "Convert it as it was converted for training."
+        )
+    elif hint.kind == "text" and values.dtype.kind in "biufM" and values.notna().any():
+        example = "text" if hint.levels is None else f"text such as {listing(hint.levels[:3])}"
+        raise DataError(
+            f"Column {values.name!r} holds {values.dtype} values such as "
+            f"{listing(values.dropna()[:3])}, but the model was trained on {example}. Read or "
+            "cast it as text, spelled as in training."
+        )
+    elif hint.kind == "date" and values.dtype.kind == "M":
+        values = values.dt.date
+
+    if hint.as_category and hint.levels is not None:
+        present = pd.Index(values.dropna().astype(object).unique(), dtype=object)
+        unseen = present[hint.levels.astype(object).get_indexer(present) < 0]
+        # Unseen values stay, so that the model treats them, or refuses them, as it would itself.
+        levels = hint.levels.append(pd.Index(unseen.tolist())) if len(unseen) else hint.levels
+        codes = levels.astype(object).get_indexer(values.astype(object))
+        return pd.Series(pd.Categorical.from_codes(codes, levels), values.index, name=values.name)
+    if hint.missing_is_none and values.dtype.kind == "O":
+        return values.astype(object).where(values.notna(), None)
+    return values
+
+
+def as_numbers(values: pd.Series) -> pd.Series:
+    """Floats, or an error that names the first value that is not a number."""
+    if values.dtype.kind in "biuf":
+        return pd.Series(values.to_numpy(float, na_value=np.nan), values.index, name=values.name)
+    numbers = pd.to_numeric(values.astype(object), errors="coerce").astype(float)
+    if (bad := numbers.isna() & values.notna()).any():
+        raise DataError(
+            f"Column {values.name!r} must hold numbers, but has {listing(values[bad].unique(), 3)}. "
+            "Correct those values or, if the model was trained on an encoded column, pass the "
+            "whole pipeline."
+        )
+    return numbers
+
+
+def count_unseen(values: pd.Series, hint: Hint) -> int:
+    """How many values are outside the levels that the model knows."""
+    if hint.levels is None:
+        return 0
+    present = values.dropna()
+    return int((~present.astype(object).isin(hint.levels.astype(object))).sum())

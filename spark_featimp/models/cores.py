@@ -1,0 +1,124 @@
+"""The two kinds of fast model, trees and linear, behind one interface.
+
+A core turns the estimator's input matrix into a *state* of shape (units, rows), in which each unit
+belongs to one player. Replacing a player is then replacing its units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from spark_featimp.models.rows import Shapley
+from spark_featimp.models.structure import Matrix, Structure
+from spark_featimp.trees import shapley
+from spark_featimp.trees.flatten import flatten
+from spark_featimp.trees.predict import predict
+from spark_featimp.trees.replace import Swap, predict_replaced
+
+
+class TreeCore:
+    """A unit is one feature's codes."""
+
+    name = "trees"
+
+    def __init__(self, structure: Structure, player_of_column: np.ndarray, n_players: int) -> None:
+        self.inputs = structure.inputs
+        self.ensemble = flatten(
+            structure.trees or [],
+            base=structure.base,
+            divisor=structure.divisor,
+            player_of_column=player_of_column,
+            n_players=n_players,
+        )
+        self.player_of_unit = self.ensemble.player_of_feature
+
+    def encode(self, matrix: Matrix) -> np.ndarray:
+        columns = self.inputs.columns(matrix, self.ensemble.features.tolist())
+        return self.ensemble.encode(columns, matrix.shape[0])
+
+    def raw(self, state: np.ndarray) -> np.ndarray:
+        return predict(self.ensemble, state)
+
+    def replaced(self, state: np.ndarray, swaps: Sequence[Swap]) -> Iterator[np.ndarray]:
+        return predict_replaced(self.ensemble, state, swaps)
+
+    def shap(self, state: np.ndarray, background: np.ndarray | None) -> Shapley:
+        if background is None:
+            values = shapley.path_dependent_shap(self.ensemble, state)
+            return Shapley(self.ensemble.expected_value, values)
+        values = shapley.interventional_shap(self.ensemble, state, background)
+        return Shapley(self.raw(background).mean(axis=0), values)
+
+
+class LinearCore:
+    """`raw = base + state.T @ weights`. A player with more columns than the model has outputs,
+    such as a one-hot column, is folded into one unit per output: its contribution."""
+
+    name = "linear"
+
+    def __init__(self, structure: Structure, player_of_column: np.ndarray, n_players: int) -> None:
+        assert structure.coefficients is not None
+        self.inputs, self.base, self.n_players = structure.inputs, structure.base, n_players
+        coefficients, n_outputs = structure.coefficients, len(structure.base)
+        is_wide = np.bincount(player_of_column)[player_of_column] > n_outputs
+        wide_players = np.unique(player_of_column[is_wide])
+        self._kept = np.flatnonzero(~is_wide)
+        self._folded = [
+            (columns := np.flatnonzero(player_of_column == player), coefficients[columns])
+            for player in wide_players
+        ]
+        self.player_of_unit = np.concatenate(
+            [player_of_column[self._kept], np.repeat(wide_players, n_outputs)]
+        )
+        self.weights = np.concatenate(
+            [coefficients[self._kept], *[np.eye(n_outputs)] * len(wide_players)]
+        )
+
+    def encode(self, matrix: Matrix) -> np.ndarray:
+        matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
+        state = np.empty((len(self.weights), matrix.shape[0]))
+        for unit, column in enumerate(self.inputs.columns(matrix, self._kept.tolist())):
+            state[unit] = column
+        start = len(self._kept)
+        for columns, coefficients in self._folded:
+            part = getattr(matrix, "iloc", matrix)[:, columns]
+            part = part if sparse.issparse(part) else np.asarray(part, float)
+            state[start : (start := start + len(self.base))] = (part @ coefficients).T
+        return state
+
+    def raw(self, state: np.ndarray) -> np.ndarray:
+        return self.base + state.T @ self.weights
+
+    def replaced(self, state: np.ndarray, swaps: Sequence[Swap]) -> Iterator[np.ndarray]:
+        raw = self.raw(state)
+        for swap in swaps:
+            weights = self.weights[swap.features]
+            own, pool = _dot(state[swap.features], weights), _dot(swap.pool, weights)
+            # The difference comes first, so that an unchanged value changes exactly nothing.
+            if swap.picks is None:
+                change = pool[:, None] - own
+            else:
+                change = pool.take(swap.picks, axis=0)
+                change -= own
+            change += raw
+            yield change
+
+    def shap(self, state: np.ndarray, background: np.ndarray | None) -> Shapley:
+        """A player's interventional value is its contribution minus the background's mean one."""
+        assert background is not None
+        centre = background.mean(axis=1, keepdims=True)
+        centred, units = state - centre, np.arange(len(state))
+        shape = (self.n_players, len(units))
+        values = [
+            sparse.csr_array((weights, (self.player_of_unit, units)), shape) @ centred
+            for weights in self.weights.T
+        ]
+        return Shapley(self.raw(centre)[0], np.array(values))
+
+
+def _dot(units: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`units.T @ weights`; BLAS is slow for the usual single unit."""
+    return units.T * weights if len(units) == 1 else units.T @ weights

@@ -1,0 +1,155 @@
+"""Answers from a model's structure instead of its `predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spark_featimp.errors import DataError, ModelError
+from spark_featimp.models.columns import Column, with_columns
+from spark_featimp.models.cores import LinearCore, TreeCore
+from spark_featimp.models.model import Response, most_likely
+from spark_featimp.models.original import Original, model_input, models_own_errors
+from spark_featimp.models.rows import Answers, Replacement
+from spark_featimp.models.structure import UNSEEN, Matrix, Structure
+from spark_featimp.trees.replace import Swap
+
+_ENCODE_CELLS = 4_000_000
+
+
+class FastPath:
+    def __init__(self, structure: Structure, columns: Sequence[Column], original: Original) -> None:
+        player_at = np.full(max(column.position for column in columns) + 1, -1)
+        player_at[[column.position for column in columns]] = np.arange(len(columns))
+        self.player_of_column = player_at[structure.sources]
+        core = LinearCore if structure.trees is None else TreeCore
+        self.core = core(structure, self.player_of_column, len(columns))
+        self.link, self.cutoff, self.inputs = structure.link, structure.cutoff, structure.inputs
+        self.transform, self.derive = structure.transform, structure.derive
+        self.units = {
+            column.name: np.flatnonzero(self.core.player_of_unit == player)
+            for player, column in enumerate(columns)
+        }
+        self.original = original
+        self.tolerance = 0.0
+        """How far the model's own rounding takes it from our raw outputs."""
+        self.unproven: set[str] = set()
+        """Kinds of odd value that the model rejected when probed."""
+
+    def estimator_input(self, frame: pd.DataFrame) -> Matrix:
+        if self.transform is None:
+            return frame
+        with models_own_errors():
+            return self.transform(model_input(frame, self.original.names))
+
+    def encode_matrix(self, matrix: Matrix) -> np.ndarray:
+        with models_own_errors():
+            return self.core.encode(matrix if self.derive is None else self.derive(matrix))
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """The core's state for these rows; in slices, since a one-hot matrix can be very wide."""
+        step = max(_ENCODE_CELLS // len(self.player_of_column), 1_000)
+        states = []
+        for start in range(0, len(frame), step):
+            part = frame.iloc[start : start + step]
+            matrix = self.estimator_input(part)
+            matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
+            odd_rows = self._odd_rows(matrix)
+            expected = self._ask_original(part.iloc[odd_rows]) if odd_rows else None
+            states.append(self.encode_matrix(matrix))
+            if expected is not None:
+                self._require_agreement(expected, states[-1][:, odd_rows])
+        return states[0] if len(states) == 1 else np.concatenate(states, axis=1)
+
+    def _odd_rows(self, matrix: Matrix) -> list[int]:
+        """An example, for each column, of each kind of value that the model may reject."""
+        if not self.unproven or self.derive is not None:
+            return []
+        if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
+            stored = matrix.data if sparse.issparse(matrix) else matrix
+            is_numeric = stored.dtype.kind in "biuf" and not self.inputs.levels
+            if is_numeric and np.abs(stored).max(initial=0) < 1e38:
+                return []
+        rows = set()
+        for position in range(matrix.shape[1]):
+            column = self.inputs.numbers(matrix, position)
+            tests = {"missing": np.isnan, "infinite": np.isinf}
+            odd = [test(column) for kind, test in tests.items() if kind in self.unproven]
+            if "unseen" in self.unproven and position in self.inputs.levels:
+                odd.append(column == UNSEEN)
+            rows.update(int(flags.argmax()) for flags in odd if flags.any())
+        return sorted(rows)
+
+    def _ask_original(self, frame: pd.DataFrame) -> np.ndarray:
+        """Lets the model raise its own error for values that it does not accept."""
+        if not self.original.is_within_reach:
+            raise DataError(
+                f"The data has {' or '.join(sorted(self.unproven))} values, which this Spark ML "
+                "model rejects. Fill or drop them, or fit it with handleInvalid='keep'."
+            )
+        return self.original.ask(frame, "raw")
+
+    def _require_agreement(self, expected: np.ndarray, state: np.ndarray) -> None:
+        raw = self.core.raw(np.ascontiguousarray(state))
+        if not np.allclose(raw, expected, rtol=1e-4, atol=self.tolerance, equal_nan=True):
+            raise ModelError(
+                "The model treats a missing, infinite or unseen value in a way that its reader "
+                "does not. Pass its predict function instead, with feature_cols=."
+            )
+
+    def answers(self, raw: np.ndarray, responses: Collection[Response]) -> Answers:
+        answers: Answers = dict.fromkeys(responses, raw)
+        if "prediction" in answers:
+            answers["prediction"] = self.link(raw)
+        if "label" in answers:
+            answers["label"] = most_likely(raw, self.cutoff)[..., None]
+        return answers
+
+
+class FastRows:
+    def __init__(self, frame: pd.DataFrame, path: FastPath) -> None:
+        self._frame, self._path = frame, path
+        self.state = path.encode(frame)
+
+    def predict(self, responses: Collection[Response]) -> Answers:
+        return self._path.answers(self._path.core.raw(self.state), responses)
+
+    def replaced(
+        self, replacements: Sequence[Replacement], responses: Collection[Response]
+    ) -> Iterator[Answers]:
+        swaps = [swap for run in _disjoint_runs(replacements) for swap in self._swaps(run)]
+        for raw in self._path.core.replaced(self.state, swaps):
+            yield self._path.answers(raw, responses)
+
+    def _swaps(self, replacements: list[Replacement]) -> Iterator[Swap]:
+        """Each unit depends on one column only, so the pools are encoded side by side at once."""
+        pools = [one.values[list(one.columns)] for one in replacements if one.values is not None]
+        encoded = self.state
+        if pools:
+            rows = np.arange(max(map(len, pools)))
+            columns = {
+                name: values.array.take(rows % len(pool))
+                for pool in pools
+                for name, values in pool.items()
+            }
+            first = self._frame.iloc[rows * 0].reset_index(drop=True)
+            encoded = self._path.encode(with_columns(first, columns))
+        for one in replacements:
+            units = np.concatenate([self._path.units[name] for name in one.columns])
+            pool = self.state[units] if one.values is None else encoded[units, : len(one.values)]
+            yield Swap(units, pool, one.picks)
+
+
+def _disjoint_runs(replacements: Sequence[Replacement]) -> Iterator[list[Replacement]]:
+    run: list[Replacement] = []
+    taken: set[str] = set()
+    for replacement in replacements:
+        if not taken.isdisjoint(replacement.columns):
+            yield run
+            run, taken = [], set()
+        run.append(replacement)
+        taken.update(replacement.columns)
+    yield run

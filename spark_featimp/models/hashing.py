@@ -1,0 +1,41 @@
+"""64-bit hashes of values and rows, the same in every process."""
+
+from __future__ import annotations
+
+import zlib
+
+import numpy as np
+import pandas as pd
+
+
+def mix(words: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Scramble 64-bit words (SplitMix64's finaliser); a different seed gives unrelated words."""
+    offset = np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    words = words.astype(np.uint64) + offset
+    words ^= words >> np.uint64(30)
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+def hash_column(values: pd.Series) -> np.ndarray:
+    """Depends on the column's name too, so that a sum over columns tells (0, 1) from (1, 0)."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
+        numbers = values.to_numpy(float)
+        words = np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)  # one NaN, not many
+    elif isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
+        words = values.to_numpy()
+    else:
+        try:
+            words = pd.util.hash_pandas_object(values, index=False).to_numpy()
+        except TypeError:  # cells that are arrays or lists
+            words = pd.util.hash_array(np.array([repr(np.asarray(v).tolist()) for v in values], "O"))
+    return mix(words, zlib.crc32(str(values.name).encode()))
+
+
+def hash_rows(frame: pd.DataFrame) -> np.ndarray:
+    total = np.zeros(len(frame), np.uint64)
+    for _, values in frame.items():
+        total += hash_column(values)
+    return total

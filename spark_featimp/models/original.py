@@ -1,0 +1,89 @@
+"""Calling the user's own model, and carrying it to workers."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from spark_featimp import limits
+from spark_featimp.errors import FeatimpError, ModelError
+from spark_featimp.models.columns import Column
+from spark_featimp.models.model import Model, Response
+from spark_featimp.models.structure import Matrix
+
+Ask = Callable[[pd.DataFrame, Response], np.ndarray]
+"""Gets a response for the rows of a frame that holds the model's columns."""
+
+n_threads = 1
+"""The cores that this process's task may use; the worker sets it."""
+
+
+@contextmanager
+def models_own_errors(who: str = "The model") -> Iterator[None]:
+    """Report whatever the user's code raises as its own message."""
+    try:
+        with warnings.catch_warnings():
+            # Pipelines warn about names that their own steps dropped, on every call.
+            warnings.filterwarnings("ignore", message=".*feature names.*")
+            yield
+    except (FeatimpError, MemoryError):
+        raise
+    except Exception as error:
+        lines = str(error).split("Stack trace:")[0].strip().splitlines()
+        own = "\n".join(lines[:6])[:1500]
+        raise ModelError(f"{who} raised {type(error).__name__}: {own}") from error
+
+
+def model_input(frame: pd.DataFrame, names: Sequence[str] | None) -> Matrix:
+    """The frame under the model's own column names, or as an array if it has none."""
+    if names is None:
+        return frame.to_numpy()
+    return frame if list(frame.columns) == names else frame.set_axis(names, axis=1)
+
+
+class Original:
+    """The user's model. It travels pickled and is opened only if a worker has to ask it, so
+    workers on a fast path do not even import its library."""
+
+    def __init__(self, model: Model, columns: Sequence[Column]) -> None:
+        self.names = [column.model_name for column in columns] if model.takes_frame else None
+        self._model: Model | None = model
+
+    @cached_property
+    def pickled(self) -> bytes:
+        try:
+            pickled = cloudpickle.dumps(self._model)
+        except Exception as error:
+            raise ModelError(
+                f"The model cannot be pickled for the workers: {error}. Keep connections, locks and "
+                "Spark objects out of it, or open them on first use."
+            ) from error
+        limits.MODEL_BYTES.check(len(pickled))
+        return pickled
+
+    def __getstate__(self) -> dict[str, Any]:
+        stays = self._model is not None and self._model.runs_in_spark
+        return {"names": self.names, "_model": None, "pickled": b"" if stays else self.pickled}
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            self._model = cloudpickle.loads(self.__dict__.pop("pickled"))
+            self._model.use_threads(n_threads)
+        return self._model
+
+    @property
+    def is_within_reach(self) -> bool:
+        return self._model is not None or bool(self.pickled)
+
+    def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
+        model = self.model
+        with models_own_errors():
+            return model.respond(model_input(frame, self.names), response)

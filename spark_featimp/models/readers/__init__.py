@@ -1,0 +1,83 @@
+"""One reader per library. `read` picks by class name, so no library is imported needlessly."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from spark_featimp.errors import ModelError
+from spark_featimp.models.model import Model
+
+# (library, a base class of the object) -> "module.Reader". The object's nearest base wins.
+_READERS = {
+    ("sklearn", "Pipeline"): "pipeline.PipelineModel",
+    ("sklearn", "BaseSearchCV"): "wrappers.read_search",
+    ("sklearn", "FrozenEstimator"): "wrappers.read_frozen",
+    ("sklearn", "BaseDecisionTree"): "sklearn_trees.ForestModel",
+    ("sklearn", "ForestClassifier"): "sklearn_trees.ForestModel",
+    ("sklearn", "ForestRegressor"): "sklearn_trees.ForestModel",
+    ("sklearn", "BaseGradientBoosting"): "sklearn_trees.GradientBoostingModel",
+    ("sklearn", "BaseHistGradientBoosting"): "hist_gradient_boosting.HistModel",
+    ("sklearn", "LinearModel"): "linear.LinearModel",
+    ("sklearn", "LinearClassifierMixin"): "linear.LinearModel",
+    ("sklearn", "BaseSGDRegressor"): "linear.LinearModel",
+    ("sklearn", "_GeneralizedLinearRegressor"): "linear.LinearModel",
+    ("xgboost", "XGBModel"): "xgboost.XGBoostModel",
+    ("xgboost", "Booster"): "xgboost.XGBoostModel",
+    ("lightgbm", "LGBMModel"): "lightgbm.LightGBMModel",
+    ("lightgbm", "Booster"): "lightgbm.LightGBMModel",
+    ("catboost", "CatBoost"): "catboost.CatBoostModel",
+    ("mlflow", "PyFuncModel"): "mlflow.read_pyfunc",
+    ("pyspark", "Transformer"): "spark_ml.SparkModel",
+}
+_PREDICTING = ("predict", "predict_proba", "decision_function")
+
+
+def read(original: Any) -> Model:
+    """Put the user's object behind the reader that knows it best."""
+    if isinstance(original, Model):
+        return original
+    _check_fitted(original)
+    for base in type(original).__mro__:
+        library = base.__module__.partition(".")[0]
+        if target := _READERS.get((library, base.__name__)):
+            module, name = target.split(".")
+            return getattr(import_module(f"{__name__}.{module}"), name)(original)
+        # A subclass that predicts in its own way is no longer the model that its base describes.
+        is_foreign = all(library != known for known, _ in _READERS)
+        if is_foreign and any(name in vars(base) for name in _PREDICTING):
+            break
+    if not (callable(original) or any(hasattr(original, name) for name in _PREDICTING)):
+        raise ModelError(
+            f"The model is a {type(original).__name__}, which has no predict or predict_proba. "
+            "Pass a fitted model or a function; load a saved one with load_model(path)."
+        )
+    from spark_featimp.models.readers.wrappers import BlackBoxModel
+
+    return BlackBoxModel(original)
+
+
+def _check_fitted(original: Any) -> None:
+    if isinstance(original, type):
+        raise ModelError(f"The model is the class {original.__name__}. Pass a fitted instance.")
+    library = type(original).__module__.partition(".")[0]
+    is_fitted = True
+    if library == "catboost":
+        is_fitted = original.is_fitted()
+    elif library == "pyspark":
+        is_fitted = not hasattr(original, "fit")
+    elif library in ("sklearn", "xgboost", "lightgbm") and hasattr(original, "fit"):
+        from sklearn.exceptions import NotFittedError
+        from sklearn.utils.validation import check_is_fitted
+
+        try:
+            # A pipeline's last step is checked when it is read: it may be of any library.
+            if not hasattr(original, "steps"):
+                check_is_fitted(original)
+        except NotFittedError:
+            is_fitted = False
+    if not is_fitted:
+        raise ModelError(
+            f"This {type(original).__name__} is not fitted. Call fit on it first, and pass or "
+            "save the fitted model."
+        )

@@ -1,0 +1,116 @@
+"""scikit-learn pipelines: the last step's structure, restated for the source columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spark_featimp.errors import ModelError
+from spark_featimp.models.links import Link
+from spark_featimp.models.model import Hint, Model
+from spark_featimp.models.readers import read
+from spark_featimp.models.readers.lineage import Lineage, Origin, Origins
+from spark_featimp.models.structure import MIXED, Impurity, Matrix, NoFastPath, Structure
+
+
+@dataclass
+class _Steps:
+    """The transformers alone, so that a worker on the fast path need not load the estimator."""
+
+    transformers: list[Any]
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        for transformer in self.transformers:
+            matrix = transformer.transform(matrix)
+        return matrix
+
+
+class PipelineModel(Model):
+    def __init__(self, original: Any) -> None:
+        *steps, last = (step for _, step in original.steps)
+        self._last = read(last)
+        super().__init__(original)
+        self._steps = _Steps(
+            [s for s in steps if s not in (None, "passthrough") and not hasattr(s, "fit_resample")]
+        )
+        if isinstance(self._last, PipelineModel):
+            self._steps.transformers += self._last._steps.transformers
+            self._last = self._last._last
+        first = Model(self._steps.transformers[0]) if self._steps.transformers else self._last
+        self.names, self.n_inputs = first.names, first.n_inputs
+        self.classes = self._last.classes
+        self.has_probability, self.has_decision = self._last.has_probability, self._last.has_decision
+
+    @property
+    def description(self) -> str:
+        return f"{self._last.description} pipeline"
+
+    @property
+    def final(self) -> Model:
+        return self._last
+
+    @property
+    def link(self) -> Link | None:
+        return self._last.link
+
+    def use_threads(self, n_threads: int) -> None:
+        super().use_threads(n_threads)
+        self._last.use_threads(n_threads)
+
+    def raw(self, matrix: Matrix) -> Any:
+        return self._last.raw(self._steps(matrix))
+
+    @cached_property
+    def _traced(self) -> tuple[Lineage, Origins]:
+        lineage = Lineage()
+        origins: Origins = [Origin(i, True) for i in range(self.n_inputs or 0)] or None
+        for step in self._steps.transformers:
+            origins = lineage.follow(step, origins)
+        return lineage, origins
+
+    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+        if not self._steps.transformers:
+            return self._last.hints(sample)
+        lineage, origins = self._traced
+        # The estimator sees the steps' output, which cannot be had before these hints are applied.
+        last_hints = self._last.hints(None)
+        for column, origin in enumerate(origins or []):
+            lineage.note(origin, last_hints.get(column, Hint()))
+        return lineage.hints | dict.fromkeys(self._dropped(), Hint(unused=True))
+
+    def _dropped(self) -> set[int]:
+        """Columns that a leading ColumnTransformer hands to none of its steps."""
+        first = self._steps.transformers[0]
+        if type(first).__name__ != "ColumnTransformer" or self.names is None:
+            return set()
+        used = (
+            first._transformer_to_input_indices[name]
+            for name, step, _ in first.transformers_
+            if step != "drop"
+        )
+        return set(range(len(self.names))).difference(*used)
+
+    def _sources(self) -> np.ndarray:
+        lineage, origins = self._traced
+        if origins is None or any(origin.source == MIXED for origin in origins):
+            steps = ", ".join(dict.fromkeys(lineage.mixing_steps)) or "a custom step"
+            raise NoFastPath(f"its columns may depend on several source columns after {steps}")
+        return np.array([origin.source for origin in origins])
+
+    def structure(self, sample: Matrix) -> Structure:
+        sources = self._sources()
+        inner = self._last.structure(self._steps(sample))
+        return replace(inner, sources=sources[inner.sources], transform=self._steps)
+
+    def impurity(self) -> Impurity:
+        inner = self._last.impurity()
+        try:
+            return inner.summed_to(self._sources(), self.n_inputs or 0)
+        except NoFastPath as reason:
+            raise ModelError(
+                f"Impurity cannot be credited to this pipeline's source columns: {reason}. Use "
+                "permutation importance."
+            ) from None

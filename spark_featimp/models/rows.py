@@ -1,0 +1,47 @@
+"""The questions that methods ask about a block of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp.models.model import Response
+
+Answers = dict[Response, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Replacement:
+    """Replace these columns, together, by each of several candidates."""
+
+    columns: tuple[str, ...]
+    values: pd.DataFrame | None = None
+    """The pool that candidates come from; None for the block's own rows."""
+    picks: np.ndarray | None = None
+    """Shape (candidates, rows): positions in the pool. None gives every row the whole pool."""
+
+
+class Rows(Protocol):
+    """A block of rows, prepared once for any number of questions."""
+
+    def predict(self, responses: Collection[Response]) -> Answers:
+        """Arrays of shape (rows, outputs)."""
+
+    def replaced(
+        self, replacements: Sequence[Replacement], responses: Collection[Response]
+    ) -> Iterator[Answers]:
+        """For each replacement, arrays of shape (candidates, rows, outputs)."""
+
+
+@dataclass
+class Shapley:
+    base: np.ndarray
+    """Shape (outputs,)."""
+    values: np.ndarray
+    """Shape (outputs, players, rows)."""
+    stderr: np.ndarray | None = None
+    """Like `values`, when they were sampled."""

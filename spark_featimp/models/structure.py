@@ -1,0 +1,118 @@
+"""What a reader finds inside a model: its trees or coefficients, and how it reads its input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spark_featimp.models.links import Link
+from spark_featimp.trees.ensemble import Tree
+
+Matrix = Any
+"""What an estimator takes: a DataFrame, an array or a sparse matrix."""
+
+MIXED = -1
+"""The source of a transformed column that depends on several source columns."""
+
+UNSEEN = -1.0
+"""The number that stands for a category outside `Inputs.levels`."""
+
+
+class NoFastPath(Exception):
+    """The model has to be asked for its own predictions. The message says why."""
+
+    def __init__(self, reason: str, *, is_mismatch: bool = False) -> None:
+        super().__init__(reason)
+        self.is_mismatch = is_mismatch
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How a library turns its input matrix into the numbers that its trees compare."""
+
+    float32: bool = False
+    missing_marker: float = np.nan
+    zero_is_missing: frozenset[int] = frozenset()
+    zero_radius: float = 0.0
+    """Values this close to zero count as zero."""
+    absent_is_missing: bool = False
+    """Whether an entry left out of a sparse matrix is missing rather than zero."""
+    levels: Mapping[int, pd.Index] = field(default_factory=dict)
+    """Category columns, by position. A value becomes its position among the levels."""
+    unseen_is_missing: bool = True
+
+    def columns(self, matrix: Matrix, wanted: Iterable[int]) -> Iterator[np.ndarray]:
+        """The wanted columns as floats, with NaN for whatever the library takes as missing."""
+        if sparse.issparse(matrix):
+            matrix = matrix.tocsc()
+        for position in wanted:
+            column = self.numbers(matrix, position)
+            if position in self.levels:
+                yield np.where(column == UNSEEN, np.nan, column) if self.unseen_is_missing else column
+                continue
+            if self.zero_radius:
+                column = np.where(np.abs(column) <= self.zero_radius, 0.0, column)
+            marker = 0.0 if position in self.zero_is_missing else self.missing_marker
+            yield column if np.isnan(marker) else np.where(column == marker, np.nan, column)
+
+    def numbers(self, matrix: Matrix, position: int) -> np.ndarray:
+        """One column in the library's precision, before any marker applies. Sparse must be CSC."""
+        if sparse.issparse(matrix):
+            stored = slice(matrix.indptr[position], matrix.indptr[position + 1])
+            column = np.full(matrix.shape[0], np.nan if self.absent_is_missing else 0.0)
+            column[matrix.indices[stored]] = matrix.data[stored]
+        elif isinstance(matrix, pd.DataFrame):
+            column = matrix.iloc[:, position]
+        else:
+            column = matrix[:, position]
+
+        if position in self.levels:
+            codes, distinct = pd.factorize(column)
+            found = self.levels[position].astype(object).get_indexer(np.asarray(distinct, object))
+            return np.append(found.astype(float), np.nan)[codes]
+        if not isinstance(column.dtype, np.dtype) or column.dtype == object:
+            column = pd.Series(column).astype("Float64").to_numpy(float, na_value=np.nan)
+        with np.errstate(over="ignore"):
+            return np.asarray(column, np.float32 if self.float32 else float).astype(float, copy=False)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """`raw = base + (sum of trees) / divisor`, or `raw = base + matrix @ coefficients`."""
+
+    base: np.ndarray
+    link: Link
+    sources: np.ndarray
+    """For each column that trees or coefficients refer to, the position of its source column."""
+    trees: Sequence[Tree] | None = None
+    coefficients: np.ndarray | None = None
+    """Shape (columns, outputs)."""
+    divisor: float = 1.0
+    cutoff: float = 0.0
+    """A binary classifier picks its positive class when the raw output is above this."""
+    inputs: Inputs = field(default_factory=Inputs)
+    transform: Callable[[Matrix], Matrix] | None = None
+    """A pipeline's steps in front of the estimator."""
+    derive: Callable[[Matrix], Matrix] | None = None
+    """Columns that the estimator computes for itself, from its own input."""
+
+
+@dataclass(frozen=True)
+class Impurity:
+    metric: str
+    by_tree: np.ndarray
+    """Shape (trees, inputs) for a forest, whose trees are independent; otherwise (1, inputs)."""
+
+    def summed_to(self, sources: np.ndarray, n_sources: int) -> Impurity:
+        by_tree = [np.bincount(sources, tree, n_sources) for tree in self.by_tree]
+        return Impurity(self.metric, np.array(by_tree))
+
+
+def summed_gains(metric: str, columns: np.ndarray, gains: np.ndarray, n_inputs: int) -> Impurity:
+    """Impurity importance from the column and the gain of every split."""
+    return Impurity(metric, np.bincount(columns.astype(int), gains, n_inputs)[None].astype(float))

@@ -1,0 +1,178 @@
+"""A fast path never changes an answer: compare it with the user's own object before any use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spark_featimp.errors import FeatimpError
+from spark_featimp.models.columns import Column, conform, with_columns
+from spark_featimp.models.cores import TreeCore
+from spark_featimp.models.fast_path import FastPath
+from spark_featimp.models.model import Model, Response
+from spark_featimp.models.original import model_input, models_own_errors
+from spark_featimp.models.structure import Matrix, NoFastPath
+
+_PROBE_ROWS = 96
+_PROBED_SPLITS = 48
+
+
+def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> None:
+    """Raise `NoFastPath` on any disagreement. An error on the real rows is the model's own."""
+    model = path.original.model
+    expected = path.original.ask(real, "raw")
+    # Sums in float32 drift by about the root of their length times 6e-8.
+    precision = 2e-5 if expected.dtype == np.float32 else 1e-9
+    base = path.core.ensemble.base if isinstance(path.core, TreeCore) else path.core.base
+    size = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
+    path.tolerance = precision * max(size, np.abs(base).max(), 1e-30)
+    raw = _compare(path, expected, path.estimator_input(real), "real rows")
+    _compare_responses(path, model, real, raw)
+
+    rejected = set()
+    for kind, probe in _odd_value_probes(real, columns):
+        try:
+            expected = path.original.ask(probe, "raw")
+        except FeatimpError:
+            rejected.add(kind)
+        else:
+            _compare(path, expected, path.estimator_input(probe), f"{kind} values")
+    if isinstance(path.core, TreeCore):
+        _compare_at_thresholds(path, path.core, model, real)
+    if path.transform is not None:
+        _check_sources(path, real)
+    path.unproven = rejected - {"zero"}
+
+
+def _compare(path: FastPath, expected: np.ndarray, matrix: Matrix, what: str) -> np.ndarray:
+    try:
+        raw = path.core.raw(path.encode_matrix(matrix))
+    except FeatimpError as error:
+        raise NoFastPath(f"the fast path cannot take {what}: {error}") from error
+    _require_close(raw, expected, path.tolerance, what)
+    return raw
+
+
+def _require_close(ours: np.ndarray, expected: np.ndarray, tolerance: float, what: str) -> None:
+    relative = 2e-5 if expected.dtype == np.float32 else 1e-9
+    if ours.shape != expected.shape or not np.allclose(
+        ours, expected, rtol=relative, atol=tolerance, equal_nan=True
+    ):
+        raise NoFastPath(f"the fast path disagreed with the model on {what}", is_mismatch=True)
+
+
+def _compare_responses(path: FastPath, model: Model, real: pd.DataFrame, raw: np.ndarray) -> None:
+    responses: list[Response] = ["prediction", "decision"] if model.has_decision else ["prediction"]
+    for response, ours in path.answers(raw, responses).items():
+        tolerance = path.tolerance * max(1.0, np.abs(ours).max() / max(np.abs(raw).max(), 1e-30))
+        _require_close(ours, path.original.ask(real, response), tolerance, f"the {response}s")
+    if model.classes is not None:
+        # Where the top two scores are within rounding of each other, either label is right.
+        scores = raw if raw.shape[1] > 1 else np.column_stack([raw, np.full(len(raw), path.cutoff)])
+        is_clear = np.diff(np.sort(scores)[:, -2:])[:, 0] > 2 * path.tolerance
+        labels = path.answers(raw, ["label"])["label"], path.original.ask(real, "label")
+        _require_close(labels[0][is_clear], labels[1][is_clear], 0.0, "the predicted labels")
+
+
+def _odd_value_probes(
+    real: pd.DataFrame, columns: Sequence[Column]
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Real rows in which a third of the cells, where the column's type allows, are of one kind."""
+    rows = real.iloc[np.arange(_PROBE_ROWS) % len(real)].reset_index(drop=True)
+    chosen = np.random.default_rng(0).random((len(columns), _PROBE_ROWS)) < 1 / 3
+    infinities = np.where(np.arange(_PROBE_ROWS) % 2, np.inf, -np.inf)
+    changes: dict[str, dict[str, Any]] = {"missing": {}, "zero": {}, "infinite": {}, "unseen": {}}
+    for column, cells in zip(columns, chosen, strict=True):
+        name, values = column.name, rows[column.name]
+        if values.dtype.kind in "iuf" and column.hint.levels is None:
+            numbers = values.to_numpy(float, na_value=np.nan)
+            numbers = numbers.astype(np.float32) if values.dtype == np.float32 else numbers
+            changes["missing"][name] = np.where(cells, np.nan, numbers).astype(numbers.dtype)
+            changes["infinite"][name] = np.where(cells, infinities, numbers).astype(numbers.dtype)
+            changes["zero"][name] = values.mask(cells, 0)
+        elif values.dtype.kind in "iufO":
+            changes["missing"][name] = values.mask(cells)
+            is_number = column.hint.kind == "number" and column.hint.levels is not None
+            unseen = int(column.hint.levels.max()) + 1 if is_number else "never seen"
+            is_category = isinstance(values.dtype, pd.CategoricalDtype)
+            plain = values.astype(object) if is_category or not is_number else values.astype(float)
+            changes["unseen"][name] = plain.mask(cells, unseen)
+    for kind, changed in changes.items():
+        if changed:
+            yield kind, conform(with_columns(rows, changed), columns)
+
+
+def _compare_at_thresholds(path: FastPath, core: TreeCore, model: Model, real: pd.DataFrame) -> None:
+    """Values at, and one float either side of, the splits nearest the roots, which rows reach."""
+    ensemble, matrix = core.ensemble, path.estimator_input(real)
+    nodes = ensemble.nodes[np.concatenate(ensemble.levels[:2])]
+    nodes = nodes[(nodes["feature"] >= 0) & (nodes["table"] < 0)]
+    probes = []
+    for node in nodes[:_PROBED_SPLITS]:
+        column = int(ensemble.features[node["feature"]])
+        threshold = ensemble.thresholds[node["feature"]][node["low"] + node["count"] - 2]
+        if abs(threshold) < 1e38 and column < matrix.shape[1] and column not in path.inputs.levels:
+            single = np.float32(threshold)
+            probes += [(column, value) for value in (threshold, *_either_side(threshold))]
+            probes += [(column, float(value)) for value in _either_side(single)]
+    if not probes:
+        return
+    probe = _with_cells(matrix, probes)
+    with models_own_errors():
+        own = probe if path.transform is not None else model_input(probe, path.original.names)
+        expected = model.final.respond(own, "raw")
+    _compare(path, expected, probe, "values at its thresholds")
+
+
+def _either_side(value: Any) -> tuple[Any, Any]:
+    infinity = type(value)(np.inf)
+    return np.nextafter(value, -infinity), np.nextafter(value, infinity)
+
+
+def _with_cells(matrix: Matrix, cells: list[tuple[int, float]]) -> Matrix:
+    """One row of `matrix` for each (column, value), with that cell set."""
+    rows = np.arange(len(cells)) % matrix.shape[0]
+    columns, values = map(np.array, zip(*cells, strict=True))
+    if isinstance(matrix, pd.DataFrame):
+        out = matrix.iloc[rows].reset_index(drop=True)
+        changed = {
+            out.columns[column]: np.where(
+                columns == column, values, out.iloc[:, column].to_numpy(float, na_value=np.nan)
+            )
+            for column in np.unique(columns)
+        }
+        return with_columns(out, changed)
+    if sparse.issparse(matrix):
+        out = matrix.tocsr()[rows].astype(float).tolil()
+        out[np.arange(len(cells)), columns] = values
+        return out.tocsr()
+    out = matrix[rows] if matrix.dtype == object else matrix[rows].astype(float)
+    out[np.arange(len(cells)), columns] = values
+    return out
+
+
+def _check_sources(path: FastPath, real: pd.DataFrame) -> None:
+    """Moving some columns to other rows must move exactly the units said to come from them.
+
+    Any two columns differ in some bit of their position, so one trial per bit separates all pairs.
+    """
+    real = real.iloc[:_PROBE_ROWS].reset_index(drop=True)
+    others = np.roll(np.arange(len(real)), 1)
+    bits = range(max(1, (real.shape[1] - 1).bit_length()))
+    trials = [
+        with_columns(
+            real,
+            {name: real[name].array.take(others) for i, name in enumerate(real) if i >> bit & 1},
+        )
+        for bit in bits
+    ]
+    stacked = path.estimator_input(pd.concat([real, *trials], ignore_index=True))
+    own, *moved = np.split(path.encode_matrix(stacked).astype(float), len(trials) + 1, axis=1)
+    for bit, state in zip(bits, moved, strict=True):
+        has_moved = (path.core.player_of_unit >> bit & 1).astype(bool)[:, None]
+        expected = np.where(has_moved, own[:, others], own)
+        _require_close(state, expected, 1e-12, "which source column feeds which of its columns")

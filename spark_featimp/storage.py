@@ -1,0 +1,162 @@
+"""A path or URI, as the driver (through `pyarrow.fs`) and as Spark each need it spelled."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from spark_featimp.errors import SetupError, redact
+
+PathLike = str | os.PathLike[str]
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Location:
+    uri: str
+    """An absolute local path, or a URI of any other scheme."""
+
+    @staticmethod
+    def of(path: PathLike) -> Location:
+        text = os.fspath(path)
+        if text.startswith("file:"):
+            text = unquote(urlsplit(text).path)
+        elif text.startswith("dbfs:/"):  # Databricks mounts both of these on the driver
+            text = text[5:] if text.startswith("dbfs:/Volumes/") else "/dbfs" + text[5:]
+        return Location(text if _SCHEME.match(text) else os.path.abspath(os.path.expanduser(text)))
+
+    def __str__(self) -> str:
+        return redact(self.uri)
+
+    def __truediv__(self, name: str) -> Location:
+        path, mark, query = (self.uri, "", "") if self.is_local else self.uri.partition("?")
+        return Location(f"{path.rstrip('/')}/{name}{mark}{query}")
+
+    @property
+    def is_local(self) -> bool:
+        return not _SCHEME.match(self.uri)
+
+    @property
+    def name(self) -> str:
+        return self._path.rstrip("/").rpartition("/")[2]
+
+    @property
+    def for_spark(self) -> str:
+        """For writing. A bare local path would mean Spark's default file system, such as HDFS."""
+        if not self.is_local:
+            return self.uri.partition("?")[0]  # the query holds pyarrow's options
+        if self.uri.startswith("/dbfs/"):
+            return "dbfs:" + self.uri[5:]
+        return self.uri if self.uri.startswith("/Volumes/") else "file:" + self.uri
+
+    @property
+    def for_spark_reading(self) -> str:
+        """Spark reads a path as a glob pattern."""
+        return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.for_spark)
+
+    @cached_property
+    def _opened(self) -> tuple[fs.FileSystem, str]:
+        if self.is_local:
+            return fs.LocalFileSystem(), self.uri
+        with self._errors("open"):
+            return fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", self.uri))
+
+    @property
+    def _files(self) -> fs.FileSystem:
+        return self._opened[0]
+
+    @property
+    def _path(self) -> str:
+        return self._opened[1]
+
+    @contextmanager
+    def _errors(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            raise SetupError(
+                f"Cannot {action} {self}: {error}. Check the path, and this process's access to it."
+            ) from None
+
+    def _type(self) -> fs.FileType:
+        with self._errors("reach"):
+            return self._files.get_file_info(self._path).type
+
+    def exists(self) -> bool:
+        return bool(self._type() != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self._type() == fs.FileType.Directory)
+
+    def children(self) -> list[str]:
+        with self._errors("list"):
+            entries = self._files.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
+        return sorted(entry.base_name for entry in entries)
+
+    def read_bytes(self) -> bytes:
+        with self._errors("read"), self._files.open_input_stream(self._path, None) as stream:
+            return bytes(stream.read())
+
+    def write_bytes(self, content: bytes | pa.Buffer) -> None:
+        """The file appears whole or not at all."""
+        folder = self._path.rpartition("/")[0]
+        # An object store publishes a file when it is closed; other file systems need a rename.
+        is_atomic = self._files.type_name in ("s3", "gcs")
+        draft = self._path if is_atomic else f"{folder}/.{uuid.uuid4().hex}.tmp"
+        with self._errors("write"):
+            if not is_atomic:
+                self._files.create_dir(folder or "/")
+            with self._files.open_output_stream(draft, None) as stream:
+                stream.write(content)
+            if not is_atomic:
+                self._files.move(draft, self._path)
+
+    def read_table(self, filters: list[tuple[str, str, object]] | None = None) -> pa.Table:
+        """A Parquet folder. A filter's column is named, never parsed."""
+        import pyarrow.dataset as ds
+
+        condition = None if filters is None else pq.filters_to_expression(filters)
+        with self._errors("read"):
+            return ds.dataset(self._path, filesystem=self._files).to_table(filter=condition)
+
+    def write_table(self, table: pa.Table) -> None:
+        """As a Parquet folder of one file."""
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink)
+        (self / "part-00000.parquet").write_bytes(sink.getvalue())
+
+    def copy_to(self, local_path: str) -> None:
+        with self._errors("read"):
+            if self.is_folder():
+                os.makedirs(local_path, exist_ok=True)
+            fs.copy_files(
+                self._path, local_path, source_filesystem=self._files,
+                destination_filesystem=fs.LocalFileSystem(),
+            )  # fmt: skip
+
+    def delete(self) -> None:
+        with self._errors("delete"):
+            if self.is_folder():
+                self._files.delete_dir(self._path)
+            elif self.exists():
+                self._files.delete_file(self._path)
+
+    def check_writable(self) -> None:
+        probe = self / f".{uuid.uuid4().hex}.probe"
+        try:
+            probe.write_bytes(b"")
+        except SetupError as error:
+            cause = str(error).partition(".probe: ")[2]
+            raise SetupError(f"Cannot write in {self}: {cause}") from None
+        probe.delete()

@@ -1,0 +1,157 @@
+"""Cut trees into pieces whose Shapley values many rows can share.
+
+Shapley values add up over leaves, so a tree may be cut into subtrees (*pieces*). What a piece gives
+a row depends only on the row's *pattern*: one bit for each player above the piece (are its
+conditions satisfied?) and one for each split inside. With few bits there are far fewer patterns
+than rows, so a kernel runs on one row of each pattern and the others look their values up.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spark_featimp.trees.ensemble import LEAF, Ensemble, goes_left
+from spark_featimp.trees.jit import kernel
+from spark_featimp.trees.quadrature import next_edge
+
+PATTERN_BITS = 16
+_BLOCK = 2048
+
+# Measured costs in nanoseconds. They choose the cut and so the speed, never the values.
+_EDGE, _EDGE_POINT = 1.0, 0.5  # per row, in the quadrature
+_PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.4  # per row, in a shared piece
+_CALL = 15_000.0
+_PATTERNS_SEEN = 0.85  # real rows show about 2 ** (0.85 * bits) patterns
+
+
+class Piece(NamedTuple):
+    root: int
+    """The root of the piece's tree."""
+    top: int
+    """The root of the piece."""
+    output: int
+    height: int
+    """Depth of its deepest leaf."""
+    n_players: int
+    """The most distinct players on the path to one of its leaves."""
+    shared: bool
+
+
+def cut(ensemble: Ensemble, n_rows: int) -> tuple[list[Piece], float]:
+    """The cheapest cut for `n_rows` rows, and its estimated cost in seconds."""
+    nodes = ensemble.nodes
+    right, is_split = nodes["right"], nodes["feature"] != LEAF
+    splits_by_level = [level[is_split[level]] for level in ensemble.levels]
+    height, n_players = nodes["depth"].copy(), nodes["n_above"].copy()
+    for splits in reversed(splits_by_level):
+        height[splits] = np.maximum(height[splits + 1], height[right[splits]])
+        n_players[splits] = np.maximum(n_players[splits + 1], n_players[right[splits]])
+
+    n_splits = (nodes["end"] - np.arange(len(nodes))) // 2
+    bits = nodes["n_above"] + n_splits
+    per_row = (nodes["depth"] + 2 * n_splits) * (_EDGE + _EDGE_POINT * ((n_players + 1) // 2))
+    direct = n_rows * per_row + _CALL
+    n_patterns = np.minimum(n_rows, 2.0 ** (_PATTERNS_SEEN * np.minimum(bits, PATTERN_BITS)))
+    lookups = _LOOKUP * np.minimum(bits, ensemble.n_players)
+    pattern = _PATTERN + _PATTERN_BIT * (nodes["depth"] + n_splits)
+    shared = n_patterns * per_row + n_rows * (pattern + lookups) + 2 * _CALL
+    shared[bits > PATTERN_BITS] = np.inf
+
+    best = np.minimum(direct, shared)
+    is_whole = np.ones(len(nodes), bool)
+    for splits in reversed(splits_by_level):
+        apart = best[splits + 1] + best[right[splits]]
+        is_whole[splits] = best[splits] <= apart
+        best[splits] = np.minimum(best[splits], apart)
+
+    tops, level = [], ensemble.roots[is_split[ensemble.roots]]  # a lone leaf has no players
+    while len(level):
+        tops.append(level[is_whole[level]])
+        level = level[~is_whole[level]]
+        level = np.concatenate([level + 1, right[level]])
+    top = np.sort(np.concatenate([level, *tops]))
+    tree = np.searchsorted(ensemble.roots, top, side="right") - 1
+    columns = (
+        ensemble.roots[tree], top, ensemble.tree_output[tree], height[top], n_players[top],
+        (shared < direct)[top],
+    )  # fmt: skip
+    pieces = [Piece(*fields) for fields in zip(*(c.tolist() for c in columns), strict=True)]
+    return pieces, float(best[ensemble.roots].sum()) * len(ensemble.values) * 1e-9
+
+
+@kernel
+def group_rows(
+    nodes: np.ndarray,
+    category_table: np.ndarray,
+    root: int,
+    piece: int,
+    codes: np.ndarray,
+    group_of_pattern: np.ndarray,
+    group_of_row: np.ndarray,
+    examples: np.ndarray,
+) -> int:
+    """Number the rows' patterns, note one example row of each, and return how many there are."""
+    n_bits = nodes[piece].n_above + (nodes[piece].end - piece) // 2
+    for pattern in range(1 << n_bits):
+        group_of_pattern[pattern] = -1
+    n_groups = 0
+    patterns = np.empty(_BLOCK, np.uint16)
+    for start in range(0, codes.shape[1], _BLOCK):
+        n = min(_BLOCK, codes.shape[1] - start)
+        for i in range(n):
+            patterns[i] = 0
+        index, inner_bit = root, nodes[piece].n_above
+        while index >= 0:
+            node, following = nodes[index], next_edge(nodes, piece, index)
+            if node.feature != LEAF:
+                bit = np.uint16(1 << (node.lane if index < piece else inner_bit))
+                inner_bit += index >= piece
+                if_left, if_right = (np.uint16(0), bit) if following == index + 1 else (bit, np.uint16(0))
+                column = codes[node.feature, start : start + n]
+                low, count, table = node.low, node.count, node.table
+                for i in range(n):
+                    is_left = goes_left(column[i], low, count, table, category_table)
+                    patterns[i] |= if_left if is_left else if_right
+            index = following
+        for i in range(n):
+            if group_of_pattern[patterns[i]] < 0:
+                group_of_pattern[patterns[i]], examples[n_groups] = n_groups, start + i
+                n_groups += 1
+            group_of_row[np.uint64(start + i)] = group_of_pattern[patterns[i]]
+    return n_groups
+
+
+@kernel
+def number_players(
+    nodes: np.ndarray, root: int, piece: int, slot_of_player: np.ndarray, players: np.ndarray
+) -> int:
+    """List the players in and above a piece, give each its position as slot, and count them."""
+    n_players, index = 0, root
+    while index >= 0:
+        player = nodes[index].player
+        if player != LEAF:
+            slot = slot_of_player[player]  # may be left over from another piece
+            if slot >= n_players or players[slot] != player:
+                slot_of_player[player], players[n_players] = n_players, player
+                n_players += 1
+        index = next_edge(nodes, piece, index)
+    return n_players
+
+
+@kernel
+def add_to_rows(
+    table: np.ndarray, group_of_row: np.ndarray, targets: np.ndarray, out: np.ndarray
+) -> None:
+    """`out[targets] += table[:, group_of_row]`, two slots at a time to share the index loads."""
+    for slot in range(0, len(targets) - 1, 2):
+        first, second = np.uint64(targets[slot]), np.uint64(targets[slot + 1])
+        for row in range(len(group_of_row)):
+            group = group_of_row[row]
+            out[first, row] += table[slot, group]
+            out[second, row] += table[slot + 1, group]
+    if len(targets) % 2:
+        slot, last = np.uint64(len(targets) - 1), np.uint64(targets[len(targets) - 1])
+        for row in range(len(group_of_row)):
+            out[last, row] += table[slot, group_of_row[row]]

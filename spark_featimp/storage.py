@@ -122,13 +122,17 @@ class Location:
             if not is_atomic:
                 self._files.move(draft, self._path)
 
-    def read_table(self, filters: list[tuple[str, str, object]] | None = None) -> pa.Table:
-        """A Parquet folder. A filter's column is named, never parsed."""
+    def read_table(self, where: tuple[str, object] | None = None) -> pa.Table:
+        """A Parquet folder, or its rows in which one column has one value."""
         import pyarrow.dataset as ds
 
-        condition = None if filters is None else pq.filters_to_expression(filters)
         with self._errors("read"):
-            return ds.dataset(self._path, filesystem=self._files).to_table(filter=condition)
+            files = ds.dataset(self._path, filesystem=self._files)
+            if where is None:
+                return files.to_table()
+            column, value = where
+            wanted = pa.scalar(value).cast(files.schema.field(column).type)
+            return files.to_table(filter=ds.field(column) == wanted)
 
     def write_table(self, table: pa.Table) -> None:
         """As a Parquet folder of one file."""
@@ -136,13 +140,17 @@ class Location:
         pq.write_table(table, sink)
         (self / "part-00000.parquet").write_bytes(sink.getvalue())
 
-    def copy_to(self, local_path: str) -> None:
-        with self._errors("read"):
-            if self.is_folder():
-                os.makedirs(local_path, exist_ok=True)
+    def copy_to(self, target: Location) -> None:
+        """A file, or a folder with all that is in it."""
+        if self.is_folder():
+            for name in self.children():
+                (self / name).copy_to(target / name)
+            return
+        with self._errors("copy"):
+            target._files.create_dir(target._path.rpartition("/")[0])
             fs.copy_files(
-                self._path, local_path, source_filesystem=self._files,
-                destination_filesystem=fs.LocalFileSystem(),
+                self._path, target._path, source_filesystem=self._files,
+                destination_filesystem=target._files,
             )  # fmt: skip
 
     def delete(self) -> None:

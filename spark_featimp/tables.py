@@ -76,7 +76,9 @@ def summary(name: str, parts: Iterable[Mapping[str, Any]]) -> pa.Table:
     columns = []
     for field in schema:
         pieces = [
-            part[field.name] if field.name in part else np.full(next(iter(part.values())).shape, None)
+            part[field.name]
+            if field.name in part
+            else np.full(next(iter(part.values())).shape, None)
             for part in filled
         ]
         joined = np.concatenate([piece.ravel() for piece in pieces]) if pieces else []
@@ -132,7 +134,9 @@ def row_table(
     """Rows that share their labels. Arrays and structs come with shape (width, rows)."""
     n_rows = len(ids[1])
     arrays = {ids[0]: ids[1]}
-    arrays |= {name: pa.repeat(text, n_rows) for name, text in zip(table.labels, labels, strict=True)}
+    arrays |= {
+        name: pa.repeat(text, n_rows) for name, text in zip(table.labels, labels, strict=True)
+    }
     for name, shape in table.columns:
         values = columns[name]
         if shape == "struct":

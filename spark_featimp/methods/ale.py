@@ -28,7 +28,9 @@ class LocalEffects(Method):
         predictor, builder = facts.predictor, Grids(facts)
         names = list(dict.fromkeys(as_list(options.features) or predictor.features))
         numeric = [
-            name for name in names if builder.kind(name) == "number" and facts.survey.features[name].ends
+            name
+            for name in names
+            if builder.kind(name) == "number" and facts.survey.features[name].ends
         ]
         if not numeric or (options.features and len(numeric) < len(names)):
             raise OptionError(

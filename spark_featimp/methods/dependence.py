@@ -33,10 +33,14 @@ _SAMPLE_CELLS = 3_000_000
 _MOST_SAMPLE_ROWS = 1_000
 
 
-def split_features(features: Any, default: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:
+def split_features(
+    features: Any, default: Sequence[str]
+) -> tuple[list[str], list[tuple[str, str]]]:
     """The `features` option as single features and pairs."""
     entries = list(dict.fromkeys(default if features is None else as_list(features)))
-    return [e for e in entries if isinstance(e, str)], [e for e in entries if not isinstance(e, str)]
+    return [e for e in entries if isinstance(e, str)], [
+        e for e in entries if not isinstance(e, str)
+    ]
 
 
 def plan_dependence(options: DependenceOptions, facts: Facts) -> list[Method]:
@@ -92,6 +96,7 @@ class Curves(PerRowMethod):
             table=tables.ICE,
             n_rows=facts.n_rows,
             step_rows=step_rows(max(sizes), predictor),
+            table_width=max(sizes),
             by=facts.common.by,
             table_rows=stored,
             sample_rows=min(stored, _MOST_SAMPLE_ROWS, max(_SAMPLE_CELLS // cells_per_row, 10)),
@@ -101,7 +106,8 @@ class Curves(PerRowMethod):
         self._grids, self._centered = grids, options.centered
         self._outputs, self._segments = predictor.outputs, facts.segments
         self._shares = [
-            np.bincount(grid.nearest(sample[grid.name]) + 1, minlength=len(grid) + 1)[1:] / len(sample)
+            np.bincount(grid.nearest(sample[grid.name]) + 1, minlength=len(grid) + 1)[1:]
+            / len(sample)
             for grid in grids
         ]
         self.seconds_per_row = _seconds_per_row(sizes, predictor)
@@ -178,7 +184,9 @@ class Surfaces(Method):
         distinct = {id(grid): grid for grids in self.axes for grid in grids}
         for step in block.steps(self._step_rows):
             segments = list(step.segments(self._by))
-            nearest = {key: grid.nearest(step.features[grid.name]) for key, grid in distinct.items()}
+            nearest = {
+                key: grid.nearest(step.features[grid.name]) for key, grid in distinct.items()
+            }
             for number, predictions in enumerate(curves(step, replacements)):
                 shape = [len(grid) for grid in self.axes[number]]
                 points = np.array([nearest[id(grid)] for grid in self.axes[number]])
@@ -190,7 +198,9 @@ class Surfaces(Method):
                     sums = predictions[..., rows].sum(axis=-1)
                     yield (segment, number), Reduced(np.vstack([n_rows, counts, sums]))
 
-    def surface(self, results: Results, number: int, segment: str | None = None) -> tuple[int, Any, Any]:
+    def surface(
+        self, results: Results, number: int, segment: str | None = None
+    ) -> tuple[int, Any, Any]:
         """The number of rows, their share by point, and the mean by output and point."""
         n_rows, counts, *sums = results[segment, number].value
         shape = [len(grid) for grid in self.axes[number]]
@@ -200,7 +210,10 @@ class Surfaces(Method):
 
 def _product(grids: Sequence[Grid]) -> Replacement:
     points = np.indices([len(grid) for grid in grids]).reshape(len(grids), -1)
-    pool = {g.name: g.values.iloc[at].reset_index(drop=True) for g, at in zip(grids, points, strict=True)}
+    pool = {
+        g.name: g.values.iloc[at].reset_index(drop=True)
+        for g, at in zip(grids, points, strict=True)
+    }
     return Replacement(tuple(pool), pd.DataFrame(pool))
 
 

@@ -74,7 +74,9 @@ class Fitting(Job):
 
         frame = block.features[[column.name for column in kept]]
         kept_names = [c.model_name for c in kept] if predictor.original.names else None
-        with models_own_errors(f"Refitting without {refit.group!r}" if refit.group else "Refitting"):
+        with models_own_errors(
+            f"Refitting without {refit.group!r}" if refit.group else "Refitting"
+        ):
             estimator.fit(model_input(frame, kept_names), self._target(block))
         columns = [replace(column, position=i) for i, column in enumerate(kept)]
         return build_predictor(read(estimator), columns, frame.iloc[:200], try_fast_path=False)
@@ -115,7 +117,9 @@ class Testing(Job):
             yield refit, self.scoring.state(truth, answers, slice(None), predictor, frames)
 
     def finish(self, key: Any, partial: Any) -> Any:
-        return self.scoring.references(partial) if key == _REFERENCE else self.scoring.values(partial)
+        return (
+            self.scoring.references(partial) if key == _REFERENCE else self.scoring.values(partial)
+        )
 
 
 def drop_column_tables(
@@ -125,7 +129,9 @@ def drop_column_tables(
     drops = ScoreDrops("drop_column", groups, outputs)
     n_rows, references = results[_REFERENCE]
     for i, metric in enumerate(scoring.metrics):
-        scores = metric.score(np.concatenate([results[refit][i] for refit in refits]), references[i])
+        scores = metric.score(
+            np.concatenate([results[refit][i] for refit in refits]), references[i]
+        )
         baseline, *without = scores.reshape(-1, len(groups) + 1).T
         drops.add(metric.name, None, baseline, np.array(without), n_rows)
     return drops.tables()

@@ -51,7 +51,9 @@ def feature_groups(
 ) -> dict[str, tuple[str, ...]]:
     """The `features` option as named groups of columns."""
     if not isinstance(features, Mapping):
-        features = {name: name for name in (predictor.features if features is None else as_list(features))}
+        features = {
+            name: name for name in (predictor.features if features is None else as_list(features))
+        }
     groups = {name: tuple(dict.fromkeys(as_list(columns))) for name, columns in features.items()}
     if not groups or not all(groups.values()):
         raise OptionError("features, or a group in it, is empty. Name columns, or leave it out.")

@@ -43,10 +43,15 @@ class Grid:
         """Floats; seconds since 1970 for times, and NaN for text."""
         if values.dtype.kind == "M":
             return (values - pd.Timestamp(0, tz=values.dt.tz)).dt.total_seconds().to_numpy()
-        if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.categories.dtype.kind in "iuf":
+        if (
+            isinstance(values.dtype, pd.CategoricalDtype)
+            and values.cat.categories.dtype.kind in "iuf"
+        ):
             values = values.astype(float)
         is_number = values.dtype.kind in "biuf"
-        return values.to_numpy(float, na_value=np.nan) if is_number else np.full(len(values), np.nan)
+        return (
+            values.to_numpy(float, na_value=np.nan) if is_number else np.full(len(values), np.nan)
+        )
 
     def columns(self, suffix: str = "") -> dict[str, Any]:
         """The grid's columns of a result table."""
@@ -135,11 +140,18 @@ class Grids:
     def _typed(self, name: str, points: list[Any]) -> pd.Series:
         dtype = self.sample[name].dtype
         values = pd.Series([np.nan if pd.isna(p) else p for p in points], dtype=object, name=name)
-        if isinstance(dtype, pd.CategoricalDtype) and not values.dropna().isin(dtype.categories).all():
-            dtype = pd.CategoricalDtype(pd.unique(np.array([*dtype.categories, *values.dropna()], object)))
+        if (
+            isinstance(dtype, pd.CategoricalDtype)
+            and not values.dropna().isin(dtype.categories).all()
+        ):
+            dtype = pd.CategoricalDtype(
+                pd.unique(np.array([*dtype.categories, *values.dropna()], object))
+            )
         if dtype.kind in "iu":
             numbers = values.astype(float)
-            is_whole = (numbers.dropna() % 1 == 0).all() and numbers.abs().max() < 2 ** (8 * dtype.itemsize - 1)
+            is_whole = (numbers.dropna() % 1 == 0).all() and numbers.abs().max() < 2 ** (
+                8 * dtype.itemsize - 1
+            )
             can_be_missing = not isinstance(dtype, np.dtype) or numbers.notna().all()
             dtype = dtype if is_whole and can_be_missing else float
         typed = values.astype(dtype).drop_duplicates().reset_index(drop=True)

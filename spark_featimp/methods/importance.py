@@ -46,7 +46,12 @@ class ScoreDrops:
         self._repeats: list[dict[str, Any]] = []
 
     def add(
-        self, metric: str, segment: str | None, baseline: np.ndarray, scores: np.ndarray, n_rows: int
+        self,
+        metric: str,
+        segment: str | None,
+        baseline: np.ndarray,
+        scores: np.ndarray,
+        n_rows: int,
     ) -> None:
         """`scores` has shape (features, repeats); `baseline` is one score, or one per repeat."""
         drops, n_repeats = baseline - scores, scores.shape[1]

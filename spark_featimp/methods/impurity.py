@@ -12,7 +12,9 @@ from spark_featimp.methods.importance import importance_rows
 from spark_featimp.models.structure import Impurity
 
 
-def impurity_table(impurity: Impurity, names: Mapping[int, str], outputs: Sequence[str]) -> pa.Table:
+def impurity_table(
+    impurity: Impurity, names: Mapping[int, str], outputs: Sequence[str]
+) -> pa.Table:
     """Scaled to sum to 1. `names` are the features, by position among the model's inputs."""
     by_tree = impurity.by_tree[:, list(names)]
     by_tree = by_tree / (by_tree.mean(axis=0).sum() or 1.0)

@@ -150,6 +150,8 @@ class PerRowMethod(Method):
     table: RowTable
     n_rows: int
     step_rows: int
+    table_width: int
+    """About how many numbers a row of the table holds."""
     by: str | None = None
     sample_rows: int = 0
     """How many rows of the table come to the driver, for plots."""

@@ -30,6 +30,23 @@ class Options(Struct, forbid_unknown_fields=True, kw_only=True):
     """Unknown keys are errors."""
 
 
+class DataSpec(Options, kw_only=True):
+    """Where data is stored. A bare path stands for `{path: ...}`."""
+
+    path: Annotated[str | None, Meta(description="A file or folder, local or a URI.")] = None
+    table: Annotated[str | None, Meta(description="A catalog table, instead of a path.")] = None
+    format: Annotated[
+        str | None, Meta(description="Any Spark format. Default: from the file name, or parquet.")
+    ] = None
+    options: Annotated[
+        dict[str, str | int | float | bool], Meta(description="Options for Spark's reader.")
+    ] = {}
+    where: Annotated[str | None, Meta(description="A SQL condition that rows must meet.")] = None
+
+    def __str__(self) -> str:
+        return self.path or self.table or f"the {self.format} source"
+
+
 class CommonOptions(Options, kw_only=True):
     """What all methods of a run share."""
 
@@ -54,7 +71,9 @@ class CommonOptions(Options, kw_only=True):
     ] = None
     by: Annotated[
         str | None,
-        Meta(description="Also give permutation importance, PDP and SHAP per value of this column."),
+        Meta(
+            description="Also give permutation importance, PDP and SHAP per value of this column."
+        ),
     ] = None
     random_state: Annotated[
         int, Meta(ge=0, lt=2**32, description="The seed of every shuffle and sample.")
@@ -193,4 +212,6 @@ def sample_size(max_samples: float | None, n_rows: int) -> int:
     """As in scikit-learn, an integer counts rows and a float is a fraction."""
     if max_samples is None:
         return n_rows
-    return min(n_rows, max_samples if isinstance(max_samples, int) else max(1, int(max_samples * n_rows)))
+    return min(
+        n_rows, max_samples if isinstance(max_samples, int) else max(1, int(max_samples * n_rows))
+    )

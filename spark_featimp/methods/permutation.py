@@ -95,11 +95,15 @@ class Permutation(Method):
         donors, groups = self._donors(block), list(self._groups.values())
         for window, (start, stop) in enumerate(zip(self._starts, self._starts[1:], strict=False)):
             picks = np.array(list(islice(donors, stop - start)), np.int32)
-            mine = range((block.part - window * len(groups)) % block.n_parts, len(groups), block.n_parts)
+            mine = range(
+                (block.part - window * len(groups)) % block.n_parts, len(groups), block.n_parts
+            )
             replacements = [Replacement(groups[group], None, picks) for group in mine]
             answers = rows.replaced(replacements, scoring.responses)
             for group, answer in zip(mine, answers, strict=True):
-                yield from scored((group, start), answer, partial(_shuffled, frame, groups[group], picks))
+                yield from scored(
+                    (group, start), answer, partial(_shuffled, frame, groups[group], picks)
+                )
 
     def _donors(self, block: Block) -> Iterator[np.ndarray]:
         """For each repeat, the row that each row takes its value from, whatever the feature."""
@@ -107,7 +111,11 @@ class Permutation(Method):
         if block.is_only and strata is None:
             # scikit-learn's stream: it reshuffles one index and applies it to the shuffled column.
             seed = np.random.RandomState(block.seed).randint(np.iinfo(np.int32).max + 1)
-            stream, index, donors = np.random.RandomState(seed), np.arange(n_rows), np.arange(n_rows)
+            stream, index, donors = (
+                np.random.RandomState(seed),
+                np.arange(n_rows),
+                np.arange(n_rows),
+            )
             while True:
                 stream.shuffle(index)
                 yield (donors := donors[index])
@@ -138,7 +146,9 @@ class Permutation(Method):
                 ]
                 scores = metric.score(np.concatenate(values), references[i])
                 baseline = metric.score(results[segment, _BASELINE, 0][i], references[i])
-                drops.add(metric.name, segment, baseline, scores.reshape(-1, self._n_repeats), n_rows)
+                drops.add(
+                    metric.name, segment, baseline, scores.reshape(-1, self._n_repeats), n_rows
+                )
         return drops.tables()
 
 

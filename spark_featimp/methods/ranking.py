@@ -52,7 +52,9 @@ def _twins(sample: pd.DataFrame, candidates: pd.Index) -> pd.DataFrame:
         if name in numeric:
             strengths = pd.Series(unit[:, numeric.columns.get_loc(name)] @ unit, numeric.columns)
         else:
-            strengths = pd.Series({other: _cramers_v(others[name], others[other]) for other in others})
+            strengths = pd.Series(
+                {other: _cramers_v(others[name], others[other]) for other in others}
+            )
         strengths = strengths.drop(name)
         if (strengths.abs() >= _TWIN_CORRELATION).any():
             twins[name] = (twin := strengths.abs().idxmax()), strengths[twin]

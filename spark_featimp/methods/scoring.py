@@ -40,7 +40,7 @@ class Scoring:
             self.labels = predictor.classes + unseen_labels(name, profiles[name], predictor)[0]
         self.metrics = [
             build_metric(name, scorer, predictor, self.labels)
-            for name, scorer in named_scorers(scoring, predictor).items()
+            for name, scorer in named_scorers(scoring, is_classifier=bool(self.labels)).items()
         ]
         for metric in self.metrics:
             self._check_labels(metric, facts)
@@ -50,7 +50,9 @@ class Scoring:
         self.responses: set[Response] = {
             metric.response for metric in self.metrics if not isinstance(metric, OnModel)
         }
-        self.state_bytes = sum(metric.state_bytes for metric in self.metrics) * len(predictor.outputs)
+        self.state_bytes = sum(metric.state_bytes for metric in self.metrics) * len(
+            predictor.outputs
+        )
         self.sampling = [
             f"{metric.name} is pooled over blocks through fine bins, to within {metric.approximation}"
             for metric in self.metrics
@@ -68,7 +70,9 @@ class Scoring:
                 f"{listing(self.labels[len(classes) :])}, which it never saw. Filter those rows "
                 "out, or use a metric on labels, such as accuracy."
             )
-        found = class_positions(np.array(list(facts.survey.others[name].counts or []), object), classes)
+        found = class_positions(
+            np.array(list(facts.survey.others[name].counts or []), object), classes
+        )
         if isinstance(metric, RocAuc) and len(set(found)) < len(classes):
             absent = [label for i, label in enumerate(classes) if i not in found]
             raise DataError(
@@ -100,7 +104,9 @@ class Scoring:
             y = class_positions(frame[self._label_cols[0]], self.labels)
         else:
             y = np.column_stack([as_numbers(frame[name]) for name in self._label_cols])
-        weights = None if self._weight_col is None else as_numbers(frame[self._weight_col]).to_numpy()
+        weights = (
+            None if self._weight_col is None else as_numbers(frame[self._weight_col]).to_numpy()
+        )
         return Truth(y, weights, block.is_only)
 
     def state(
@@ -116,7 +122,9 @@ class Scoring:
         for metric in self.metrics:
             if isinstance(metric, OnModel):
                 own, names = predictor.original.model.original, predictor.original.names
-                scores = [metric.call(own, model_input(f.iloc[rows], names), truth) for f in frames()]
+                scores = [
+                    metric.call(own, model_input(f.iloc[rows], names), truth) for f in frames()
+                ]
                 states.append(Reduced(scores))
                 continue
             predicted = answers[metric.response][:, rows]

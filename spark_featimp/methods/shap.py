@@ -25,7 +25,9 @@ _SAMPLE_CELLS = 10_000_000
 _MOST_SAMPLE_ROWS = 10_000
 
 
-def choose_background(given: pd.DataFrame | None, facts: Facts) -> tuple[pd.DataFrame | None, list[str]]:
+def choose_background(
+    given: pd.DataFrame | None, facts: Facts
+) -> tuple[pd.DataFrame | None, list[str]]:
     """The background as the model gets it, and a line for the record if it is a sample."""
     if given is not None:
         return facts.predictor.conform(given), []
@@ -56,13 +58,16 @@ class Shap(PerRowMethod):
             table=tables.SAMPLED_SHAP_VALUES if is_sampled else tables.SHAP_VALUES,
             n_rows=facts.n_rows,
             step_rows=step_rows(cells_per_row),
+            table_width=(3 if is_sampled else 2) * len(predictor.columns),
             by=facts.common.by,
             table_rows=facts.n_rows,
             sample_rows=min(facts.n_rows, _MOST_SAMPLE_ROWS, _SAMPLE_CELLS // cells_per_row or 1),
         )
         self._features, self._outputs = predictor.features, predictor.outputs
         self._segments = facts.segments
-        self.seconds_per_row = explainer.seconds_per_row(predictor, min(self.step_rows, self.n_rows))
+        self.seconds_per_row = explainer.seconds_per_row(
+            predictor, min(self.step_rows, self.n_rows)
+        )
         self.state_bytes = 16 * cells_per_row * len(facts.segments)
         if is_sampled:
             sampling.append(

@@ -39,9 +39,12 @@ class ShapInteractions(PerRowMethod):
             table=tables.SHAP_INTERACTION_VALUES,
             n_rows=facts.n_rows,
             step_rows=step_rows((n_players + len(first)) * n_outputs // 3 or 1),
+            table_width=n_players,
             table_rows=facts.n_rows if options.per_row else 0,
         )
-        self.seconds_per_row = 4 * explainer.seconds_per_row(predictor, min(self.step_rows, self.n_rows))
+        self.seconds_per_row = 4 * explainer.seconds_per_row(
+            predictor, min(self.step_rows, self.n_rows)
+        )
         self.state_bytes = 16 * n_players**2 * n_outputs
         self.record = MethodRecord(
             path=predictor.path,
@@ -50,6 +53,9 @@ class ShapInteractions(PerRowMethod):
             definition=explainer.definition,
             sampling=sampling,
         )
+
+    def chunk_labels(self) -> list[tuple[str, ...]]:
+        return [(output, feature) for output in self._outputs for feature in self._features]
 
     def chunks(self, block: Block) -> Iterator[Chunk]:
         values = self._explainer.interactions(block.predictor, block.features)

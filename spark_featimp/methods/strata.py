@@ -24,7 +24,12 @@ class Strata:
             values, counts = survey.sample[name], survey.others[name].counts
             is_few = counts is not None and len(counts) <= n_bins
             edges[name] = None
-            if values.dtype.kind in "iuf" and not is_few and name not in exact and values.notna().any():
+            if (
+                values.dtype.kind in "iuf"
+                and not is_few
+                and name not in exact
+                and values.notna().any()
+            ):
                 numbers = values.dropna().to_numpy(float)
                 inner = np.arange(1, n_bins) / n_bins
                 edges[name] = np.unique(np.quantile(numbers, inner, method="inverted_cdf"))

@@ -41,9 +41,13 @@ class Profile:
         # A glance at the first rows spares counting a continuous column.
         if finite.iloc[: 4 * most_levels].nunique() <= most_levels:
             found = finite.value_counts()
-            counts = Counter(found[found > 0].to_dict()) if (found > 0).sum() <= most_levels else None
+            counts = (
+                Counter(found[found > 0].to_dict()) if (found > 0).sum() <= most_levels else None
+            )
         ends = [finite.min(), finite.max()] if is_ordered else []
-        return Profile(len(values) - len(present), len(present) - len(finite), ends, counts, most_levels)
+        return Profile(
+            len(values) - len(present), len(present) - len(finite), ends, counts, most_levels
+        )
 
     def merge(self, other: Self) -> Profile:
         counts = None if self.counts is None or other.counts is None else self.counts + other.counts
@@ -88,7 +92,7 @@ class SurveyJob(Job):
             names = pd.Series(segment_names(block.frame[self.by]))
             yield ("segments", ""), Profile.of(names, 2 * MOST_LEVELS)
         for column in block.predictor.columns:
-            if column.hint.levels is not None:
+            if column.hint.levels is not None and column.name in block.frame:
                 unseen = count_unseen(block.frame[column.name], column.hint)
                 yield ("unseen", column.name), Reduced(unseen)
         for name, most_levels in self.features.items():

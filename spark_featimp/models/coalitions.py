@@ -48,7 +48,9 @@ class Game:
         hashes = np.column_stack([hash_column(values) for _, values in self._both.items()])
         self._background_hashes, self._hashes = np.split(hashes, [self.n_background])
         dtypes = set(self._both.dtypes)
-        is_uniform = len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "if"
+        is_uniform = (
+            len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "if"
+        )
         self._matrix = self._both.to_numpy() if is_uniform else None
         ends = np.concatenate([predict(part) for part in self._slices(self._both)]).astype(float)
         self.at_background, self.at_rows = np.split(ends, [self.n_background])
@@ -82,7 +84,9 @@ def _stacked(background: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
     both = pd.concat([background, frame], ignore_index=True)
     for name, dtype in frame.dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype) and both[name].dtype != dtype:  # unseen levels
-            levels = dtype.categories.union(background[name].astype("category").cat.categories, False)
+            levels = dtype.categories.union(
+                background[name].astype("category").cat.categories, False
+            )
             both[name] = pd.Categorical(both[name], levels)
     return both
 
@@ -141,7 +145,9 @@ def sampled_shap(game: Game, keys: np.ndarray, tolerance: float) -> Shapley:
     for row in range(game.n_rows):
         random, n_rounds, wanted = np.random.default_rng(keys[row]), 0, least
         # A background of one row has no spread; the distance to be explained stands in for it.
-        target = tolerance * np.where(spread > 0, spread, np.abs(game.at_rows[row] - game.at_background[0]))
+        target = tolerance * np.where(
+            spread > 0, spread, np.abs(game.at_rows[row] - game.at_background[0])
+        )
         mean, squares = np.zeros((2, game.n_background, game.n_players, len(spread)))
         while n_rounds < wanted:
             for shares in _rounds(game, row, random, wanted - n_rounds):
@@ -156,7 +162,9 @@ def sampled_shap(game: Game, keys: np.ndarray, tolerance: float) -> Shapley:
     return Shapley(game.at_background.mean(axis=0), values, stderr)
 
 
-def _rounds(game: Game, row: int, random: np.random.Generator, n_rounds: int) -> Iterator[np.ndarray]:
+def _rounds(
+    game: Game, row: int, random: np.random.Generator, n_rounds: int
+) -> Iterator[np.ndarray]:
     """Each round's shares, of shape (background, players, outputs)."""
     n_players, n_background, differs = game.n_players, game.n_background, game.differs(row)
     cells_per_walk = n_players * max(n_players, game.at_rows.shape[1])
@@ -173,7 +181,9 @@ def _rounds(game: Game, row: int, random: np.random.Generator, n_rounds: int) ->
         yield from np.concatenate(shares).reshape(-1, n_background, *shares[0].shape[1:])
 
 
-def _walk(game: Game, row: int, others: np.ndarray, order: np.ndarray, differs: np.ndarray) -> np.ndarray:
+def _walk(
+    game: Game, row: int, others: np.ndarray, order: np.ndarray, differs: np.ndarray
+) -> np.ndarray:
     """Each player's change in output, averaged over an order and its reverse."""
     n_steps = differs[others].sum(axis=1)
     place = np.argsort(order, axis=1).astype(np.int16)

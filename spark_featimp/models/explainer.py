@@ -53,7 +53,9 @@ class Explainer:
         self._response: Response = "raw" if model_output == "raw" else "prediction"
         self.scale = predictor.scale if model_output == "raw" else "probability"
         self._tolerance, self._background = tolerance, background
-        is_too_deep = ensemble is not None and ensemble.nodes["n_above"].max() > MOST_PLAYERS_ON_PATH
+        is_too_deep = (
+            ensemble is not None and ensemble.nodes["n_above"].max() > MOST_PLAYERS_ON_PATH
+        )
         if fast is not None and not (background is not None and is_too_deep):
             self.algorithm = predictor.path
             self._state = None if background is None else fast.encode(background)
@@ -115,7 +117,11 @@ class Explainer:
         """Shape (outputs, players + pairs, rows)."""
         if self.algorithm == "linear":
             return self.shap(predictor, frame, np.zeros(0)).values
-        if self._background is None and predictor.fast is not None and predictor.ensemble is not None:
+        if (
+            self._background is None
+            and predictor.fast is not None
+            and predictor.ensemble is not None
+        ):
             return shapley.interaction_values(predictor.ensemble, predictor.fast.encode(frame))
         return coalitions.enumerated_interactions(self._game(predictor, frame))
 

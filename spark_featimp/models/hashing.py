@@ -30,7 +30,9 @@ def hash_column(values: pd.Series) -> np.ndarray:
         try:
             words = pd.util.hash_pandas_object(values, index=False).to_numpy()
         except TypeError:  # cells that are arrays or lists
-            words = pd.util.hash_array(np.array([repr(np.asarray(v).tolist()) for v in values], "O"))
+            words = pd.util.hash_array(
+                np.array([repr(np.asarray(v).tolist()) for v in values], "O")
+            )
     return mix(words, zlib.crc32(str(values.name).encode()))
 
 

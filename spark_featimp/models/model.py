@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -13,6 +13,7 @@ import pandas as pd
 from spark_featimp.errors import ModelError, listing
 from spark_featimp.models.links import Link, scale_name
 from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structure
+from spark_featimp.storage import Location
 
 Response = Literal["prediction", "label", "decision", "raw"]
 """What can be asked of a model. Each is an array of shape (rows, outputs):
@@ -62,9 +63,11 @@ class Model:
         self.names: list[str] | None = None if names is None else [str(name) for name in names]
         self.n_inputs: int | None = getattr(original, "n_features_in_", None)
         self.classes: list[Any] | None = _classes_of(original)
+        self._own_classes: list[Any] | None = None
         self.has_probability = hasattr(original, "predict_proba")
         self.has_decision = hasattr(original, "decision_function") and not (
-            getattr(original, "decision_function_shape", "") == "ovo" and len(self.classes or ()) > 2
+            getattr(original, "decision_function_shape", "") == "ovo"
+            and len(self.classes or ()) > 2
         )
 
     @property
@@ -92,6 +95,13 @@ class Model:
         if self.classes is not None and self.has_decision and not self.has_probability:
             return "decision"
         return scale_name(self.link, is_classifier=self.classes is not None)
+
+    def rename_classes(self, labels: list[Any]) -> None:
+        """Results and the label column use these; the model may go on predicting its own."""
+        self._own_classes, self.classes = self.classes, labels
+
+    def meet_data(self, vectors: Mapping[str, list[str]] | None, staging: Location | None) -> None:
+        """Learn the elements of the data's vector columns, and where files may be shared."""
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         """By input position. `sample` is a few rows of the data, when there is data yet."""
@@ -160,7 +170,7 @@ class Model:
 
     def _positions(self, labels: Any) -> np.ndarray:
         labels = np.asarray(labels).ravel()
-        positions = class_positions(labels, self.classes or [])
+        positions = class_positions(labels, self._own_classes or self.classes or [])
         if (positions < 0).any():
             raise ModelError(
                 f"The model predicted {listing(pd.unique(labels[positions < 0]))}, which is not "
@@ -201,7 +211,9 @@ def parts_of(original: Any, depth: int = 0) -> Iterator[Any]:
         for item in original:
             yield from parts_of(item, depth)
     elif hasattr(original, "__dict__") and not isinstance(original, type) and depth < 8:
-        if depth == 0 or any(hasattr(original, name) for name in ("fit", "predict", "predict_proba")):
+        if depth == 0 or any(
+            hasattr(original, name) for name in ("fit", "predict", "predict_proba")
+        ):
             yield original
             yield from parts_of(list(vars(original).values()), depth + 1)
 

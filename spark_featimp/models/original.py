@@ -55,6 +55,9 @@ class Original:
     def __init__(self, model: Model, columns: Sequence[Column]) -> None:
         self.names = [column.model_name for column in columns] if model.takes_frame else None
         self._model: Model | None = model
+        self.travels_apart = False
+        """Whether it is shipped by itself, for `fetch` to get, rather than inside its owner."""
+        self.fetch: Callable[[], Model] | None = None
 
     @cached_property
     def pickled(self) -> bytes:
@@ -69,19 +72,19 @@ class Original:
         return pickled
 
     def __getstate__(self) -> dict[str, Any]:
-        stays = self._model is not None and self._model.runs_in_spark
-        return {"names": self.names, "_model": None, "pickled": b"" if stays else self.pickled}
+        state = vars(self) | {"_model": None, "fetch": None}
+        return state | {"pickled": b"" if self.travels_apart else self.pickled}
 
     @property
     def model(self) -> Model:
         if self._model is None:
-            self._model = cloudpickle.loads(self.__dict__.pop("pickled"))
+            self._model = self.fetch() if self.fetch else cloudpickle.loads(self.pickled)
             self._model.use_threads(n_threads)
         return self._model
 
     @property
     def is_within_reach(self) -> bool:
-        return self._model is not None or bool(self.pickled)
+        return bool(self._model or self.fetch or self.pickled)
 
     def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
         model = self.model

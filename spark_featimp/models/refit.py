@@ -11,8 +11,20 @@ from spark_featimp.errors import ModelError
 
 _SEEDS = ("random_state", "random_seed")
 # Parameters that list columns, and parameters that hold one entry per column.
-_SELECTORS = ("categorical_features", "cat_features", "categorical_feature", "text_features", "cols")
-_PER_COLUMN = ("monotonic_cst", "monotone_constraints", "feature_types", "feature_weights", "categories")
+_SELECTORS = (
+    "categorical_features",
+    "cat_features",
+    "categorical_feature",
+    "text_features",
+    "cols",
+)
+_PER_COLUMN = (
+    "monotonic_cst",
+    "monotone_constraints",
+    "feature_types",
+    "feature_weights",
+    "categories",
+)
 
 
 def unfitted_copy(estimator: Any) -> Any:

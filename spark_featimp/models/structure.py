@@ -53,7 +53,9 @@ class Inputs:
         for position in wanted:
             column = self.numbers(matrix, position)
             if position in self.levels:
-                yield np.where(column == UNSEEN, np.nan, column) if self.unseen_is_missing else column
+                yield (
+                    np.where(column == UNSEEN, np.nan, column) if self.unseen_is_missing else column
+                )
                 continue
             if self.zero_radius:
                 column = np.where(np.abs(column) <= self.zero_radius, 0.0, column)
@@ -78,7 +80,9 @@ class Inputs:
         if not isinstance(column.dtype, np.dtype) or column.dtype == object:
             column = pd.Series(column).astype("Float64").to_numpy(float, na_value=np.nan)
         with np.errstate(over="ignore"):
-            return np.asarray(column, np.float32 if self.float32 else float).astype(float, copy=False)
+            return np.asarray(column, np.float32 if self.float32 else float).astype(
+                float, copy=False
+            )
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,9 @@ def _odd_value_probes(
             yield kind, conform(with_columns(rows, changed), columns)
 
 
-def _compare_at_thresholds(path: FastPath, core: TreeCore, model: Model, real: pd.DataFrame) -> None:
+def _compare_at_thresholds(
+    path: FastPath, core: TreeCore, model: Model, real: pd.DataFrame
+) -> None:
     """Values at, and one float either side of, the splits nearest the roots, which rows reach."""
     ensemble, matrix = core.ensemble, path.estimator_input(real)
     nodes = ensemble.nodes[np.concatenate(ensemble.levels[:2])]

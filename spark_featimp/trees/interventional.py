@@ -52,7 +52,10 @@ def add_interventional(
     failed = np.zeros((height + 1, n_rows), np.int64)
     background_failed = np.zeros((height + 1, n_background), np.int64)
     slot_of_lane = np.zeros(height + 1, np.int64)
-    row_sets, background_sets = np.empty((3, n_rows), np.int64), np.empty((3, n_background), np.int64)
+    row_sets, background_sets = (
+        np.empty((3, n_rows), np.int64),
+        np.empty((3, n_background), np.int64),
+    )
     buckets = np.empty(4 * max(n_rows, n_background), np.int32)
     shares = np.empty((height + 1, n_rows))
 

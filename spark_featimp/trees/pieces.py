@@ -108,7 +108,9 @@ def group_rows(
             if node.feature != LEAF:
                 bit = np.uint16(1 << (node.lane if index < piece else inner_bit))
                 inner_bit += index >= piece
-                if_left, if_right = (np.uint16(0), bit) if following == index + 1 else (bit, np.uint16(0))
+                if_left, if_right = (
+                    (np.uint16(0), bit) if following == index + 1 else (bit, np.uint16(0))
+                )
                 column = codes[node.feature, start : start + n]
                 low, count, table = node.low, node.count, node.table
                 for i in range(n):

@@ -19,7 +19,9 @@ class Truth(NamedTuple):
     """Whether no other block will be merged with this one, so that nothing need be binned."""
 
     def take(self, rows: Any) -> Truth:
-        return Truth(self.y[rows], None if self.weights is None else self.weights[rows], self.is_all)
+        return Truth(
+            self.y[rows], None if self.weights is None else self.weights[rows], self.is_all
+        )
 
     @property
     def row_weights(self) -> np.ndarray:

@@ -126,7 +126,9 @@ class _Ranking(Metric):
         by_output = []
         for output in range(n_outputs):
             is_own = truth.y == (output if n_outputs > 1 else 1)
-            kinds = truth.y == np.arange(n_outputs)[:, None] if self._is_pairwise else [~is_own, is_own]
+            kinds = (
+                truth.y == np.arange(n_outputs)[:, None] if self._is_pairwise else [~is_own, is_own]
+            )
             weights = np.asarray(kinds) * truth.row_weights
             scores = answers[..., output]
             by_output.append([self._histogram(one, weights, truth.is_all) for one in scores])

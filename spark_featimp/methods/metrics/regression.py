@@ -54,7 +54,9 @@ def gamma(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 def _require(holds: bool, rule: str) -> None:
     if not holds:
-        raise DataError(f"{rule}, and some labels or predictions break that. Choose another scoring.")
+        raise DataError(
+            f"{rule}, and some labels or predictions break that. Choose another scoring."
+        )
 
 
 @dataclass(kw_only=True)
@@ -130,7 +132,9 @@ class MedianError(Metric):
 
     def state(self, truth: Truth, answers: np.ndarray) -> Partial:
         errors = absolute(truth.y, answers)
-        return Several([Several([_distribution(e, truth, np.log) for e in one.T]) for one in errors])
+        return Several(
+            [Several([_distribution(e, truth, np.log) for e in one.T]) for one in errors]
+        )
 
     def value(self, state: Any) -> np.ndarray:
         return np.array([[_median(output)[0] for output in one.parts] for one in state.parts])

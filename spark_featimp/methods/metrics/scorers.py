@@ -54,10 +54,10 @@ _ON_CONFUSION = {
 }  # fmt: skip
 
 
-def named_scorers(scoring: Any, predictor: Predictor) -> dict[str, Any]:
+def named_scorers(scoring: Any, *, is_classifier: bool) -> dict[str, Any]:
     """`scoring` as scikit-learn scorer objects or callables, under the names that results use."""
     if scoring is None:
-        scoring = "r2" if predictor.classes is None else "accuracy"
+        scoring = "accuracy" if is_classifier else "r2"
     if not isinstance(scoring, Mapping):
         listed = scoring if isinstance(scoring, list | tuple) else [scoring]
         scoring = {}
@@ -101,7 +101,13 @@ def build_metric(name: str, scorer: Any, predictor: Predictor, labels: list[Any]
     known = function.__name__ if is_sklearns else ""
     response = _response(name, scorer, known, predictor)
     _settle_averaging(name, function if is_sklearns else None, options, labels)
-    shared = {"name": name, "sign": scorer._sign, "response": response, "options": options, "labels": labels}
+    shared = {
+        "name": name,
+        "sign": scorer._sign,
+        "response": response,
+        "options": options,
+        "labels": labels,
+    }
 
     if known == "accuracy_score" and not options:
         return cl.Accuracy(**shared)
@@ -120,7 +126,10 @@ def build_metric(name: str, scorer: Any, predictor: Predictor, labels: list[Any]
 
 def _response(name: str, scorer: Any, known: str, predictor: Predictor) -> Response:
     """Which of the model's answers the scorer takes."""
-    by_class = {"_ProbaScorer": "predict_proba", "_ThresholdScorer": ("decision_function", "predict_proba")}
+    by_class = {
+        "_ProbaScorer": "predict_proba",
+        "_ThresholdScorer": ("decision_function", "predict_proba"),
+    }
     wanted = getattr(scorer, "_response_method", by_class.get(type(scorer).__name__, "predict"))
     wanted = [wanted] if isinstance(wanted, str) else list(wanted)
     if predictor.classes is None:

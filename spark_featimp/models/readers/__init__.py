@@ -37,7 +37,13 @@ def read(original: Any) -> Model:
     """Put the user's object behind the reader that knows it best."""
     if isinstance(original, Model):
         return original
-    _check_fitted(original)
+    if isinstance(original, type):
+        raise ModelError(f"The model is the class {original.__name__}. Pass a fitted instance.")
+    if not is_fitted(original):
+        raise ModelError(
+            f"This {type(original).__name__} is not fitted. Call fit on it first, and pass or "
+            "save the fitted model."
+        )
     for base in type(original).__mro__:
         library = base.__module__.partition(".")[0]
         if target := _READERS.get((library, base.__name__)):
@@ -57,27 +63,23 @@ def read(original: Any) -> Model:
     return BlackBoxModel(original)
 
 
-def _check_fitted(original: Any) -> None:
-    if isinstance(original, type):
-        raise ModelError(f"The model is the class {original.__name__}. Pass a fitted instance.")
-    library = type(original).__module__.partition(".")[0]
-    is_fitted = True
-    if library == "catboost":
-        is_fitted = original.is_fitted()
-    elif library == "pyspark":
-        is_fitted = not hasattr(original, "fit")
-    elif library in ("sklearn", "xgboost", "lightgbm") and hasattr(original, "fit"):
+def is_fitted(original: Any) -> bool:
+    """True also where there is no telling; the model's own error then follows on first use."""
+    libraries = {base.__module__.partition(".")[0] for base in type(original).__mro__}
+    if isinstance(original, type) or not hasattr(original, "fit"):
+        return True
+    if "catboost" in libraries:
+        return bool(original.is_fitted())
+    if "pyspark" in libraries:
+        return hasattr(original, "transform")
+    if "sklearn" in libraries and hasattr(original, "steps"):
+        return is_fitted(original.steps[-1][1])
+    if type(original).__module__.startswith(("sklearn", "xgboost", "lightgbm")):
         from sklearn.exceptions import NotFittedError
         from sklearn.utils.validation import check_is_fitted
 
         try:
-            # A pipeline's last step is checked when it is read: it may be of any library.
-            if not hasattr(original, "steps"):
-                check_is_fitted(original)
+            check_is_fitted(original)
         except NotFittedError:
-            is_fitted = False
-    if not is_fitted:
-        raise ModelError(
-            f"This {type(original).__name__} is not fitted. Call fit on it first, and pass or "
-            "save the fitted model."
-        )
+            return False
+    return True

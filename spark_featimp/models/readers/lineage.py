@@ -41,7 +41,11 @@ class Lineage:
 
     def note(self, origin: Origin, hint: Hint) -> None:
         known = self.hints.get(origin.source, Hint())
-        if origin.intact and known.levels is None and (known.kind == "any" or hint.levels is not None):
+        if (
+            origin.intact
+            and known.levels is None
+            and (known.kind == "any" or hint.levels is not None)
+        ):
             self.hints[origin.source] = hint
 
     def follow(self, step: Any, origins: Origins) -> Origins:
@@ -87,7 +91,12 @@ class Lineage:
             widths = len(step.classes_) if is_multiclass else 1
             return _changed(origins, step._n_features_outs if name == "OneHotEncoder" else widths)
 
-        if name in (*_NUMERIC_ONE_TO_ONE, *_NUMERIC_MIXING, "KBinsDiscretizer", "SplineTransformer"):
+        if name in (
+            *_NUMERIC_ONE_TO_ONE,
+            *_NUMERIC_MIXING,
+            "KBinsDiscretizer",
+            "SplineTransformer",
+        ):
             for origin in origins:
                 self.note(origin, NUMBER)
         if name in _NUMERIC_ONE_TO_ONE:

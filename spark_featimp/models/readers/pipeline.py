@@ -42,7 +42,10 @@ class PipelineModel(Model):
         first = Model(self._steps.transformers[0]) if self._steps.transformers else self._last
         self.names, self.n_inputs = first.names, first.n_inputs
         self.classes = self._last.classes
-        self.has_probability, self.has_decision = self._last.has_probability, self._last.has_decision
+        self.has_probability, self.has_decision = (
+            self._last.has_probability,
+            self._last.has_decision,
+        )
 
     @property
     def description(self) -> str:

@@ -67,7 +67,9 @@ class XGBoostModel(Model):
 
     def predict(self, matrix: Matrix, **options: Any) -> Any:
         if self._is_native:
-            matrix = xgboost.DMatrix(matrix, missing=self._missing, enable_categorical=True, nthread=1)
+            matrix = xgboost.DMatrix(
+                matrix, missing=self._missing, enable_categorical=True, nthread=1
+            )
             return self._booster.predict(matrix, **options)
         return self.original.predict(matrix, **options)
 
@@ -118,7 +120,9 @@ class XGBoostModel(Model):
 
     def _dump(self) -> tuple[dict[str, Any], list[tuple[dict[str, Any], int, float]]]:
         """The model's parameters, and (tree, output, weight) for the trees that it predicts with."""
-        learner = msgspec.json.decode(bytes(self._booster.save_raw("json")).replace(b"NaN", b"null"))
+        learner = msgspec.json.decode(
+            bytes(self._booster.save_raw("json")).replace(b"NaN", b"null")
+        )
         learner = learner["learner"]
         booster = learner["gradient_booster"]
         model = booster.get("gbtree", booster)["model"]

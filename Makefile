@@ -1,0 +1,48 @@
+# `make demo` and `make test` need only Python 3.11+, make and Java 17.
+# STACK names a constraints file in conf/; each stack gets an environment of its own.
+STACK ?= newest
+VENV := $(if $(filter newest,$(STACK)),.venv,.venv-$(STACK))
+BIN := $(VENV)/bin
+CONSTRAINTS := conf/constraints-$(STACK).txt
+WANTED_PYTHON := $(if $(filter dbr15.4,$(STACK)),3.11,3.12)
+PYTHON ?= $(shell sh conf/find-python.sh $(WANTED_PYTHON))
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: demo test test-all lint bench bench-quick java clean
+
+demo: java $(VENV)/.demo
+	$(BIN)/python examples/train_demo_model.py out/demo
+	$(BIN)/spark-featimp run --config conf/example.yaml
+
+test: java $(VENV)/.test
+	$(PYTEST) -n 2 --dist loadfile -m "not slow"
+
+test-all: java $(VENV)/.test
+	$(PYTEST)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: java $(VENV)/.bench
+	$(BIN)/python -m benchmarks
+
+bench-quick: java $(VENV)/.bench
+	$(BIN)/python -m benchmarks --quick
+
+java:
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version >/dev/null 2>&1 || { \
+	echo "Java is missing: install Java 17, such as 'apt install openjdk-17-jre-headless' or 'brew install openjdk@17'." >&2; exit 1; }
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp per extra of pyproject.toml. All build on `demo`, which brings Spark and XGBoost.
+$(VENV)/.%: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable ".[demo,$*]"
+	@touch $@
+
+clean:
+	rm -rf .venv .venv-* out build dist

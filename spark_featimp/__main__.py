@@ -1,0 +1,3 @@
+from spark_featimp.cli import main
+
+main()

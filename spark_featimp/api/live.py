@@ -1,0 +1,283 @@
+"""A run in progress: which passes are still to do, and what the finished ones gave."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_featimp import tables
+from spark_featimp.api import planning
+from spark_featimp.api.checkpoints import Checkpoints
+from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
+from spark_featimp.api.parsing import described
+from spark_featimp.api.refitting import DropColumn, fitted
+from spark_featimp.api.study import Problems, Study, open_model
+from spark_featimp.errors import OptionError, SetupError
+from spark_featimp.methods import options as o
+from spark_featimp.methods.job import Block, Method, PerRowMethod, Results, SampleKey
+from spark_featimp.methods.partials import Sample
+from spark_featimp.methods.ranking import TWIN_ROWS, ranking_table
+from spark_featimp.methods.survey import Checksums
+from spark_featimp.models.hashing import hash_rows
+from spark_featimp.results.runs import StoredRun, new_run_id
+from spark_featimp.spark import row_tables
+from spark_featimp.spark.dataset import changed_input
+from spark_featimp.storage import Location, PathLike
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+Tables = dict[str, pa.Table]
+
+
+class LiveRun(FinishedRun):
+    """Creating one checks and plans everything. The long work waits for `compute` or `write`."""
+
+    def __init__(
+        self,
+        original: Any,
+        data: Any,
+        common: o.CommonOptions,
+        methods: dict[str, o.Options] | None,
+        *,
+        with_ranking: bool = False,
+        output: PathLike | None = None,
+        problems: Problems | None = None,
+        overrides: dict[str, o.Options] | None = None,
+    ) -> None:
+        started, problems = datetime.now(UTC), problems or Problems()
+        for name, options in (methods or {}).items():
+            with problems.noted():
+                planning.check_alone(name, options, common)
+        estimator, refitting = original, (methods or {}).get("drop_column")
+        with problems.fatal():
+            if isinstance(refitting, o.DropColumnOptions) and not problems.found:
+                original = fitted(original, refitting, common)
+            model = open_model(original, common)
+        staging = common.staging_dir or output
+        self.study = study = Study(model, data, common, methods or {}, problems, staging)
+        self._with_ranking = with_ranking
+        given = (methods or planning.default_methods(study)) | (overrides or {})
+        methods = dict(given)
+        for name, options in given.items():
+            with problems.noted():
+                planning.check_alone(name, options, common)
+                planning.check_with_model(options, study)
+                if hasattr(options, "background"):
+                    methods[name] = study.with_background(options)
+        problems.raise_any()
+
+        self.facts, self._checksums = planning.survey(study, methods, with_ranking)
+        if self._checksums:
+            self._confirm(self._checksums)
+        self.planned = planning.plan_methods(study, methods, self.facts)
+        self.drop_column = None
+        if isinstance(refitting, o.DropColumnOptions):
+            self.drop_column = DropColumn(estimator, refitting, study, self.facts)
+
+        predictor = study.predictor
+        options = {**described(common), "data": described(data), "methods": described(given)}
+        record = base_record(model, predictor.features, predictor.outputs, options, started)
+        record.why_not_fast, record.unseen = predictor.why_not_fast, self.facts.survey.unseen
+        record.n_rows, record.id_col = study.dataset.n_rows, study.dataset.layout.id.name
+        super().__init__(record, predictor.fingerprint)
+        self._backgrounds = [
+            m.background for m in methods.values() if getattr(m, "background", None) is not None
+        ]  # type: ignore[attr-defined]
+        if "impurity" in methods:
+            names = {column.position: column.name for column in study.columns}
+            self.finished["impurity"], made = impurity_result(model, names, predictor.outputs)
+            self.note("impurity", made)
+        for method in [*self.planned, *filter(None, [self.drop_column])]:
+            self.note(method.name, method.record)  # type: ignore[attr-defined]
+
+    def _confirm(self, checksums: dict[str, int]) -> None:
+        """Every pass must have seen the same rows."""
+        known = self._checksums | {"rows": self.study.dataset.n_rows}
+        if "rows" not in checksums or any(known.get(k, v) != v for k, v in checksums.items()):
+            raise changed_input()
+        self._checksums |= checksums
+
+    def _writer(self, method: PerRowMethod) -> row_tables.RowWriter:
+        return row_tables.RowWriter(
+            method, self.study.dataset.layout, self.study.predictor.features
+        )
+
+    def _tables_of(self, method: Method, results: Results) -> Tables:
+        made = method.tables(results)
+        if isinstance(method, PerRowMethod) and method.table.sample and method.sample_rows:
+            samples = [(labels, results[SampleKey(labels)]) for labels in method.chunk_labels()]
+            made[method.table.sample] = self._writer(method).arrow_table(samples)
+        return made
+
+    def _summarise(self, methods: list[Method]) -> Iterator[str]:
+        """One pass for all methods that share their rows. Yields each name as it finishes."""
+        dataset = self.study.dataset
+        for n_rows in dict.fromkeys(method.n_rows for method in methods):
+            together = [method for method in methods if method.n_rows == n_rows]
+            title = " + ".join(method.name for method in together)
+            jobs = [*together, Checksums(has_whole_rows=True)]
+            *results, checksums = self.study.engine.run(dataset.sample(n_rows), jobs, title)
+            if n_rows == dataset.n_rows:
+                self._confirm(checksums)
+            elif checksums.get("rows") != n_rows:
+                raise changed_input()
+            for method, of_method in zip(together, results, strict=True):
+                self.finished[method.name] = self._tables_of(method, of_method)
+                yield method.name
+
+    def _steps(self, skip: list[PerRowMethod]) -> Iterator[str]:
+        waiting = [m for m in self.planned if m.name not in self.finished and m not in skip]
+        yield from self._summarise(waiting)
+        if self.drop_column is not None and self.drop_column.name not in self.finished:
+            made, passes = self.drop_column.run()
+            for checksums in passes:
+                self._confirm(checksums)
+            self.finished[self.drop_column.name] = made
+            yield self.drop_column.name
+
+    def compute(self) -> LiveRun:
+        """Finish every summary, without storing any per-row table."""
+        try:
+            list(self._steps([]))
+        finally:
+            self.study.engine.shipper.clean_up()
+        return self
+
+    def table(self, name: str) -> pa.Table | None:
+        self.compute()
+        return self._ranking if name == "ranking" else super().table(name)
+
+    @cached_property
+    def _ranking(self) -> pa.Table | None:
+        importance = super().table("importance")
+        if importance is None or not self._with_ranking:
+            return None
+        sample = self.facts.survey.sample
+        sample = sample[self.study.predictor.features] if len(sample) else sample
+        ranking = ranking_table(importance.to_pandas(), sample, self.study.common.prune_share)
+        if 0 < min(len(sample), TWIN_ROWS) < self.facts.n_rows:
+            note = f"twins are found on a seeded sample of {min(len(sample), TWIN_ROWS):,} rows"
+            self.record.sampling["ranking"] = [note]
+        return ranking
+
+    def _per_row(self, name: str) -> PerRowMethod:
+        for method in self.planned:
+            if isinstance(method, PerRowMethod) and method.table.name == name:
+                return method
+        raise OptionError(f"This run has no {name} table: pairs of features have no ICE curves.")
+
+    def rows(self, name: str) -> DataFrame:
+        if self.folder is not None and (self.folder / name).exists():
+            return self.study.dataset.spark.read.parquet((self.folder / name).for_spark_reading)
+        method = self._per_row(name)
+        if method.table is tables.SHAP_INTERACTION_VALUES:  # asking for them is the request
+            method = _covering_all_rows(method)
+        table = row_tables.compute_rows(self.study.engine, self.study.dataset, self._writer(method))
+        self.study.engine.shipper.leave_to_lazy_table()
+        return table
+
+    def row(self, name: str, row_id: Any) -> pa.Table:
+        if self.folder is not None:
+            return StoredRun(self.folder).row(name, row_id)
+        method, dataset = self._per_row(name), self.study.dataset
+        wire = dataset.find(row_id)
+        if wire.empty:
+            return pa.table({})
+        block = Block(*dataset.layout.restore(wire), self.study.predictor, dataset.seed)
+        samples = [
+            (chunk.labels, Sample(1, block.keys, block.ids, block.frame, chunk.columns))
+            for chunk in method.chunks(block)
+        ]
+        return self._writer(method).arrow_table(samples)
+
+    def write(self, output: PathLike, *, resume: bool = False) -> Location:
+        """To a new folder under `output`; with `resume`, `output` is an interrupted run's folder."""
+        folder = Location.of(output) if resume else Location.of(output) / new_run_id()
+        shipper = self.study.engine.shipper
+        checkpoints = Checkpoints(folder, self._identity())
+        if resume:
+            self._resume(checkpoints)
+        else:
+            Location.of(output).check_writable()
+            checkpoints.start()
+        given_staging = shipper.staging_dir
+        if self.study.common.staging_dir is None:
+            shipper.staging_dir = checkpoints.folder
+        try:
+            self._work(folder, checkpoints)
+        finally:
+            shipper.clean_up()
+            shipper.staging_dir = given_staging
+        self.write_small_tables(folder)
+        checkpoints.delete()
+        return folder
+
+    def _work(self, folder: Location, checkpoints: Checkpoints) -> None:
+        engine, dataset = self.study.engine, self.study.dataset
+        stored = [m for m in self.planned if isinstance(m, PerRowMethod) and m.table_rows]
+        large = [method for method in stored if method.sample_rows < method.table_rows]
+        # A table of all rows holds its summary too, so those methods skip the shared pass.
+        whole = [m for m in large if m.table_rows == m.n_rows]
+        for name in self._steps(skip=whole):
+            checkpoints.save(name, self.finished[name], self._checksums)
+        for method in stored:
+            target = folder / method.table.name
+            if method not in large:
+                target.write_table(self.finished[method.name][method.table.sample or ""])
+            elif not checkpoints.has(method.table.name):
+                target.delete()  # whatever an interrupted attempt left
+                writer = self._writer(method)
+                row_tables.write_rows(engine, dataset, writer, target, method.name)
+                _require_visible(target)
+                if method.name not in self.finished:
+                    title = f"{method.name} summary"
+                    results, checksums = row_tables.summarise_stored(
+                        engine, dataset, writer, target, title
+                    )
+                    self._confirm(checksums)
+                    self.finished[method.name] = self._tables_of(method, results)
+                    checkpoints.save(method.name, self.finished[method.name], self._checksums)
+                checkpoints.save(method.table.name, {}, self._checksums)
+
+    def _identity(self) -> dict[str, Any]:
+        """What a resumed run must share with the interrupted one, besides the rows."""
+        options = {k: v for k, v in self.record.options.items() if k not in ("data", "staging_dir")}
+        return {
+            "model": self.record.model_fingerprint,
+            "options": options,
+            "background": [int(np.sum(hash_rows(frame))) for frame in self._backgrounds],
+            "number of rows": self.record.n_rows,
+        }
+
+    def _resume(self, checkpoints: Checkpoints) -> None:
+        finished, before = checkpoints.load()
+        if "pairing" not in self._checksums:
+            jobs = [Checksums(has_whole_rows=True)]
+            (now,) = self.study.engine.run(
+                self.study.dataset, jobs, "comparing the data", asks_model=False
+            )
+            self._confirm(now)
+        if any(self._checksums.get(key) != value for key, value in before.items()):
+            raise checkpoints.differs("data")
+        self.finished |= {name: made for name, made in finished.items() if made}
+
+
+def _covering_all_rows(method: PerRowMethod) -> PerRowMethod:
+    whole = copy.copy(method)
+    whole.table_rows = whole.n_rows
+    return whole
+
+
+def _require_visible(table: Location) -> None:
+    if not any(name.endswith(".parquet") for name in table.children()):
+        raise SetupError(
+            f"Spark wrote {table}, but the driver finds no files there. On a cluster, output must be "
+            "storage that all machines share, such as a Volume or an s3:// path."
+        )

@@ -1,0 +1,198 @@
+"""A model and its data, matched and checked: everything that comes before the first long job."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from spark_featimp import limits
+from spark_featimp.api.parsing import parse_data, parse_dtypes
+from spark_featimp.errors import DataError, FeatimpError, LimitError, OptionError, listing
+from spark_featimp.methods.job import block_rows
+from spark_featimp.methods.options import CommonOptions, Options, as_list
+from spark_featimp.models.columns import Column, NameFinder, input_names, match_columns
+from spark_featimp.models.model import NUMBER, Hint, Model
+from spark_featimp.models.predictor import Predictor, build_predictor
+from spark_featimp.models.readers import read
+from spark_featimp.spark.dataset import Dataset
+from spark_featimp.spark.fanout import Engine
+from spark_featimp.spark.shipping import Shipper
+from spark_featimp.spark.sources import Request, Source, open_source
+from spark_featimp.storage import Location, PathLike
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Problems:
+    """Collects errors that do not depend on each other, to report them all at once."""
+
+    found: list[FeatimpError] = field(default_factory=list)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except FeatimpError as error:
+            self.found.append(error)
+
+    @contextmanager
+    def fatal(self) -> Iterator[None]:
+        """For a step that the later ones cannot do without."""
+        n_known = len(self.found)
+        with self.noted():
+            yield
+        if len(self.found) > n_known:
+            self.raise_any()
+
+    def raise_any(self) -> None:
+        messages = list(dict.fromkeys(map(str, self.found)))
+        if len(messages) == 1:
+            raise self.found[0]
+        if messages:
+            lines = "".join(f"\n- {message}" for message in messages)
+            raise type(self.found[0])(f"{len(messages)} problems:{lines}")
+
+
+def open_model(original: Any, common: CommonOptions) -> Model:
+    model = read(original)
+    if common.classes is not None:
+        if model.classes is not None and len(model.classes) != len(common.classes):
+            raise OptionError(
+                f"classes lists {len(common.classes)} labels, and the model has {len(model.classes)}. "
+                "List one for each of the model's classes, in its order."
+            )
+        model.rename_classes(common.classes)
+    limits.CLASSES.check(len(model.classes or []))
+    return model
+
+
+def other_columns(common: CommonOptions, methods: Mapping[str, Options]) -> dict[str, str]:
+    """The columns that a run needs besides the model's and the id, with the option naming each."""
+    wanted = dict.fromkeys(common.labels, "label_col") | dict.fromkeys(as_list(common.by), "by")
+    for options in methods.values():
+        for option in ("weight_col", "within"):
+            wanted |= dict.fromkeys(as_list(getattr(options, option, None)), option)
+    return wanted
+
+
+class Study:
+    def __init__(
+        self,
+        model: Model,
+        data: Any,
+        common: CommonOptions,
+        methods: Mapping[str, Options],
+        problems: Problems,
+        staging: PathLike | None,
+    ) -> None:
+        """Raises `problems`, with its own, if the model cannot be tried on the data."""
+        self.model, self.common = model, common
+        self._others = other_columns(common, methods)
+        self._dtypes = parse_dtypes(common.dtypes)
+        self._staging = None if staging is None else Location.of(staging)
+        self.columns: list[Column] = []
+        n_known = len(problems.found)
+        with problems.fatal():
+            source = self._open(data, "data", self._others)
+            request = self._match(source, problems)
+            if len(problems.found) == n_known:
+                self.dataset = self._with_given_id_name(source.dataset(request))
+                self.predictor: Predictor = build_predictor(
+                    model, self.columns, self.dataset.head(), targets=common.labels
+                )
+        self.engine = Engine(self.predictor, Shipper(self.dataset.spark, self._staging))
+
+    def _open(self, data: Any, where: str, others: Mapping[str, str]) -> Source:
+        model, given = self.model, as_list(self.common.feature_cols)
+        hints, names = model.hints(None), model.names or given
+        is_whole = len(names) == model.n_inputs  # not so if a name stands for a vector
+        expected = {
+            name: hints.get(i, Hint()) if is_whole else Hint() for i, name in enumerate(names)
+        }
+        for name, option in others.items():
+            is_number = option == "weight_col" or (option == "label_col" and model.classes is None)
+            label = (
+                Hint.of_levels(model.classes) if option == "label_col" and model.classes else Hint()
+            )
+            expected.setdefault(
+                name,
+                NUMBER
+                if is_number
+                else replace(label, kind="any" if label.kind != "text" else "text"),
+            )
+        for name in as_list(self.common.id_col):
+            expected.setdefault(name, Hint())
+        wants_vectors = model.runs_in_spark or (model.names is None and not is_whole)
+        return open_source(parse_data(data, where), expected, wants_vectors=wants_vectors)
+
+    def _match(self, source: Source, problems: Problems) -> Request:
+        finder, model, found = NameFinder(source.names), self.model, {}
+        for name, option in (
+            self._others | dict.fromkeys(as_list(self.common.id_col), "id_col")
+        ).items():
+            with problems.noted():
+                found[name] = finder.require(name, option)
+        with problems.noted():
+            model.meet_data(source.vectors, self._staging)
+            given = [
+                element
+                for name in as_list(self.common.feature_cols)
+                for element in source.vectors.get(name, [name])
+            ]
+            names = input_names(model, given or None)
+            reserved = [found.get(name) for name in [*self.common.labels, self.common.id_col]]
+            self.columns = match_columns(model, names, source.names, list(filter(None, reserved)))
+        wanted = {column.name: column.data_name for column in self.columns}
+        wanted |= {name: found[name] for name in self._others if name in found}
+        if self.columns and (unknown := set(self._dtypes) - set(wanted)):
+            raise OptionError(
+                f"dtypes names {listing(sorted(unknown))}, which the run does not use. Remove them."
+            )
+        n_outputs = max(len(model.classes or []), len(self.common.labels))
+        rows = block_rows(len(wanted) or 1, n_outputs)
+        id_col = found.get(self.common.id_col or "")
+        return Request(wanted, id_col, rows, self.common.random_state, self._dtypes)
+
+    def _with_given_id_name(self, dataset: Dataset) -> Dataset:
+        """Name the id as the user did, whatever its spelling in a file's header."""
+        if self.common.id_col is None:
+            return dataset
+        layout = dataset.layout
+        return replace(
+            dataset, layout=replace(layout, id=replace(layout.id, name=self.common.id_col))
+        )
+
+    def companion(self, data: Any, where: str, *, with_labels: bool) -> Dataset:
+        """A second table with the model's columns: a background, or training rows."""
+        labels = dict.fromkeys(self.common.labels if with_labels else [], "label_col")
+        try:
+            source = self._open(data, where, labels)
+            finder = NameFinder(source.names)
+            wanted = {c.name: finder.require(c.name, "the model") for c in self.columns}
+            wanted |= {name: finder.require(name, "label_col") for name in labels}
+            id_col = finder.find(self.common.id_col) if with_labels and self.common.id_col else None
+            rows = block_rows(len(wanted))
+            return source.dataset(
+                Request(wanted, id_col, rows, self.common.random_state, self._dtypes)
+            )
+        except (DataError, LimitError) as error:
+            raise type(error)(f"In {where}: {error}") from error
+
+    def with_background(self, options: Any) -> Any:
+        """The options, with their background read into a pandas frame."""
+        if options.background is None:
+            return options
+        given = options.background
+        if isinstance(given, pd.DataFrame):
+            limits.BACKGROUND_ROWS.check(len(given))
+        dataset = self.companion(given, "background", with_labels=False)
+        limits.BACKGROUND_ROWS.check(dataset.n_rows)
+        limits.BACKGROUND_CELLS.check(dataset.n_rows * len(self.columns))
+        return msgspec.structs.replace(options, background=dataset.hold().head())

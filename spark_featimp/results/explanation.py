@@ -1,0 +1,110 @@
+"""All the results of one run."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TypeVar
+
+import pandas as pd
+
+from spark_featimp import tables
+from spark_featimp.errors import OptionError, listing
+from spark_featimp.results import views
+from spark_featimp.results.runs import Run, StoredRun, find_run
+from spark_featimp.storage import PathLike
+
+_View = TypeVar("_View", bound=views.Result)
+
+
+class Explanation(views.Result):
+    """Each method's own result is the attribute of its name."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run, "")
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The `importance` table of all methods, or else the first table that the run has."""
+        return next(iter(self.tables.values()))
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every small table that the run has, by name."""
+        return {
+            name: self._small(name) for name in tables.SUMMARIES if self.run.table(name) is not None
+        }
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.info.methods)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """The methods' ranks and shares side by side, best feature first."""
+        ranking = self._small("ranking")
+        return ranking.dropna(axis=1, how="all") if len(ranking) else ranking
+
+    @property
+    def prune(self) -> list[str]:
+        """Features whose importance plus two standard errors is below `prune_share` of the total."""
+        if "prune" not in self.ranking or not len(self.ranking):
+            raise OptionError(
+                "Only permutation and drop-column importance can tell what to prune, and this run "
+                "has neither. Run explain with label_col."
+            )
+        return self.ranking["feature"][self.ranking["prune"].eq(True)].tolist()
+
+    def _view(self, kind: type[_View], *methods: str) -> _View:
+        for method in methods:
+            if method in self.info.methods:
+                return kind(self.run, method)
+        raise MethodNotRun(
+            f"This run has no {methods[0]} result, only {listing(self.methods)}. Add it to methods."
+        )
+
+    @cached_property
+    def impurity(self) -> views.ImportanceResult:
+        return self._view(views.ImportanceResult, "impurity")
+
+    @cached_property
+    def permutation(self) -> views.ImportanceResult:
+        return self._view(views.ImportanceResult, "permutation")
+
+    @cached_property
+    def drop_column(self) -> views.ImportanceResult:
+        return self._view(views.ImportanceResult, "drop_column")
+
+    @cached_property
+    def dependence(self) -> views.DependenceResult:
+        return self._view(views.DependenceResult, "dependence", "dependence_2d")
+
+    @cached_property
+    def ale(self) -> views.AleResult:
+        return self._view(views.AleResult, "ale")
+
+    @cached_property
+    def interaction_strength(self) -> views.InteractionStrengthResult:
+        return self._view(views.InteractionStrengthResult, "interaction_strength")
+
+    @cached_property
+    def shap(self) -> views.ShapResult:
+        return self._view(views.ShapResult, "shap")
+
+    @cached_property
+    def shap_interactions(self) -> views.ShapInteractionResult:
+        return self._view(views.ShapInteractionResult, "shap_interactions")
+
+    def __repr__(self) -> str:
+        shown = self.ranking if len(self.ranking) else self.table
+        return f"Explanation of {self.info.model} ({', '.join(self.methods)})\n{shown.to_string(max_rows=40)}"
+
+
+class MethodNotRun(OptionError, AttributeError):
+    """An AttributeError too, so that `hasattr(explanation, "shap")` works."""
+
+
+def load_results(path: PathLike) -> Explanation:
+    """Open a run's folder, or the newest complete run in an output folder. Needs no Spark."""
+    run = StoredRun(find_run(path))
+    run.record  # noqa: B018 - an unreadable run should fail here, not at some later use
+    return Explanation(run)

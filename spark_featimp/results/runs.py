@@ -1,0 +1,123 @@
+"""A run's tables, and the folder that stores them."""
+
+from __future__ import annotations
+
+import secrets
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
+import pyarrow as pa
+
+from spark_featimp.errors import DataError, OptionError
+from spark_featimp.storage import Location, PathLike
+from spark_featimp.tables import FORMAT_VERSION, RunRecord
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+RUN_TABLE = "run"
+
+
+class Run(Protocol):
+    @property
+    def record(self) -> RunRecord: ...
+
+    @property
+    def folder(self) -> Location | None:
+        """Where it was last written."""
+
+    def table(self, name: str) -> pa.Table | None:
+        """A small table or a sample; None if the run has none of that name."""
+
+    def rows(self, name: str) -> DataFrame:
+        """A per-row table."""
+
+    def row(self, name: str, row_id: Any) -> pa.Table:
+        """One id's rows of a per-row table; empty if there is no such id."""
+
+    def write(self, output: PathLike) -> Location: ...
+
+
+def new_run_id() -> str:
+    """Sorts by time, and differs between runs that start together."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{secrets.token_hex(4)}"
+
+
+def is_complete(folder: Location) -> bool:
+    return (folder / RUN_TABLE / "part-00000.parquet").exists()
+
+
+def mark_complete(folder: Location, record: RunRecord) -> RunRecord:
+    """Write `run`, which must come after every other table."""
+    record = msgspec.structs.replace(record, run_id=folder.name, finished_at=datetime.now(UTC))
+    (folder / RUN_TABLE).write_table(record.to_table())
+    return record
+
+
+def find_run(path: PathLike) -> Location:
+    """A run's own folder, or the newest complete run in an output folder."""
+    location = Location.of(path)
+    if not location.is_folder():
+        raise DataError(
+            f"There is no folder {location}. Name a run's folder, or its output folder."
+        )
+    if is_complete(location):
+        return location
+    for name in reversed(location.children()):
+        if (location / name).is_folder() and is_complete(location / name):
+            return location / name
+    raise DataError(
+        f"{location} holds no complete run. Finish an interrupted one with `spark-featimp run "
+        "--resume`, or run the job again."
+    )
+
+
+class StoredRun:
+    """Reads without Spark, but for `rows`."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+        self._tables: dict[str, pa.Table | None] = {}
+
+    @cached_property
+    def record(self) -> RunRecord:
+        table = (self.folder / RUN_TABLE).read_table()
+        if (version := table["format_version"][0].as_py()) > FORMAT_VERSION:
+            raise DataError(
+                f"The run in {self.folder} has format version {version}, and this release reads up "
+                f"to {FORMAT_VERSION}. Upgrade spark-featimp."
+            )
+        return RunRecord.from_table(table)
+
+    def table(self, name: str) -> pa.Table | None:
+        if name not in self._tables:
+            folder = self.folder / name
+            self._tables[name] = folder.read_table() if folder.exists() else None
+        return self._tables[name]
+
+    def _per_row(self, name: str) -> Location:
+        if not (self.folder / name).exists():
+            raise OptionError(
+                f"The run in {self.folder} stored no {name} table. Run it again with ice_rows above "
+                "0, or per_row=True."
+            )
+        return self.folder / name
+
+    def rows(self, name: str) -> DataFrame:
+        from spark_featimp.spark.session import get_session
+
+        return get_session().read.parquet(self._per_row(name).for_spark_reading)
+
+    def row(self, name: str, row_id: Any) -> pa.Table:
+        return self._per_row(name).read_table(where=(self.record.id_col or "", row_id))
+
+    def write(self, output: PathLike) -> Location:
+        target = Location.of(output) / new_run_id()
+        for name in self.folder.children():
+            for part in (self.folder / name).children() if (self.folder / name).is_folder() else []:
+                if name != RUN_TABLE and part.endswith(".parquet"):
+                    (self.folder / name / part).copy_to(target / name / part)
+        mark_complete(target, self.record)
+        return target

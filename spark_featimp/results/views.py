@@ -1,0 +1,192 @@
+"""One result class per method."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spark_featimp import tables
+from spark_featimp.errors import OptionError
+from spark_featimp.results.runs import Run
+from spark_featimp.storage import PathLike
+from spark_featimp.tables import MethodRecord, RunRecord
+
+if TYPE_CHECKING:
+    import shap
+    from pyspark.sql import DataFrame
+
+
+class Result:
+    """Every result has a small pandas `table`, and can be written, plotted and reported."""
+
+    table_name: ClassVar[str]
+
+    def __init__(self, run: Run, method: str) -> None:
+        self.run, self.method = run, method
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self._small(self.table_name)
+
+    def _small(self, name: str) -> pd.DataFrame:
+        table = self.run.table(name)
+        if table is None:
+            table = tables.SUMMARIES[name].empty_table()
+        if "method" in table.column_names and self.method:
+            table = table.filter(pc.field("method") == self.method)
+        return tables.to_pandas(table)
+
+    @property
+    def info(self) -> RunRecord:
+        """The `run` table: model, options, versions, and each method's path and sampling."""
+        return self.run.record
+
+    @property
+    def made(self) -> MethodRecord:
+        """How this method's numbers were made."""
+        return self.info.methods[self.method]
+
+    @property
+    def path(self) -> str | None:
+        """The run's folder, once it is written."""
+        return None if self.run.folder is None else self.run.folder.uri
+
+    def write(self, output: PathLike) -> str:
+        """Write the run's tables to a new folder under `output`, and return that folder."""
+        return self.run.write(output).uri
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} of {self.info.model}\n{self.table.to_string(max_rows=40)}"
+
+
+class ImportanceResult(Result):
+    """Impurity, permutation or drop-column importance."""
+
+    table_name = "importance"
+
+    @cached_property
+    def repeats(self) -> pd.DataFrame:
+        """The score and importance in each repeat."""
+        return self._small("importance_repeats")
+
+
+class DependenceResult(Result):
+    """Partial dependence. `table` is the 1-D table, or the 2-D one if only pairs were asked for."""
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self._small("pdp" if self.method == "dependence" else "pdp_2d")
+
+    @cached_property
+    def table_2d(self) -> pd.DataFrame:
+        return self._small("pdp_2d")
+
+    @property
+    def ice(self) -> DataFrame:
+        """The stored ICE curves, in Spark."""
+        return self.run.rows(tables.ICE.name)
+
+
+class AleResult(Result):
+    table_name = "ale"
+
+
+class InteractionStrengthResult(Result):
+    table_name = "interaction_strength"
+
+
+class ShapInteractionResult(Result):
+    table_name = "shap_interactions"
+
+    @property
+    def values(self) -> DataFrame:
+        """Each row's matrix, one line per row of this Spark table."""
+        return self.run.rows(tables.SHAP_INTERACTION_VALUES.name)
+
+
+class ShapResult(Result):
+    """SHAP values. `table` holds each feature's mean absolute value over all rows."""
+
+    table_name = "importance"
+
+    @property
+    def values(self) -> DataFrame:
+        """One row per row and output, in Spark."""
+        return self.run.rows(tables.SHAP_VALUES.name)
+
+    @property
+    def scale(self) -> str | None:
+        return self.made.scale
+
+    def long(self) -> DataFrame:
+        """One row per row, output and feature, in Spark."""
+        from spark_featimp.spark import shap_views
+
+        return shap_views.long(self.values)
+
+    def top_reasons(self, k: int = 3) -> DataFrame:
+        """Each row's `k` contributions of largest size, with their feature values, in Spark."""
+        from spark_featimp.spark import shap_views
+
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise OptionError(f"k is {k!r}. It must be a whole number of at least 1.")
+        return shap_views.top_reasons(self.values, int(k))
+
+    @property
+    def sample(self) -> pa.Table:
+        """A seeded sample of `values`: by output, then in id order."""
+        sample = self.run.table("shap_sample")
+        assert sample is not None
+        return sample
+
+    def row(self, row_id: Any) -> pa.Table:
+        """One row of the data, by its id: a line of `values` for each output."""
+        row_id = row_id.item() if isinstance(row_id, np.number) else row_id
+        try:
+            wanted = pa.scalar(row_id).cast(self.sample.schema.types[0])
+            found = self.sample.filter(pc.equal(self.sample.column(0), wanted))
+            found = found if len(found) else self.run.row(tables.SHAP_VALUES.name, wanted.as_py())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError):
+            found = self.sample.slice(0, 0)
+        if not len(found):
+            raise OptionError(
+                f"No row has {self.info.id_col} {row_id!r}. Ids look like "
+                f"{self.sample.column(0)[0].as_py()!r}."
+            )
+        return found.take(
+            pc.sort_indices(pc.index_in(found["output"], pa.array(self.info.outputs)))
+        )
+
+    def to_shap(self) -> shap.Explanation:
+        """The sample (all rows, up to 10,000) for shap's own plots: (rows, features[, outputs])."""
+        return as_explanation(self.sample, self.info.outputs)
+
+
+def as_explanation(rows: pa.Table, outputs: list[str]) -> shap.Explanation:
+    """From rows of `shap_values` that are sorted by output and then alike by id."""
+    import shap
+
+    n_rows = len(rows) // len(outputs)
+
+    def by_output(column: str) -> np.ndarray:
+        fields = rows[column].flatten() if pa.types.is_struct(rows[column].type) else None
+        flat = rows[column].to_numpy() if fields is None else np.column_stack(fields)
+        stacked = np.moveaxis(flat.reshape(len(outputs), n_rows, *flat.shape[1:]), 0, -1)
+        return stacked[..., 0] if len(outputs) == 1 else stacked
+
+    features = [field.name for field in rows["value"].type]
+    values = pa.table(rows["value"].slice(0, n_rows).flatten(), features).to_pandas()
+    is_numeric = all(dtype.kind in "biuf" for dtype in values.dtypes)
+    return shap.Explanation(
+        values=by_output("shap"),
+        base_values=by_output("base_value"),
+        data=values.to_numpy(float if is_numeric else object),
+        feature_names=features,
+        output_names=outputs if len(outputs) > 1 else None,
+        error_std=by_output("stderr") if "stderr" in rows.column_names else None,
+    )

@@ -1,0 +1,155 @@
+"""Splitting work into tasks. Spark sizes partitions by bytes; here they are sized by the work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_featimp.methods.job import BLOCK_CELLS
+from spark_featimp.methods.strata import Strata
+from spark_featimp.spark.dataset import Dataset
+from spark_featimp.spark.identity import comparable, hash_of
+from spark_featimp.spark.platform import from_pandas, n_cores
+from spark_featimp.spark.progress import progress
+from spark_featimp.spark.wire import ID
+
+UNIT = "unit"
+_TASK_SECONDS = 15.0  # short enough for progress to move and for a retry to be cheap
+_LEAST_TASK_SECONDS = 0.05
+_ARROW_BATCH_ROWS = 10_000
+
+
+def n_tasks(seconds: float, cores: int) -> int:
+    """Whole waves of the cores, unless there is too little work to share."""
+    if seconds < cores * _LEAST_TASK_SECONDS:
+        return max(1, int(seconds / _LEAST_TASK_SECONDS))
+    return cores * math.ceil(seconds / cores / _TASK_SECONDS)
+
+
+@dataclass(frozen=True)
+class Units:
+    """A unit of work is one part of the tasks on one block of one dealing."""
+
+    n_blocks: tuple[int, ...]
+    n_parts: int
+
+    def __len__(self) -> int:
+        return sum(self.n_blocks) * self.n_parts
+
+    def describe(self, unit: int) -> dict[str, int]:
+        number, part = divmod(unit, self.n_parts)
+        dealing = int(np.searchsorted(np.cumsum(self.n_blocks), number, side="right"))
+        return {"number": number, "dealing": dealing, "part": part, "n_parts": self.n_parts}
+
+
+def over_held(
+    dataset: Dataset, n_dealings: int, seconds: float, most_parts: int
+) -> tuple[DataFrame, Units]:
+    """One row, in a partition of its own, for each unit of work on the one block."""
+    n_parts = min(most_parts, n_tasks(seconds / n_dealings, n_cores(dataset.spark)))
+    units = Units((1,) * n_dealings, n_parts)
+    return dataset.spark.range(0, len(units), 1, len(units)).toDF(UNIT), units
+
+
+def spread(
+    rows: DataFrame, n_rows: int, width: int, seconds: float, largest_partition: int | None
+) -> DataFrame:
+    """Rows in any grouping, repartitioned only if they would leave cores idle or fill a worker."""
+    cores = n_cores(rows.sparkSession)
+    wanted = n_tasks(seconds, cores)
+    # An Arrow batch has a fixed number of rows however wide they are, but ends with its partition.
+    most_rows = BLOCK_CELLS // width if width * _ARROW_BATCH_ROWS > 2 * BLOCK_CELLS else n_rows
+    if largest_partition is not None and largest_partition <= most_rows:
+        longest = seconds * largest_partition / n_rows
+        if longest <= min(1.3 * seconds / cores + 0.5, 20 * _TASK_SECONDS):
+            return rows
+    columns = [name for name in rows.columns if name == ID or name.startswith("label")]
+    return rows.repartition(max(wanted, math.ceil(n_rows / most_rows)), *columns)
+
+
+def deal(
+    dataset: Dataset, dealings: Sequence[Strata | None], seconds: float, most_parts: int
+) -> tuple[DataFrame, Units]:
+    """Rows with their `UNIT`, each unit in a partition of its own, in one shuffle.
+
+    Which rows share a block depends on their ids and the seed, never on the cluster.
+    """
+    rows, counts, numbers = dataset.distributed, [], []
+    draw = f"xxhash64({dataset.id_for_hashing}, {dataset.seed}L, 'block')"
+    for i, strata in enumerate(dealings):
+        if strata is None:
+            count = math.ceil(dataset.n_rows / dataset.block_rows)
+            number = f"pmod({draw}, {count})"
+        else:
+            rows, count, number = _by_stratum(dataset, rows, strata, draw, f"_{i}")
+        numbers.append(f"{sum(counts)} + {number}")
+        counts.append(count)
+
+    cores, n_blocks = n_cores(dataset.spark), sum(counts)
+    n_parts = math.ceil(max(cores, seconds / (4 * _TASK_SECONDS)) / n_blocks)
+    is_lopsided = n_blocks * n_parts < 3 * cores and n_blocks * n_parts % cores
+    units = Units(
+        tuple(counts), min(most_parts, n_parts + bool(is_lopsided and seconds > 2 * n_blocks))
+    )
+    every = np.arange(len(units))
+    table = pd.DataFrame(
+        {"block": every // units.n_parts, UNIT: every, "token": _tokens(len(units))}
+    )
+    places = from_pandas(dataset.spark, table, f"block long, {UNIT} long, token int")
+    names = dataset.distributed.columns
+    placed = rows.selectExpr(*names, f"explode(array({', '.join(numbers)})) AS block")
+    placed = placed.join(F.broadcast(places), "block").repartition(len(units), "token")
+    return placed.select(*names, UNIT), units
+
+
+def _tokens(n_partitions: int) -> np.ndarray:
+    """For each partition, an integer that Spark's hash sends there.
+
+    Hashing the unit itself would leave a third of the partitions empty and pile up others.
+    Should Spark's hash ever change, only the balance suffers.
+    """
+    from sklearn.utils import murmurhash3_32
+
+    tries = np.arange(40 * n_partitions, dtype=np.int32)
+    tokens = np.zeros(n_partitions, np.int32)
+    tokens[murmurhash3_32(tries, seed=42) % n_partitions] = tries
+    return tokens
+
+
+def _by_stratum(
+    dataset: Dataset, rows: DataFrame, strata: Strata, draw: str, suffix: str
+) -> tuple[DataFrame, int, str]:
+    """Large strata get blocks of their own, and only those are split; small ones share blocks."""
+    layout, parts = dataset.layout, []
+    for name, edges in strata.edges.items():
+        column = comparable(layout.wire_names[name], layout.by_name[name])
+        if edges is not None:
+            listed = ", ".join(f"double('{float(edge)!r}')" for edge in edges)
+            below = f"size(filter(array({listed}), edge -> edge < CAST({column} AS DOUBLE)))"
+            column = f"IF({column} IS NULL, -1, {below})"
+        parts.append(column)
+    stratum, first, n_own = (name + suffix for name in ("stratum", "first", "n_own"))
+    marked = f"{hash_of(parts)} AS {stratum}"
+    with progress(dataset.spark, "sizing the strata"):
+        sizes = dataset.without_ids().distributed.selectExpr(marked).groupBy(stratum).count()
+        large = sorted(map(tuple, sizes.where(f"count > {dataset.block_rows // 8}").collect()))
+
+    n_small_rows = dataset.n_rows - sum(size for _, size in large)
+    n_shared = math.ceil(n_small_rows / (0.6 * dataset.block_rows))
+    shared = f"pmod(xxhash64({stratum}, {dataset.seed}L), {max(n_shared, 1)})"
+    rows = rows.selectExpr("*", marked)
+    if not large:
+        return rows, n_shared, shared
+    own = np.array([math.ceil(size / dataset.block_rows) for _, size in large])
+    table = pd.DataFrame(
+        {stratum: [key for key, _ in large], first: n_shared + own.cumsum() - own, n_own: own}
+    )
+    known = from_pandas(dataset.spark, table, f"{stratum} long, {first} long, {n_own} long")
+    number = f"coalesce({first} + pmod({draw}, {n_own}), {shared})"
+    return rows.join(F.broadcast(known), stratum, "left"), n_shared + int(own.sum()), number

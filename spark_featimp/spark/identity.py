@@ -1,0 +1,89 @@
+"""Row identity: the user's `id_col`, checked, or else ids made from the rows' content.
+
+Ids from content are (hash, occurrence among identical rows), so that duplicates stay distinct rows
+and nothing depends on the order or partitioning in which rows arrive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from spark_featimp.errors import DataError, listing
+from spark_featimp.models.hashing import hash_column, mix
+from spark_featimp.spark.wire import ID, Field, Layout
+
+GENERATED_ID = Field("row_id", pa.int64())
+_RUN = 65_536  # identical rows are expanded in runs, so that no array gets long
+
+
+def content_ids(frame: pd.DataFrame) -> np.ndarray:
+    """For rows on the driver. 3 and 3.0 hash alike, so a file's format does not change the ids."""
+    hashes = np.zeros(len(frame), np.uint64)
+    for _, values in frame.items():
+        is_number = values.dtype.kind in "biuf" and not values.abs().max() > 2**53
+        hashes += hash_column(values.astype(float) + 0.0 if is_number else values)
+    occurrence = pd.Series(hashes).groupby(hashes).cumcount().to_numpy()
+    return mix(hashes + mix(occurrence)).view(np.int64)
+
+
+def with_content_ids(wire: DataFrame, layout: Layout) -> DataFrame:
+    """The same for rows in Spark, at the price of one shuffle."""
+    named = list(zip(layout.wire_names.values(), layout.fields, strict=True))
+    cleaned = [f"{comparable(name, field)} AS {name}" for name, field in named]
+    names = [name for name, _ in named]
+    content = hash_of(
+        [f"CAST({name} AS DOUBLE)" if _fits_double(field) else name for name, field in named]
+    )
+    return (
+        wire.selectExpr(*cleaned)
+        .groupBy(*names)
+        .count()
+        .selectExpr(
+            "*", f"{content} AS content", f"explode(sequence(0L, count - 1, {_RUN})) AS run"
+        )
+        .selectExpr("*", f"explode(sequence(run, least(run + {_RUN}, count) - 1)) AS occurrence")
+        .selectExpr(*names, f"xxhash64(content, occurrence) AS {ID}")
+    )
+
+
+def comparable(name: str, field: Field) -> str:
+    """SQL for a column in which NaN and null are one value, as they are in pandas."""
+    return f"IF(isnan({name}), NULL, {name})" if pa.types.is_floating(field.wire) else name
+
+
+def hash_of(expressions: Sequence[str]) -> str:
+    # xxhash64 skips nulls, so without the flags (null, 1) and (1, null) would be one row.
+    return f"xxhash64({', '.join(f'{one}, {one} IS NULL' for one in expressions)})"
+
+
+def _fits_double(field: Field) -> bool:
+    is_number = pa.types.is_integer(field.wire) or pa.types.is_floating(field.wire)
+    return is_number and not field.is_huge
+
+
+def check_ids(ids: pd.Series, name: str) -> None:
+    if ids.hasnans or not ids.is_unique:
+        _refuse_ids(name, ids.hasnans, ids[ids.duplicated()].dropna().unique())
+
+
+def check_spark_ids(plain: DataFrame, field: Field) -> None:
+    counted = plain.selectExpr(f"{comparable(ID, field)} AS {ID}").groupBy(ID).count()
+    # Sorting makes this one job, where a bare limit would scan in several growing rounds.
+    bad = counted.where(f"count > 1 OR {ID} IS NULL").orderBy(ID).limit(6).collect()
+    if bad:
+        _refuse_ids(field.name, bad[0][0] is None, [row[0] for row in bad if row[0] is not None])
+
+
+def _refuse_ids(name: str, has_nulls: bool, repeated: Any) -> None:
+    faults = ["is null in some rows"] * has_nulls
+    faults += [f"repeats values such as {listing(repeated[:5])}"] * (len(repeated) > 0)
+    raise DataError(
+        f"The id column {name!r} {' and '.join(faults)}. Choose a column that is unique and "
+        "complete, or leave id_col out."
+    )

@@ -1,0 +1,81 @@
+"""Everything that Spark Connect lacks or does differently. No other module tells the two apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+_ARROW = "spark.sql.execution.arrow.pyspark.enabled"
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return ".connect." in type(spark).__module__
+
+
+def broadcast(spark: SparkSession, value: Any) -> Any | None:
+    """A broadcast variable, or None where there are none."""
+    return None if is_connect(spark) else spark.sparkContext.broadcast(value)
+
+
+def n_cores(spark: SparkSession) -> int:
+    """How many tasks can run at once."""
+    if is_connect(spark):
+        return _default_partitions(spark)
+    return max(
+        1, spark.sparkContext.defaultParallelism // int(spark.conf.get("spark.task.cpus", "1") or 1)
+    )
+
+
+@lru_cache(maxsize=1)
+def _default_partitions(spark: SparkSession) -> int:
+    # A range is split over the cluster's default parallelism, which Connect does not tell.
+    return int(spark.range(100_000).select(F.max(F.spark_partition_id())).collect()[0][0]) + 1
+
+
+def task_counter(spark: SparkSession) -> Callable[[], tuple[int, int]]:
+    """A function that gives the finished and total tasks of the running stages; zeros if unknown."""
+    if is_connect(spark):
+        return lambda: (0, 0)
+    tracker = spark.sparkContext.statusTracker()
+
+    def count() -> tuple[int, int]:
+        stages = [info for i in tracker.getActiveStageIds() if (info := tracker.getStageInfo(i))]
+        return sum(s.numCompletedTasks for s in stages), sum(s.numTasks for s in stages)
+
+    return count
+
+
+def collect_arrow(frame: DataFrame) -> pa.Table:
+    """`toPandas` would turn a long column with nulls into floats, and corrupt large values."""
+    any_frame: Any = frame
+    if hasattr(type(frame), "toArrow"):  # Spark 4
+        return any_frame.toArrow()
+    if is_connect(frame.sparkSession):
+        return any_frame._to_table()[0]
+    batches = any_frame._collect_as_arrow()
+    return pa.Table.from_batches(batches) if batches else arrow_schema(frame.schema).empty_table()
+
+
+def arrow_schema(schema: StructType) -> pa.Schema:
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    return to_arrow_schema(schema)
+
+
+def from_pandas(spark: SparkSession, frame: pd.DataFrame, schema: StructType | str) -> DataFrame:
+    """Through Arrow, which classic Spark 3.5 uses only when told to."""
+    if is_connect(spark):
+        return spark.createDataFrame(frame, schema)
+    before = spark.conf.get(_ARROW)
+    spark.conf.set(_ARROW, "true")
+    try:
+        return spark.createDataFrame(frame, schema)
+    finally:
+        spark.conf.set(_ARROW, str(before))

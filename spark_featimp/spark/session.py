@@ -1,0 +1,111 @@
+"""Finding or starting the Spark session."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from spark_featimp.errors import SetupError
+
+logger = logging.getLogger(__name__)
+
+_LOCAL_SETTINGS = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.memory": "2g",
+    "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+}
+_ours: list[SparkSession] = []
+
+
+def get_session() -> SparkSession:
+    """The active session, or the platform's, or else a new local one."""
+    if (running := running_session()) is not None:
+        return running
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ or "SPARK_REMOTE" in os.environ:
+        return SparkSession.builder.getOrCreate()
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has chosen the master
+    spark = _start_submitted() if is_submitted else _start_local()
+    if not logger.isEnabledFor(logging.DEBUG):
+        spark.sparkContext.setLogLevel("FATAL")  # a failure reaches Python as an exception anyway
+    _ours.append(spark)
+    return spark
+
+
+def running_session() -> SparkSession | None:
+    try:
+        return SparkSession.active()  # also finds one that another thread started
+    except Exception:  # the type differs between versions, and between classic and Connect
+        return None
+
+
+def stop_our_session() -> None:
+    """Stopping a platform's own session would hang a Databricks job."""
+    while _ours:
+        _ours.pop().stop()
+
+
+def _start_submitted() -> SparkSession:
+    spark = SparkSession.builder.appName("spark-featimp").getOrCreate()
+    if spark.sparkContext.master.startswith("local"):
+        spark.sparkContext.pythonExec = sys.executable
+    return spark
+
+
+def _start_local() -> SparkSession:
+    java_home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=f"{java_home}/bin" if java_home else None):
+        raise SetupError(
+            "Spark needs Java, and none was found. Install Java 17 (such as `apt install "
+            "openjdk-17-jre-headless` or `brew install openjdk@17`), or correct JAVA_HOME."
+        )
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    builder = SparkSession.builder.appName("spark-featimp")
+    chosen = os.environ.get("PYSPARK_SUBMIT_ARGS", "").replace(
+        "--driver-memory", "spark.driver.memory"
+    )
+    for key, value in _LOCAL_SETTINGS.items():
+        if key not in chosen:
+            builder = builder.config(key, value)
+    with _java_output_aside():
+        spark = builder.getOrCreate()
+    # Workers must see what the driver sees, even when the package is not installed.
+    context = spark.sparkContext
+    context.pythonExec = sys.executable
+    context.environment["PYTHONPATH"] = os.pathsep.join(
+        filter(None, map(os.path.abspath, sys.path))
+    )
+    return spark
+
+
+@contextmanager
+def _java_output_aside() -> Iterator[None]:
+    """Java keeps the standard error that it starts with. Give it a file, shown only on failure."""
+    if logger.isEnabledFor(logging.DEBUG):
+        yield
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        log, terminal = Path(folder, "java.log"), os.dup(2)
+        try:
+            with log.open("wb") as file:
+                os.dup2(file.fileno(), 2)
+                yield
+        except Exception as error:
+            said = " ".join(log.read_text(errors="replace").split())[-400:] or str(error)[:400]
+            raise SetupError(
+                f"Spark did not start; it needs Java 17 or 21. It said: {said}"
+            ) from error
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)

@@ -1,0 +1,109 @@
+"""Carrying a large object to the workers, to be unpacked once per process."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+from pyspark.sql import SparkSession
+
+from spark_featimp.errors import OptionError, SetupError
+from spark_featimp.spark.platform import broadcast
+from spark_featimp.storage import Location
+
+# A Connect message may hold 128 MiB, and one task carries up to four shipments.
+MOST_INLINE_BYTES = 30_000_000
+_LEAST_BROADCAST_BYTES = 100_000
+
+_unpacked: dict[str, Any] = {}
+
+
+@dataclass
+class _Unpickles:
+    """Arrives as the object inside, so that a worker does not keep the bytes as well."""
+
+    pickled: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (self.pickled,)
+
+
+@dataclass
+class Shipment:
+    digest: str
+    carrier: Any
+    """The pickled bytes, a file that holds them, or a broadcast variable."""
+
+    def get(self) -> Any:
+        """Shared by all tasks of this process: do not change it."""
+        if self.digest not in _unpacked:
+            if isinstance(self.carrier, Location):
+                _unpacked[self.digest] = cloudpickle.loads(self.carrier.read_bytes())
+            elif isinstance(self.carrier, bytes):
+                _unpacked[self.digest] = cloudpickle.loads(self.carrier)
+            else:
+                _unpacked[self.digest] = self.carrier.value
+        return _unpacked[self.digest]
+
+
+def keep_only(shipments: Collection[Shipment | None]) -> None:
+    """Free what earlier runs left in this worker."""
+    for digest in set(_unpacked) - {shipment.digest for shipment in shipments if shipment}:
+        del _unpacked[digest]
+
+
+class Shipper:
+    """Broadcasts on classic Spark. On Connect, small objects go inline and large ones as files."""
+
+    def __init__(self, spark: SparkSession, staging_dir: Location | None) -> None:
+        self._spark, self.staging_dir = spark, staging_dir
+        self._shipped: dict[str, tuple[Any, Shipment]] = {}
+        self._folders: set[Location] = set()
+        self._name = f"_staging-{uuid.uuid4().hex}"  # so that runs can share a staging_dir
+
+    def ship(self, role: str, value: Any, pickled: bytes | None = None) -> Shipment:
+        """The latest value of each role is packed once, however many passes use it."""
+        if role not in self._shipped or self._shipped[role][0] is not value:
+            self._shipped[role] = value, self._pack(role, pickled or cloudpickle.dumps(value))
+        return self._shipped[role][1]
+
+    def _pack(self, role: str, pickled: bytes) -> Shipment:
+        digest = hashlib.sha1(pickled, usedforsecurity=False).hexdigest()
+        is_large = len(pickled) >= _LEAST_BROADCAST_BYTES
+        if is_large and (variable := broadcast(self._spark, _Unpickles(pickled))) is not None:
+            return Shipment(digest, variable)
+        if len(pickled) <= MOST_INLINE_BYTES:
+            return Shipment(digest, pickled)
+        if self.staging_dir is None:
+            raise OptionError(
+                f"The {role} takes {len(pickled) / 1e6:,.0f} MB, too much to send through Spark "
+                "Connect. Set staging_dir= to a folder that workers can read, such as a Volume."
+            )
+        folder = self.staging_dir / self._name
+        if folder not in self._folders:
+            self._folders.add(folder)
+            atexit.register(_delete_quietly, folder)  # a lazy table may need it until then
+        (folder / digest).write_bytes(pickled)
+        return Shipment(digest, folder / digest)
+
+    def clean_up(self) -> None:
+        """Delete the staged files. Anything needed again is shipped again."""
+        for folder in self._folders:
+            folder.delete()
+        if self._folders:
+            self._shipped, self._folders = {}, set()
+
+    def leave_to_lazy_table(self) -> None:
+        """What has been staged so far must outlive this run: it goes when the process ends."""
+        self._name, self._folders = f"_staging-{uuid.uuid4().hex}", set()
+
+
+def _delete_quietly(folder: Location) -> None:
+    with suppress(SetupError):
+        folder.delete()

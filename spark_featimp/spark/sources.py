@@ -1,0 +1,276 @@
+"""The user's data, in pandas or Spark, and how it becomes a `Dataset`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_featimp import limits
+from spark_featimp.errors import DataError
+from spark_featimp.methods.options import DataSpec
+from spark_featimp.models.model import Hint
+from spark_featimp.spark import identity
+from spark_featimp.spark.dataset import Dataset, in_id_order
+from spark_featimp.spark.failures import spark_errors
+from spark_featimp.spark.identity import GENERATED_ID
+from spark_featimp.spark.platform import arrow_schema, collect_arrow, from_pandas
+from spark_featimp.spark.reading import read_data
+from spark_featimp.spark.session import get_session
+from spark_featimp.spark.wire import EXACT_IN_DOUBLE, ID, Field, Layout, field_of, plain_arrow
+
+TIME_ZONE = "featimp.time_zone"
+"""Column metadata: the zone in which a file's timestamps were written."""
+
+
+@dataclass
+class Request:
+    """What a run needs of its data."""
+
+    columns: dict[str, str]
+    """The run's name for each column, and the data's."""
+    id_col: str | None
+    block_rows: int
+    seed: int
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Source:
+    spark: SparkSession
+    names: list[str]
+    vectors: dict[str, list[str]]
+    """Each vector or array column's elements, which are among `names` too."""
+
+    def dataset(self, request: Request) -> Dataset:
+        raise NotImplementedError
+
+    def _dataset(self, request: Request, layout: Layout, n_rows: int, **rows: Any) -> Dataset:
+        return Dataset(
+            spark=self.spark, layout=layout, n_rows=n_rows, block_rows=request.block_rows,
+            seed=request.seed, **rows,
+        )  # fmt: skip
+
+
+def open_source(data: Any, expected: Mapping[str, Hint], *, wants_vectors: bool = False) -> Source:
+    if isinstance(data, pd.DataFrame):
+        return PandasSource(data)
+    if isinstance(data, str | os.PathLike):
+        data = DataSpec(path=os.fspath(data))
+    if isinstance(data, DataSpec):
+        data = read_data(get_session(), data, expected)
+    elif hasattr(type(data), "to_spark"):  # pandas API on Spark
+        data = data.to_spark()
+    if not hasattr(type(data), "mapInPandas"):
+        raise DataError(
+            f"The data is a {type(data).__name__}. Pass a Spark or pandas DataFrame, or a path; "
+            "columns are matched to the model by name."
+        )
+    with spark_errors(DataError, "Cannot read the data"):
+        return SparkSource(data, wants_vectors)
+
+
+def _require_rows(n_rows: int) -> None:
+    if n_rows == 0:
+        raise DataError("The data has no rows. Check its path and any filter on it.")
+
+
+def _wire_frame(layout: Layout, columns: list[Any], ids: Any | None) -> pd.DataFrame:
+    named = zip(layout.wire_names.values(), layout.fields, columns, strict=True)
+    arrays = {name: field.arrow_to_wire(values) for name, field, values in named}
+    if ids is not None:
+        arrays[ID] = layout.id.arrow_to_wire(ids)
+    return pa.table(arrays).to_pandas()
+
+
+class PandasSource(Source):
+    """The model gets each column in the dtype that it has in this frame."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+        self.names, self.vectors = list(self._frame.columns), {}
+        if isinstance(index := frame.index.name, str) and index not in self.names:
+            self._frame = self._frame.reset_index()
+            self.names.append(index)
+
+    @property
+    def spark(self) -> SparkSession:  # type: ignore[override]
+        return get_session()
+
+    def dataset(self, request: Request) -> Dataset:
+        frame = self._frame
+        _require_rows(len(frame))
+        fields, columns = [], []
+        for name, data_name in request.columns.items():
+            values = frame[data_name]
+            columns.append(plain_arrow(values, name))
+            dtype = request.dtypes.get(name, values.dtype)
+            is_none = (
+                values.dtype == object and values.hasnans and values[values.isna()].iloc[0] is None
+            )
+            fields.append(field_of(name, columns[-1], dtype=dtype, missing_is_none=is_none))
+        ids, id_field = pa.chunked_array([np.arange(len(frame))]), GENERATED_ID
+        if request.id_col is not None:
+            identity.check_ids(frame[request.id_col], request.id_col)
+            ids = plain_arrow(frame[request.id_col], request.id_col, keep_decimals=True)
+            id_field = field_of(request.id_col, ids)
+        layout = Layout(fields, id_field)
+        wire = _wire_frame(layout, columns, ids)
+        if len(wire) <= request.block_rows:
+            return self._dataset(request, layout, len(wire), held=in_id_order(wire, layout))
+        with spark_errors(DataError, "Cannot hand the frame to Spark"):
+            rows = from_pandas(self.spark, wire, layout.schema)
+        return self._dataset(request, layout, len(wire), rows=rows)
+
+
+class SparkSource(Source):
+    """Columns are renamed by position at once, so that no user's name is ever parsed as SQL."""
+
+    def __init__(self, frame: DataFrame, wants_vectors: bool) -> None:
+        self.spark, self._fields = frame.sparkSession, frame.schema.fields
+        self._frame = frame.toDF(*(f"s{i}" for i in range(len(self._fields))))
+        self.names, self.vectors = [field.name for field in self._fields], {}
+        self._columns = {field.name: (f"s{i}", field) for i, field in enumerate(self._fields)}
+        for column, source in list(self._columns.values()):
+            if _is_vector(source.dataType):
+                from pyspark.ml.functions import vector_to_array
+
+                self._frame = self._frame.withColumn(column, vector_to_array(F.col(column)))
+            if wants_vectors and (_is_vector(source.dataType) or _is_numbers(source.dataType)):
+                self._add_elements(column, source)
+
+    def _add_elements(self, column: str, source: T.StructField) -> None:
+        described = source.metadata.get("ml_attr", {})
+        size = described.get("num_attrs")
+        if size is None:
+            first = self._frame.where(f"{column} IS NOT NULL").selectExpr(f"size({column})").take(1)
+            size = first[0][0] if first else 0
+        if size > limits.FEATURES.most:  # perhaps a column that the model does not use
+            self.vectors[source.name] = [f"{source.name}[{i}]" for i in range(size)]
+            return
+        known = {
+            a["idx"]: a.get("name") for kind in described.get("attrs", {}).values() for a in kind
+        }
+        self.vectors[source.name] = []
+        for i in range(size):
+            name = known.get(i)
+            name = f"{source.name}[{i}]" if name is None or name in self._columns else name
+            wrong_size = f"raise_error('a vector does not have the {size} elements of the others')"
+            element = f"IF(size({column}) != {size} AND {column} IS NOT NULL, {wrong_size}, {column}[{i}])"
+            self._columns[name] = f"CAST({element} AS DOUBLE)", T.StructField(name, T.DoubleType())
+            self.vectors[source.name].append(name)
+            self.names.append(name)
+
+    def _plain(self, data_name: str, dtype: Any, *, is_id: bool = False) -> tuple[str, Any]:
+        """SQL for a column in a type that pandas has, and the dtype that the model should get."""
+        column, source = self._columns[data_name]
+        kind = source.dataType
+        if isinstance(kind, T.TimestampType):
+            if dtype is None and TIME_ZONE in source.metadata:
+                dtype = pd.DatetimeTZDtype("ns", source.metadata[TIME_ZONE])
+            is_instant = is_id or isinstance(dtype, pd.DatetimeTZDtype)
+            # Otherwise the session's clock time, which is what `toPandas` gives.
+            return (column if is_instant else f"CAST({column} AS TIMESTAMP_NTZ)"), dtype
+        if isinstance(kind, T.NullType) or (isinstance(kind, T.DecimalType) and not is_id):
+            # Through text, which rounds as Python does.
+            return f"CAST(CAST({column} AS STRING) AS DOUBLE)", dtype
+        if isinstance(kind, T.StringType | T.CharType | T.VarcharType):
+            return f"CAST({column} AS STRING)", dtype
+        if not (isinstance(kind, T.AtomicType) or _is_vector(kind) or _is_numbers(kind)):
+            raise DataError(
+                f"Column {data_name!r} has the type {kind.simpleString()[:60]}, which is not "
+                "supported. Select its parts as columns of their own."
+            )
+        return column, dtype
+
+    def dataset(self, request: Request) -> Dataset:
+        plain = [
+            self._plain(data, request.dtypes.get(name)) for name, data in request.columns.items()
+        ]
+        selected = [f"{sql} AS c{i}" for i, (sql, _) in enumerate(plain)]
+        if request.id_col is not None:
+            selected.append(f"{self._plain(request.id_col, None, is_id=True)[0]} AS {ID}")
+        with spark_errors(DataError, "Cannot read the data"):
+            frame = self._frame.selectExpr(*selected)
+            sizes = [
+                row[1] for row in self._frame.groupBy(F.spark_partition_id()).count().collect()
+            ]
+            _require_rows(sum(sizes))
+            dtypes = dict(zip(request.columns, (dtype for _, dtype in plain), strict=True))
+            if sum(sizes) <= request.block_rows:
+                return self._held(frame, request, dtypes)
+            return self._distributed(frame, request, dtypes, sizes)
+
+    def _held(self, frame: DataFrame, request: Request, dtypes: dict[str, Any]) -> Dataset:
+        table = collect_arrow(frame).cast(_stored_schema(frame))
+        _require_rows(len(table))
+        columns = table.columns[: len(dtypes)]
+        fields = [
+            field_of(n, values, dtype=dtypes[n]) for n, values in zip(dtypes, columns, strict=True)
+        ]
+        if request.id_col is None:
+            layout = Layout(fields, GENERATED_ID)
+            wire = _wire_frame(layout, columns, None).assign(**{ID: 0})
+            usual = Layout([replace(field, dtype=None) for field in fields], GENERATED_ID)
+            wire[ID] = identity.content_ids(usual.restore(wire)[0])
+        else:
+            layout = Layout(fields, field_of(request.id_col, table[ID]))
+            wire = _wire_frame(layout, columns, table[ID])
+            identity.check_ids(layout.id.restore(wire[ID]), request.id_col)
+        return self._dataset(request, layout, len(wire), held=in_id_order(wire, layout))
+
+    def _distributed(
+        self, frame: DataFrame, request: Request, dtypes: dict[str, Any], sizes: list[int]
+    ) -> Dataset:
+        types = _stored_schema(frame).types
+        flags = _nulls_and_huge_values(frame, dict(enumerate(types[: len(dtypes)])))
+        fields = [
+            Field(name, types[i], *flags.get(i, (False, False)), dtype=dtype)
+            for i, (name, dtype) in enumerate(dtypes.items())
+        ]
+        on_wire = [f"{field.sql_to_wire(f'c{i}')} AS c{i}" for i, field in enumerate(fields)]
+        if request.id_col is None:
+            layout, bare = Layout(fields, GENERATED_ID), frame.selectExpr(*on_wire)
+            rows = identity.with_content_ids(bare, layout)
+            return self._dataset(request, layout, sum(sizes), rows=rows, unidentified=bare)
+        layout = Layout(fields, Field(request.id_col, types[-1]))
+        identity.check_spark_ids(frame, layout.id)
+        rows = frame.selectExpr(*on_wire, f"{layout.id.sql_to_wire(ID)} AS {ID}")
+        return self._dataset(request, layout, sum(sizes), rows=rows, largest_partition=max(sizes))
+
+
+def _stored_schema(frame: DataFrame) -> pa.Schema:
+    return pa.schema((one.name, one.type) for one in arrow_schema(frame.schema))
+
+
+def _nulls_and_huge_values(
+    frame: DataFrame, types: dict[int, pa.DataType]
+) -> dict[int, tuple[bool, bool]]:
+    """For the columns whose pandas dtype depends on it. Other columns are not read."""
+    tests = {}
+    for i, kind in types.items():
+        if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            is_huge = f"c{i} NOT BETWEEN -{EXACT_IN_DOUBLE} AND {EXACT_IN_DOUBLE}"
+            tests[i] = (
+                f"max(IF(c{i} IS NULL, 1, 0))",
+                f"max({is_huge})" if kind == pa.int64() else "false",
+            )
+    if not tests:
+        return {}
+    found = frame.selectExpr(*(sql for pair in tests.values() for sql in pair)).collect()[0]
+    return {i: (bool(found[2 * n]), bool(found[2 * n + 1])) for n, i in enumerate(tests)}
+
+
+def _is_vector(kind: T.DataType) -> bool:
+    return type(kind).__name__ == "VectorUDT"
+
+
+def _is_numbers(kind: T.DataType) -> bool:
+    return isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType)

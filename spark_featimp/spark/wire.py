@@ -1,0 +1,181 @@
+"""How columns cross a pandas UDF unharmed.
+
+A UDF changes a column's dtype from batch to batch, corrupts large integers next to a null, and
+breaks on a name with a dot. So columns cross under positional names and in types that survive, and
+get their names and dtypes back on the other side.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import DataType, StructField, StructType
+
+from spark_featimp.errors import DataError
+
+ID = "id"
+EXACT_IN_DOUBLE = 2**53
+INSTANT = pa.timestamp("us", "UTC")
+_TEXT_DTYPE = pd.Series(["text"]).dtype  # object, or str since pandas 3
+_TIME_DTYPE = np.dtype("datetime64[ns]" if pd.__version__.startswith("1.") else "datetime64[us]")
+
+
+def spark_type(arrow: pa.DataType) -> DataType:
+    return from_arrow_type(arrow, prefer_timestamp_ntz=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    name: str
+    stored: pa.DataType
+    """Its type in Spark and in output tables."""
+    has_nulls: bool = False
+    is_huge: bool = False
+    """Whether it holds integers that a double cannot."""
+    dtype: Any = None
+    """The pandas dtype that the model should get, if not the usual one for `stored`."""
+    missing_is_none: bool = False
+
+    @cached_property
+    def wire(self) -> pa.DataType:
+        if self.stored == INSTANT or (self.has_nulls and self.is_huge):
+            return pa.string()
+        return pa.float64() if self.has_nulls and pa.types.is_integer(self.stored) else self.stored
+
+    def sql_to_wire(self, column: str) -> str:
+        column = f"unix_micros({column})" if self.stored == INSTANT else column
+        return _cast(column, self.wire) if self.wire != self.stored else column
+
+    def sql_from_wire(self, column: str) -> str:
+        if self.stored == INSTANT:
+            return f"timestamp_micros({_cast(column, pa.int64())})"
+        return _cast(column, self.stored) if self.wire != self.stored else column
+
+    def arrow_to_wire(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        return (values.cast(pa.int64()) if self.stored == INSTANT else values).cast(self.wire)
+
+    def to_arrow(self, values: pd.Series) -> pa.Array:
+        """Restored values in their stored type."""
+        return plain_arrow(values, self.name).cast(self.stored, safe=False).combine_chunks()
+
+    def restore(self, values: pd.Series) -> pd.Series:
+        """From the wire, in the same dtype for every batch."""
+        if self.wire == pa.string() and self.stored != self.wire:
+            numbers = pa.array(values, pa.string(), from_pandas=True).cast(pa.int64())
+            restored = numbers.cast(self.stored).to_pandas(
+                types_mapper={pa.int64(): pd.Int64Dtype()}.get
+            )
+            values = restored.set_axis(values.index)
+        dtype = self._usual_dtype if self.dtype is None else self.dtype
+        if dtype is not None and (values.dtype != dtype or isinstance(dtype, pd.CategoricalDtype)):
+            values = self._as_dtype(values, dtype)
+        if values.dtype == object and values.hasnans:
+            values = values.where(values.notna(), None if self.missing_is_none else np.nan)
+        return values
+
+    def _as_dtype(self, values: pd.Series, dtype: Any) -> pd.Series:
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.categories is not None:
+            # `astype` would turn a value outside the levels into a missing one.
+            others = values[values.notna() & ~values.isin(dtype.categories)].unique()
+            levels = dtype.categories.append(pd.Index(others)) if len(others) else dtype.categories
+            dtype = pd.CategoricalDtype(levels, dtype.ordered)
+        elif dtype is _TEXT_DTYPE and values.isna().all():
+            return pd.Series(np.nan, values.index, dtype)
+        try:
+            if isinstance(dtype, pd.DatetimeTZDtype) and self.stored != INSTANT:
+                return pd.to_datetime(values).dt.tz_localize(dtype.tz)
+            return values.astype(dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise DataError(
+                f"Column {self.name!r} cannot be read as {dtype}: {error}. Correct the column, or "
+                "its entry in dtypes=."
+            ) from None
+
+    @cached_property
+    def _usual_dtype(self) -> Any:
+        stored = self.stored
+        if pa.types.is_string(stored):
+            return _TEXT_DTYPE
+        if pa.types.is_boolean(stored):
+            return np.dtype(object if self.has_nulls else bool)
+        if pa.types.is_date(stored) or (pa.types.is_timestamp(stored) and stored.tz is None):
+            return _TIME_DTYPE
+        is_number = pa.types.is_integer(self.wire) or pa.types.is_floating(self.wire)
+        return np.dtype(self.wire.to_pandas_dtype()) if is_number else None
+
+
+def _cast(column: str, arrow: pa.DataType) -> str:
+    return f"CAST({column} AS {spark_type(arrow).simpleString()})"
+
+
+def field_of(name: str, values: pa.ChunkedArray, **settings: Any) -> Field:
+    """The field for a column that the driver holds whole."""
+    is_huge = False
+    if values.type == pa.int64() and values.null_count < len(values):
+        is_huge = any(abs(end) > EXACT_IN_DOUBLE for end in pc.min_max(values).as_py().values())
+    return Field(name, values.type, values.null_count > 0, is_huge, **settings)
+
+
+def plain_arrow(values: pd.Series, name: str, *, keep_decimals: bool = False) -> pa.ChunkedArray:
+    """A pandas column in a type that Spark has."""
+    try:
+        array = pa.table({"values": pa.array(values, from_pandas=True)})["values"]
+        return array.cast(_plain_type(array.type, keep_decimals), safe=array.type == pa.uint64())
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataError(
+            f"Column {name!r} holds values of mixed or unsupported types ({error}). Convert it to "
+            "one type, such as float or str."
+        ) from None
+
+
+def _plain_type(kind: pa.DataType, keep_decimals: bool) -> pa.DataType:
+    types = pa.types
+    if types.is_dictionary(kind):
+        return _plain_type(kind.value_type, keep_decimals)
+    if types.is_timestamp(kind):
+        return pa.timestamp("us") if kind.tz is None else INSTANT
+    if types.is_duration(kind):
+        return pa.duration("us")
+    if types.is_null(kind) or (types.is_decimal(kind) and not keep_decimals):
+        return pa.float64()
+    if types.is_unsigned_integer(kind):
+        return pa.int64()
+    return {pa.large_string(): pa.string(), pa.float16(): pa.float32()}.get(kind, kind)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns of a dataset. On the wire they are c0, c1, ... and then `ID`."""
+
+    fields: Sequence[Field]
+    id: Field
+
+    @cached_property
+    def wire_names(self) -> dict[str, str]:
+        return {field.name: f"c{i}" for i, field in enumerate(self.fields)}
+
+    @cached_property
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
+
+    @property
+    def schema(self) -> StructType:
+        named = zip([*self.wire_names.values(), ID], [*self.fields, self.id], strict=True)
+        return StructType([StructField(name, spark_type(field.wire)) for name, field in named])
+
+    def restore(self, wire: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+        """Whichever columns `wire` has, under their own names, and the row ids."""
+        columns = {
+            field.name: field.restore(wire[name])
+            for field, name in zip(self.fields, self.wire_names.values(), strict=True)
+            if name in wire
+        }
+        return pd.DataFrame(columns, wire.index, copy=False), self.id.restore(wire[ID])

@@ -1,0 +1,179 @@
+"""What runs inside a pandas UDF: batches become blocks, and blocks become results."""
+
+from __future__ import annotations
+
+import pickle
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark import TaskContext
+from threadpoolctl import threadpool_limits
+
+from spark_featimp.methods.job import Block, Job, groups_of
+from spark_featimp.methods.partials import merge_into
+from spark_featimp.models import original
+from spark_featimp.models.predictor import Predictor
+from spark_featimp.spark.dealing import UNIT, Units
+from spark_featimp.spark.shipping import Shipment, keep_only
+from spark_featimp.spark.wire import Layout
+
+Frames = Iterator[pd.DataFrame]
+Piece = tuple[pd.DataFrame, dict[str, Any]]
+"""Rows in wire form, and the `Block` attributes that say what to do with them."""
+
+PACKETS = "bucket int, source int, position int, content binary"
+_PACKET_BYTES = 8_192  # so that an Arrow batch of 10,000 packets stays small
+
+
+@dataclass
+class Task:
+    """The small object in a UDF's closure. Everything large is a shipment."""
+
+    predictor: Shipment
+    model: Shipment | None
+    held: Shipment | None
+    payload: Shipment
+    """The layout, and whatever the consumer of the blocks needs."""
+    seed: int
+    block_rows: int
+    units: Units | None
+
+    def open(self) -> tuple[Predictor, Layout, Any]:
+        keep_only([self.predictor, self.model, self.held, self.payload])
+        context = TaskContext.get()
+        _use_threads(context.cpus() if context else 1)
+        predictor = self.predictor.get()
+        if self.model is not None:
+            predictor.original.fetch = self.model.get
+        return predictor, *self.payload.get()
+
+    def pieces(self, batches: Frames) -> Iterator[Piece]:
+        batches = (batch for batch in batches if len(batch))
+        if self.units is None:
+            for run in _runs(batches, self.block_rows):
+                yield pd.concat(run, ignore_index=True), {}
+        elif self.held is not None:
+            for unit in (unit for batch in batches for unit in batch[UNIT]):
+                yield self.held.get(), {"is_only": True, **self.units.describe(int(unit))}
+        elif rest := list(batches):
+            wire = pd.concat(rest, ignore_index=True)
+            rest.clear()
+            for unit, rows in groups_of(wire.pop(UNIT)):
+                piece = wire if len(rows) == len(wire) else wire.take(rows).reset_index(drop=True)
+                yield piece, self.units.describe(int(unit))
+
+    def block(self, piece: Piece, layout: Layout, predictor: Predictor) -> Block:
+        wire, attributes = piece
+        block = Block(*layout.restore(wire), predictor, self.seed, **attributes)
+        if self.units is not None and self.held is None:
+            # A shuffle delivers rows in any order, and a seeded permutation needs one order.
+            order = np.argsort(block.keys)
+            block = Block(
+                block.frame.take(order), block.ids.take(order), predictor, self.seed, **attributes
+            )
+        return block
+
+
+@cache
+def _use_threads(n_threads: int) -> None:
+    original.n_threads = n_threads
+    pa.set_cpu_count(n_threads)
+    threadpool_limits(n_threads)
+
+
+def _runs(batches: Frames, most_rows: int) -> Iterator[list[pd.DataFrame]]:
+    """Arrow's batches, regrouped into runs of up to `most_rows` rows."""
+    run, n_rows = [], 0
+    for batch in batches:
+        for start in range(0, len(batch), most_rows):
+            part = batch.iloc[start : start + most_rows]
+            if n_rows + len(part) > most_rows:
+                yield run
+                run, n_rows = [], 0
+            run.append(part)
+            n_rows += len(part)
+    if run:
+        yield run
+
+
+Consumer = Callable[[Any, Layout, Iterator[tuple[pd.DataFrame, Block]]], Frames]
+"""Turns the payload and a task's blocks, each with its wire form, into the UDF's output."""
+
+
+def run_jobs(
+    payload: tuple[Sequence[Job], int],
+    _layout: Layout,
+    blocks: Iterator[tuple[pd.DataFrame, Block]],
+) -> Frames:
+    """Partial results, as packets. They are keyed (the job's number, the job's own key)."""
+    jobs, n_buckets = payload
+    packer, merged = Packer(n_buckets), {}  # type: ignore[var-annotated]
+    for _, block in blocks:
+        for number, job in enumerate(jobs):
+            if not job.dealings:
+                merge_into(merged, (((number, key), partial) for key, partial in job.run(block)))
+            elif block.dealing < len(job.dealings):
+                for key, partial in job.run(block):  # each key comes once, and may be large
+                    result = Finished(job.finish(key, partial)) if block.is_only else partial
+                    yield from packer.add((number, key), result)
+    yield from packer.add_all(merged.items())
+
+
+@dataclass
+class Finished:
+    value: Any
+
+
+def merge_packets(
+    jobs: Sequence[Job], packets: Iterable[Sequence[Any]]
+) -> Iterator[tuple[Any, Any]]:
+    """Finished results, from packets sorted by (bucket, source, position)."""
+    for _, of_bucket in groupby(packets, key=lambda packet: packet[0]):
+        merged: dict[Any, Any] = {}
+        content: list[bytes] = []
+        for packet in of_bucket:
+            content.append(packet[3])
+            if len(packet[3]) < _PACKET_BYTES:  # a short packet ends a pickle
+                merge_into(merged, pickle.loads(b"".join(content)))
+                content = []
+        for (number, key), partial in merged.items():
+            is_finished = isinstance(partial, Finished)
+            yield (number, key), partial.value if is_finished else jobs[number].finish(key, partial)
+
+
+class Packer:
+    """Pickles keyed results into packets, by bucket, so that each key is merged in one place."""
+
+    def __init__(self, n_buckets: int) -> None:
+        context = TaskContext.get()
+        self._source = context.partitionId() if context else 0
+        self._n_buckets, self._position = n_buckets, 0
+        self._waiting: list[tuple[int, int, int, bytes]] = []
+
+    def add(self, key: Any, result: Any) -> Frames:
+        bucket = zlib.crc32(repr(key).encode()) % self._n_buckets
+        pickled = pickle.dumps([(key, result)], pickle.HIGHEST_PROTOCOL)
+        for start in range(0, len(pickled) + 1, _PACKET_BYTES):
+            self._position += 1
+            content = pickled[start : start + _PACKET_BYTES]
+            self._waiting.append((bucket, self._source, self._position, content))
+            if len(self._waiting) >= 1_000:
+                yield self._flush()
+
+    def add_all(self, results: Iterable[tuple[Any, Any]]) -> Frames:
+        """Add the last results, and send whatever is waiting."""
+        for key, result in results:
+            yield from self.add(key, result)
+        if self._waiting:
+            yield self._flush()
+
+    def _flush(self) -> pd.DataFrame:
+        packets, self._waiting = self._waiting, []
+        return pd.DataFrame(packets, columns=["bucket", "source", "position", "content"])

@@ -39,9 +39,12 @@ java:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# One stamp per extra of pyproject.toml. All build on `demo`, which brings Spark and XGBoost.
+# One stamp per extra of pyproject.toml. All build on `demo`, which brings Spark and XGBoost,
+# except on 15.4: its XGBoost is older than the xgboost-cpu package that `demo` asks for.
+WANTED = $(if $(filter dbr15.4,$(STACK)),".[spark$(COMMA)$*]" xgboost,".[demo$(COMMA)$*]")
+COMMA := ,
 $(VENV)/.%: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable ".[demo,$*]"
+	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable $(WANTED)
 	@touch $@
 
 clean:

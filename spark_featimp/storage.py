@@ -8,7 +8,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
@@ -20,12 +21,21 @@ from spark_featimp.errors import SetupError, redact
 PathLike = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)
+_PARTS = re.compile(r"(?P<root>[^:]+:(?://[^/?]*)?)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
+_OBJECT_STORES = ("s3", "gcs")
+
+
+@lru_cache(maxsize=16)
+def _open_root(root: str) -> tuple[fs.FileSystem, str]:
+    """Once per bucket, since opening one may cost requests for its region and for credentials."""
+    return fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", root))
 
 
 @dataclass(frozen=True)
 class Location:
     uri: str
-    """An absolute local path, or a URI of any other scheme."""
+    """An absolute local path, or a URI of any other scheme. A URI's path is taken literally, as
+    Spark takes it; its query holds pyarrow's options."""
 
     @staticmethod
     def of(path: PathLike) -> Location:
@@ -40,8 +50,8 @@ class Location:
         return redact(self.uri)
 
     def __truediv__(self, name: str) -> Location:
-        path, mark, query = (self.uri, "", "") if self.is_local else self.uri.partition("?")
-        return Location(f"{path.rstrip('/')}/{name}{mark}{query}")
+        root, path, query = self._parts
+        return Location(f"{root}{path.rstrip('/')}/{name}{query}")
 
     @property
     def is_local(self) -> bool:
@@ -49,13 +59,26 @@ class Location:
 
     @property
     def name(self) -> str:
-        return self._path.rstrip("/").rpartition("/")[2]
+        return self._parts[1].rstrip("/").rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        root, path, query = self._parts
+        return Location(f"{root}{path.rstrip('/').rpartition('/')[0] or '/'}{query}")
+
+    @property
+    def _parts(self) -> tuple[str, ...]:
+        """The scheme and authority, the path, and the query."""
+        parts = None if self.is_local else _PARTS.fullmatch(self.uri)
+        return parts.groups() if parts else ("", self.uri, "")
 
     @property
     def for_spark(self) -> str:
         """For writing. A bare local path would mean Spark's default file system, such as HDFS."""
         if not self.is_local:
-            return self.uri.partition("?")[0]  # the query holds pyarrow's options
+            root, path, _ = self._parts
+            # Hadoop does not take keys from a URI, and Spark would print them in its log.
+            return re.sub(r"//[^:@]*:[^@]*@", "//", root) + path
         if self.uri.startswith("/dbfs/"):
             return "dbfs:" + self.uri[5:]
         return self.uri if self.uri.startswith("/Volumes/") else "file:" + self.uri
@@ -65,12 +88,19 @@ class Location:
         """Spark reads a path as a glob pattern."""
         return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.for_spark)
 
-    @cached_property
+    @property
     def _opened(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
             return fs.LocalFileSystem(), self.uri
-        with self._errors("open"):
-            return fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", self.uri))
+        root, path, query = self._parts
+        try:
+            files, bucket = _open_root(f"{root}/{query}")
+        except (OSError, pa.ArrowException) as error:
+            raise SetupError(
+                f"The driver cannot open {self}: {error}. Check the URI, or use a mounted path "
+                "such as a Volume."
+            ) from None
+        return files, (bucket.rstrip("/") + path).rstrip("/")
 
     @property
     def _files(self) -> fs.FileSystem:
@@ -104,19 +134,27 @@ class Location:
             entries = self._files.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
         return sorted(entry.base_name for entry in entries)
 
+    def open(self) -> Any:
+        """A binary stream to read from."""
+        with self._errors("read"):
+            return self._files.open_input_stream(self._path, None)
+
     def read_bytes(self) -> bytes:
-        with self._errors("read"), self._files.open_input_stream(self._path, None) as stream:
+        with self._errors("read"), self.open() as stream:
             return bytes(stream.read())
+
+    def _make_parent(self) -> None:
+        # An object store needs no folders, and a mount may refuse to create one that it has.
+        if self._files.type_name not in _OBJECT_STORES and not self.parent.is_folder():
+            self._files.create_dir(self.parent._path)
 
     def write_bytes(self, content: bytes | pa.Buffer) -> None:
         """The file appears whole or not at all."""
-        folder = self._path.rpartition("/")[0]
         # An object store publishes a file when it is closed; other file systems need a rename.
-        is_atomic = self._files.type_name in ("s3", "gcs")
-        draft = self._path if is_atomic else f"{folder}/.{uuid.uuid4().hex}.tmp"
+        is_atomic = self._files.type_name in _OBJECT_STORES
+        draft = self._path if is_atomic else (self.parent / f".{uuid.uuid4().hex}.tmp")._path
         with self._errors("write"):
-            if not is_atomic:
-                self._files.create_dir(folder or "/")
+            self._make_parent()
             with self._files.open_output_stream(draft, None) as stream:
                 stream.write(content)
             if not is_atomic:
@@ -147,7 +185,7 @@ class Location:
                 (self / name).copy_to(target / name)
             return
         with self._errors("copy"):
-            target._files.create_dir(target._path.rpartition("/")[0])
+            target._make_parent()
             fs.copy_files(
                 self._path, target._path, source_filesystem=self._files,
                 destination_filesystem=target._files,

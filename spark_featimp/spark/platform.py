@@ -19,6 +19,11 @@ def is_connect(spark: SparkSession) -> bool:
     return ".connect." in type(spark).__module__
 
 
+def is_local(spark: SparkSession) -> bool:
+    """Whether the workers are known to be children of this driver."""
+    return not is_connect(spark) and spark.sparkContext.master.partition("[")[0] == "local"
+
+
 def broadcast(spark: SparkSession, value: Any) -> Any | None:
     """A broadcast variable, or None where there are none."""
     return None if is_connect(spark) else spark.sparkContext.broadcast(value)
@@ -28,9 +33,8 @@ def n_cores(spark: SparkSession) -> int:
     """How many tasks can run at once."""
     if is_connect(spark):
         return _default_partitions(spark)
-    return max(
-        1, spark.sparkContext.defaultParallelism // int(spark.conf.get("spark.task.cpus", "1") or 1)
-    )
+    task_cpus = float(spark.conf.get("spark.task.cpus", "1") or 1)  # a fraction, from Spark 4.3 on
+    return max(1, int(spark.sparkContext.defaultParallelism / task_cpus))
 
 
 @lru_cache(maxsize=1)
@@ -40,7 +44,7 @@ def _default_partitions(spark: SparkSession) -> int:
 
 
 def task_counter(spark: SparkSession) -> Callable[[], tuple[int, int]]:
-    """A function that gives the finished and total tasks of the running stages; zeros if unknown."""
+    """A function for the finished and total tasks of the running stages; zeros if unknown."""
     if is_connect(spark):
         return lambda: (0, 0)
     tracker = spark.sparkContext.statusTracker()

@@ -40,9 +40,10 @@ def _watch(spark: SparkSession, title: str, finished: threading.Event) -> None:
         return
     from tqdm.auto import tqdm
 
-    count, next_line = task_counter(spark), time.monotonic() + _LOG_SECONDS
+    next_line = time.monotonic() + _LOG_SECONDS
     # The action reports its own failure; a session that dies under the watcher is not news.
     with suppress(Exception), tqdm(desc=title, unit=" tasks", leave=False, disable=None) as bar:
+        count = task_counter(spark)
         while not finished.wait(0.5):
             done, total = count()
             if not bar.disable:

@@ -14,10 +14,12 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from spark_featimp.errors import SetupError
+from spark_featimp.spark.platform import is_local
 
 logger = logging.getLogger(__name__)
 
 _LOCAL_SETTINGS = {
+    "spark.master": "local[*,2]",  # two attempts per task: plain local[*] fails with a lost worker
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.memory": "2g",
@@ -25,6 +27,11 @@ _LOCAL_SETTINGS = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+}
+_FLAGS = {
+    "--master": "spark.master",
+    "--driver-memory": "spark.driver.memory",
+    "--driver-java-options": "spark.driver.extraJavaOptions",
 }
 _ours: list[SparkSession] = []
 
@@ -36,9 +43,11 @@ def get_session() -> SparkSession:
     if "DATABRICKS_RUNTIME_VERSION" in os.environ or "SPARK_REMOTE" in os.environ:
         return SparkSession.builder.getOrCreate()
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has chosen the master
-    spark = _start_submitted() if is_submitted else _start_local()
-    if not logger.isEnabledFor(logging.DEBUG):
-        spark.sparkContext.setLogLevel("FATAL")  # a failure reaches Python as an exception anyway
+    spark = SparkSession.builder.getOrCreate() if is_submitted else _start_local()
+    if is_local(spark):  # a cluster keeps its own interpreter and its own logging
+        _share_interpreter(spark)
+        if not logger.isEnabledFor(logging.DEBUG):
+            spark.sparkContext.setLogLevel("FATAL")  # a failure reaches Python as an exception
     _ours.append(spark)
     return spark
 
@@ -56,11 +65,11 @@ def stop_our_session() -> None:
         _ours.pop().stop()
 
 
-def _start_submitted() -> SparkSession:
-    spark = SparkSession.builder.appName("spark-featimp").getOrCreate()
-    if spark.sparkContext.master.startswith("local"):
-        spark.sparkContext.pythonExec = sys.executable
-    return spark
+def _share_interpreter(spark: SparkSession) -> None:
+    """Workers must see what the driver sees, even when the package is not installed."""
+    context = spark.sparkContext
+    context.pythonExec = sys.executable
+    context.environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
 
 
 def _start_local() -> SparkSession:
@@ -72,21 +81,14 @@ def _start_local() -> SparkSession:
         )
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     builder = SparkSession.builder.appName("spark-featimp")
-    chosen = os.environ.get("PYSPARK_SUBMIT_ARGS", "").replace(
-        "--driver-memory", "spark.driver.memory"
-    )
+    chosen = os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+    for flag, key in _FLAGS.items():
+        chosen = chosen.replace(flag, key)
     for key, value in _LOCAL_SETTINGS.items():
         if key not in chosen:
             builder = builder.config(key, value)
     with _java_output_aside():
-        spark = builder.getOrCreate()
-    # Workers must see what the driver sees, even when the package is not installed.
-    context = spark.sparkContext
-    context.pythonExec = sys.executable
-    context.environment["PYTHONPATH"] = os.pathsep.join(
-        filter(None, map(os.path.abspath, sys.path))
-    )
-    return spark
+        return builder.getOrCreate()
 
 
 @contextmanager

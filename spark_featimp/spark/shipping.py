@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import hashlib
+import io
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
@@ -17,8 +18,9 @@ from spark_featimp.errors import OptionError, SetupError
 from spark_featimp.spark.platform import broadcast
 from spark_featimp.storage import Location
 
-# A Connect message may hold 128 MiB, and one task carries up to four shipments.
-MOST_INLINE_BYTES = 30_000_000
+MOST_INLINE_BYTES = 96_000_000
+"""Of all of a task's shipments together: a Connect message may hold 128 MiB."""
+_LEAST_STAGED_BYTES = 10_000_000  # an inline shipment is sent again with every task
 _LEAST_BROADCAST_BYTES = 100_000
 
 _unpacked: dict[str, Any] = {}
@@ -44,12 +46,22 @@ class Shipment:
         """Shared by all tasks of this process: do not change it."""
         if self.digest not in _unpacked:
             if isinstance(self.carrier, Location):
-                _unpacked[self.digest] = cloudpickle.loads(self.carrier.read_bytes())
+                _unpacked[self.digest] = _read_staged(self.carrier)
             elif isinstance(self.carrier, bytes):
                 _unpacked[self.digest] = cloudpickle.loads(self.carrier)
             else:
                 _unpacked[self.digest] = self.carrier.value
         return _unpacked[self.digest]
+
+
+def _read_staged(file: Location) -> Any:
+    if not file.exists():
+        raise SetupError(
+            f"A Spark worker cannot find {file}, which the driver wrote. Set staging_dir to "
+            "storage that all machines share, such as a Volume."
+        )
+    with io.BufferedReader(file.open()) as stream:  # so that the bytes are never held whole
+        return cloudpickle.load(stream)
 
 
 def keep_only(shipments: Collection[Shipment | None]) -> None:
@@ -65,7 +77,8 @@ class Shipper:
         self._spark, self.staging_dir = spark, staging_dir
         self._shipped: dict[str, tuple[Any, Shipment]] = {}
         self._folders: set[Location] = set()
-        self._name = f"_staging-{uuid.uuid4().hex}"  # so that runs can share a staging_dir
+        self.folder_name = _new_folder_name()
+        """Where in `staging_dir` its files go. Each run has its own, so that runs can share one."""
 
     def ship(self, role: str, value: Any, pickled: bytes | None = None) -> Shipment:
         """The latest value of each role is packed once, however many passes use it."""
@@ -78,19 +91,29 @@ class Shipper:
         is_large = len(pickled) >= _LEAST_BROADCAST_BYTES
         if is_large and (variable := broadcast(self._spark, _Unpickles(pickled))) is not None:
             return Shipment(digest, variable)
-        if len(pickled) <= MOST_INLINE_BYTES:
+        if len(pickled) < _LEAST_STAGED_BYTES:
             return Shipment(digest, pickled)
         if self.staging_dir is None:
-            raise OptionError(
-                f"The {role} takes {len(pickled) / 1e6:,.0f} MB, too much to send through Spark "
-                "Connect. Set staging_dir= to a folder that workers can read, such as a Volume."
-            )
-        folder = self.staging_dir / self._name
+            self._require_room(role, len(pickled))
+            return Shipment(digest, pickled)
+        folder = self.staging_dir / self.folder_name
         if folder not in self._folders:
             self._folders.add(folder)
             atexit.register(_delete_quietly, folder)  # a lazy table may need it until then
         (folder / digest).write_bytes(pickled)
         return Shipment(digest, folder / digest)
+
+    def _require_room(self, role: str, size: int) -> None:
+        others = (
+            shipment.carrier for other, (_, shipment) in self._shipped.items() if other != role
+        )
+        total = size + sum(len(carrier) for carrier in others if isinstance(carrier, bytes))
+        if total > MOST_INLINE_BYTES:
+            raise OptionError(
+                f"With the {role}, each task carries {total / 1e6:,.0f} MB, too much to send "
+                "through Spark Connect. Set staging_dir= to a folder that workers can read, such "
+                "as a Volume."
+            )
 
     def clean_up(self) -> None:
         """Delete the staged files. Anything needed again is shipped again."""
@@ -101,7 +124,11 @@ class Shipper:
 
     def leave_to_lazy_table(self) -> None:
         """What has been staged so far must outlive this run: it goes when the process ends."""
-        self._name, self._folders = f"_staging-{uuid.uuid4().hex}", set()
+        self.folder_name, self._folders = _new_folder_name(), set()
+
+
+def _new_folder_name() -> str:
+    return f"_staging-{uuid.uuid4().hex}"
 
 
 def _delete_quietly(folder: Location) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -24,9 +25,11 @@ LANES = 16
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, and keep the machine code on disk where that is possible."""
+    # For a module in a zip, numba finds out only at the first call that it cannot write.
+    is_file = os.path.isfile(function.__code__.co_filename)
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except (RuntimeError, OSError):  # imported from an archive, or nowhere to write
+        return numba.njit(cache=is_file, **_OPTIONS)(function)
+    except (RuntimeError, OSError):  # nowhere to write
         return numba.njit(**_OPTIONS)(function)
 
 

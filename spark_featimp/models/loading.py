@@ -1,19 +1,113 @@
-"""Loading a saved model."""
+"""Finding a saved model: a file, a Spark ML folder or an MLflow model, on any storage."""
 
 from __future__ import annotations
 
-import io
+import atexit
+import json
+import os
+import re
+import shutil
+import tempfile
 from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-import joblib
-
-from spark_featimp.errors import ModelError
+from spark_featimp.errors import ModelError, SetupError, listing
+from spark_featimp.models.formats import load_errors, load_file
 from spark_featimp.storage import Location, PathLike
 
+Session = Callable[[], Any]
+"""Gives the Spark session. It is called only if the model or its storage needs one."""
 
-def load_model(path: PathLike, *, session: Callable[[], Any] | None = None) -> Any:
+_MLFLOW_SCHEMES = ("models:/", "runs:/", "mlflow-artifacts:/")
+
+
+def load_model(path: PathLike, *, session: Session) -> Any:
+    if os.fspath(path).startswith(_MLFLOW_SCHEMES):
+        with load_errors(os.fspath(path), "Check the URI, and MLFLOW_TRACKING_URI."):
+            from mlflow.artifacts import download_artifacts
+
+            folder = download_artifacts(os.fspath(path), dst_path=str(temporary_folder()))
+        return _load_mlflow(Path(folder), os.fspath(path), session)
+
     location = Location.of(path)
-    if not location.exists():
+    seen = location if _driver_sees(location) else _fetched_by_spark(location, session)
+    if not seen.is_folder():
+        return load_file(seen.read_bytes(), str(location))
+    children = seen.children()
+    if "MLmodel" in children:
+        if not seen.is_local:
+            seen.copy_to(seen := Location.of(temporary_folder()))
+        return _load_mlflow(Path(seen.uri), str(location), session)
+    if "metadata" in children and (seen / "metadata").is_folder():
+        return _load_spark_ml(location, seen / "metadata", session)
+    raise ModelError(
+        f"{location} is a folder, but neither a Spark ML model nor an MLflow one. It holds "
+        f"{listing(children) or 'nothing'}. Give the path of the model's own file or folder."
+    )
+
+
+def temporary_folder() -> Path:
+    """It lasts as long as the process, since a model may read its files at any time."""
+    folder = tempfile.mkdtemp(prefix="featimp-model-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _driver_sees(location: Location) -> bool:
+    if location.for_spark.startswith("file:"):
+        if not location.exists():
+            raise ModelError(f"There is no model at {location}. Check the path.")
+        return True
+    try:
+        return location.exists()
+    except SetupError:  # Spark has file systems and credentials of its own
+        return False
+
+
+def _fetched_by_spark(location: Location, session: Session) -> Location:
+    """A local copy. Of a Spark ML model only the metadata, since Spark loads that in place."""
+    spark, copy = session(), Location.of(temporary_folder()) / location.name
+    with load_errors(str(location), "Check the path, and Spark's access to it."):
+        reader = spark.read.format("binaryFile").option("recursiveFileLookup", "true")
+        files = reader.load(location.for_spark_reading)
+        paths = [row.path for row in files.select("path").collect()]
+        inside = {path: _path_inside(location, path) for path in paths}
+        metadata = [path for path in paths if inside[path].startswith("metadata/part-")]
+        for path, content in files.where(files.path.isin(metadata or paths))[
+            "path", "content"
+        ].toLocalIterator():
+            (copy / inside[path] if inside[path] else copy).write_bytes(content)
+    if not paths:
         raise ModelError(f"There is no model at {location}. Check the path.")
-    return joblib.load(io.BytesIO(location.read_bytes()))
+    return copy
+
+
+def _path_inside(root: Location, path: str) -> str:
+    """Spark may spell the scheme and the host in another way than the user did."""
+    own, found = (re.sub(r"^\w[\w+.-]*:(//[^/]*)?", "", uri) for uri in (root.for_spark, path))
+    return found.removeprefix(own.rstrip("/")).strip("/")
+
+
+def _load_spark_ml(location: Location, metadata: Location, session: Session) -> Any:
+    remedy = "Save it again with model.write().save(path), in a Spark no newer than this one."
+    with load_errors(str(location), remedy):
+        parts = [name for name in metadata.children() if name.startswith("part-")]
+        saved_class = json.loads(b"".join((metadata / name).read_bytes() for name in parts))[
+            "class"
+        ]
+        session()
+        module, _, name = saved_class.replace("org.apache.spark.", "pyspark.").rpartition(".")
+        return getattr(import_module(module), name).load(location.for_spark)
+
+
+def _load_mlflow(folder: Path, shown: str, session: Session) -> Any:
+    with load_errors(shown, "Install what its requirements.txt lists, in those versions."):
+        import mlflow.pyfunc
+
+        from spark_featimp.models.readers.mlflow import remember_folder
+
+        if "spark" in mlflow.models.Model.load(str(folder)).flavors:
+            session()  # or else MLflow would start one of its own, on one core
+        return remember_folder(mlflow.pyfunc.load_model(str(folder)), folder)

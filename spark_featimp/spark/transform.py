@@ -20,101 +20,117 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame
-from pyspark.sql.types import BinaryType, LongType, StructField, StructType
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
-from spark_featimp.errors import ModelError
+from spark_featimp.methods.job import Block
 from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.models.readers.spark_ml import SparkModel, frames
+from spark_featimp.models.readers.spark_ml.frames import POSITION, Feed
 from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.worker import Consumer, Frames, Piece, Task
 
-_POSITION, _PIECE = "featimp_position", "featimp_piece"
+_PIECE = "featimp_piece"
 
 
 def map_through(
     predictor: Predictor, rows: DataFrame, task: Task, consumer: Consumer, schema: StructType | str
 ) -> DataFrame:
-    model: Any = predictor.original.model
-    inputs = model.input_schema()
-    carried = [StructField(_POSITION, LongType()), StructField(_PIECE, BinaryType())]
-    requests = rows.mapInPandas(
-        partial(_record, task, consumer, inputs.names), StructType([*inputs.fields, *carried])
-    )
-    return model.answers(requests, [_POSITION, _PIECE]).mapInPandas(
-        partial(_replay, task, consumer), schema
-    )
+    model = predictor.original.model
+    assert isinstance(model, SparkModel)
+    feed = model.sources.feed
+    recorded = from_arrow_schema(feed.schema, prefer_timestamp_ntz=True)
+    recorded = recorded.add(POSITION, "long").add(_PIECE, "binary")
+    requests = rows.mapInPandas(partial(_record, task, consumer, feed), recorded)
+    answers = model.answers(requests, [POSITION, _PIECE])
+    return answers.mapInPandas(partial(_replay, task, consumer), schema)
 
 
-def _record(task: Task, consumer: Consumer, names: list[str], batches: Frames) -> Frames:
-    predictor, layout, payload = task.open()
-    asked: queue.Queue[Any] = queue.Queue(maxsize=2)
+class _Recorder:
+    """Runs the method in a thread, so that its questions stream out while it runs."""
 
-    def ask(frame: pd.DataFrame, response: Response) -> np.ndarray:
-        asked.put((frame, None))
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._predictor, self._layout, self._payload = task.open()
+        self._asked: queue.Queue[Any] = queue.Queue(maxsize=2)
+        self._last: pd.DataFrame | None = None
+
+    def _ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
+        if frame is not self._last:  # one transform gives all responses
+            self._last = frame
+            self._asked.put((frame, None))
         if response == "label":
             return np.zeros((len(frame), 1), np.intp)
-        return np.full((len(frame), len(predictor.outputs)), 0.5)
+        return np.full((len(frame), len(self._predictor.outputs)), 0.5)
 
-    def blocks() -> Iterator[Any]:
-        for piece in task.pieces(batches):
-            block = task.block(piece, layout, replace(predictor, ask=ask))
-            asked.put((block.features.iloc[:1], pickle.dumps(piece)))
+    def _blocks(self, batches: Frames) -> Iterator[tuple[pd.DataFrame, Block]]:
+        predictor = replace(self._predictor, ask=self._ask)
+        for piece in self._task.pieces(batches):
+            block = self._task.block(piece, self._layout, predictor)
+            self._asked.put((block.features.iloc[:1], pickle.dumps(piece)))
             yield piece[0], block
 
-    def rehearse() -> None:  # in a thread, so that the rows stream out while the method runs
+    def _rehearse(self, consumer: Consumer, batches: Frames) -> None:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
-                for _ in consumer(payload, layout, blocks()):
+                warnings.simplefilter("ignore")  # scores of made-up answers may be undefined
+                for _ in consumer(self._payload, self._layout, self._blocks(batches)):
                     pass
-            asked.put(None)
+            self._asked.put(None)
         except BaseException as error:
-            asked.put(error)
+            self._asked.put(error)
 
-    threading.Thread(target=rehearse, daemon=True).start()
-    position = 0
-    with relayed_errors():
-        while (item := asked.get()) is not None:
+    def questions(
+        self, consumer: Consumer, batches: Frames
+    ) -> Iterator[tuple[pd.DataFrame, bytes | None]]:
+        """Rows to transform; or a block, pickled, with one row to travel on."""
+        threading.Thread(target=self._rehearse, args=(consumer, batches), daemon=True).start()
+        while (item := self._asked.get()) is not None:
             if isinstance(item, BaseException):
                 raise item
-            frame, piece = item
+            yield item
+
+
+def _record(task: Task, consumer: Consumer, feed: Feed, batches: Frames) -> Frames:
+    position = 0
+    with relayed_errors():
+        for frame, piece in _Recorder(task).questions(consumer, batches):
             positions = np.arange(position, position := position + len(frame))
-            yield frame.set_axis(names, axis=1).assign(**{_POSITION: positions, _PIECE: piece})
+            yield frames.to_pandas(feed.table(frame)).assign(**{POSITION: positions, _PIECE: piece})
 
 
 class _Answers:
     """The transformed rows, to be taken in the order in which they were recorded."""
 
     def __init__(self, batches: Frames) -> None:
-        self._batches, self._position = batches, 0
-        self._rest = pd.DataFrame()
+        self._batches, self._position = (batch for batch in batches if len(batch)), 0
+        self._rest = pd.DataFrame({POSITION: []})
+        self._last: tuple[pd.DataFrame, pd.DataFrame] | None = None
 
-    def take(self, n_rows: int, *, may_end: bool = False) -> pd.DataFrame:
+    def _has(self, n_rows: int) -> bool:
         parts = [self._rest] if len(self._rest) else []
         while sum(map(len, parts)) < n_rows and (batch := next(self._batches, None)) is not None:
             parts.append(batch)
-        if not parts and may_end:
-            return pd.DataFrame()
-        joined = pd.concat(parts) if parts else pd.DataFrame({_POSITION: []})
-        taken, self._rest = joined.iloc[:n_rows], joined.iloc[n_rows:]
-        expected = np.arange(self._position, self._position + n_rows)
-        if not np.array_equal(taken[_POSITION], expected):
-            raise ModelError(
-                "The model's transform dropped or reordered rows. Filter out the rows that it skips, "
-                "or fit its stages with handleInvalid='keep'."
-            )
+        if parts:
+            self._rest = pd.concat(parts) if len(parts) > 1 else parts[0]
+        return len(self._rest) >= n_rows
+
+    def _take(self, n_rows: int) -> pd.DataFrame:
+        self._has(n_rows)
+        taken, self._rest = self._rest.iloc[:n_rows], self._rest.iloc[n_rows:]
+        frames.require_in_order(taken[POSITION], self._position, n_rows)
         self._position += n_rows
         return taken
 
     def pieces(self) -> Iterator[Piece]:
-        while len(carrier := self.take(1, may_end=True)):
-            yield pickle.loads(carrier[_PIECE].iloc[0])
+        while self._has(1):
+            yield pickle.loads(self._take(1)[_PIECE].iloc[0])
 
     def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
-        taken = self.take(len(frame))
-        if response == "label":
-            return taken[["label"]].to_numpy(np.intp)
-        return taken[[name for name in taken if name.startswith(response)]].to_numpy(float)
+        if self._last is None or frame is not self._last[0]:
+            self._last = frame, self._take(len(frame))
+        return frames.response_in(self._last[1], response)
 
 
 def _replay(task: Task, consumer: Consumer, batches: Frames) -> Frames:

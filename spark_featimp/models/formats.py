@@ -1,0 +1,136 @@
+"""Model files. The content tells the format, since extensions such as .model and .bin do not."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from spark_featimp.errors import FeatimpError, ModelError
+
+logger = logging.getLogger(__name__)
+
+_PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
+_JAVA_CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+[\w$]+: (.+)", re.MULTILINE)
+_NATIVE_PREFIX = re.compile(r"^\[[\d:]+\] \S+:\d+: |^\S+\.(?:cpp|h):\d+: ")
+# A pickle of protocol 2 or later, or one of joblib's compressors.
+_PICKLE_STARTS = (b"\x80", b"\x78", b"\x1f\x8b", b"BZ", b"\xfd7zXZ", b"\x5d\x00", b'\x04"M\x18')
+_DAMAGED = "The file may be damaged, or from a newer version of its library. Save it again."
+
+
+def first_cause(error: Exception) -> str:
+    """The line of a Java, C++ or Python error that says what went wrong."""
+    lines = _JAVA_CAUSE.findall(str(error))[-1:] or str(error).strip().splitlines()
+    return _NATIVE_PREFIX.sub("", lines[0])[:400].rstrip(" .:") if lines else type(error).__name__
+
+
+@contextmanager
+def load_errors(shown: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (FeatimpError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+            raise ModelError(
+                f"The model at {shown} needs the module {error.name!r}. Install it (pip install "
+                f"{_PACKAGES.get(error.name, error.name)}) or, if it is your own code, put it on "
+                "PYTHONPATH, here and on the workers."
+            ) from error
+        raise ModelError(f"Cannot load {shown}: {first_cause(error)}. {remedy}") from error
+
+
+def load_file(content: bytes, shown: str) -> Any:
+    start = content[:64].lstrip()
+    with load_errors(shown, _DAMAGED):
+        if start.startswith(b"CBM1"):
+            return _catboost(content, "cbm")
+        if start.startswith((b"tree\n", b"tree\r\n")):
+            return _lightgbm(content)
+        if start.startswith(b"{") and b'"features_info"' in content:
+            return _catboost(content, "json")
+        if start.startswith(b"binf") or (start.startswith(b"{") and b"learner" in start):
+            return _xgboost(content)
+    if content.startswith(_PICKLE_STARTS) or re.match(rb"c[\w.]+\n\w+\n", content):
+        return _unpickled(content, shown)
+    raise ModelError(
+        f"{shown} is {'not a model file that can be loaded' if content else 'empty'}. Give a "
+        "joblib or pickle file, a file from XGBoost's, LightGBM's or CatBoost's save_model, a "
+        "Spark ML folder or an MLflow model."
+    )
+
+
+def _xgboost(content: bytes) -> Any:
+    """An estimator stays one: unlike a booster, it predicts with its best iteration."""
+    import xgboost
+
+    booster = xgboost.Booster(model_file=bytearray(content))
+    kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+    estimators = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
+    if kind not in estimators:
+        return booster
+    estimator = estimators[kind]()
+    estimator.load_model(bytearray(content))
+    return estimator
+
+
+def _lightgbm(content: bytes) -> Any:
+    import lightgbm
+
+    if b"end of trees" not in content:  # LightGBM would abort the process
+        raise ValueError("it ends in the middle of its trees")
+    return lightgbm.Booster(model_str=content.decode().replace("\r\n", "\n"))
+
+
+def _catboost(content: bytes, file_format: str) -> Any:
+    import catboost
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model").write_bytes(content)
+        return catboost.CatBoost().load_model(f"{folder}/model", format=file_format)
+
+
+def _unpickled(content: bytes, shown: str) -> Any:
+    import joblib
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            model, failure = joblib.load(io.BytesIO(content)), None
+        except Exception as error:
+            model, failure = None, error
+    advice = _version_advice(caught)
+    if failure is not None:
+        with load_errors(shown, advice or _remedy_for(failure)):
+            raise failure
+    if advice:
+        logger.warning("%s may not predict as it did. %s", shown, advice)
+    return model
+
+
+def _version_advice(caught: list[warnings.WarningMessage]) -> str | None:
+    for warning in caught:
+        if saved := getattr(warning.message, "original_sklearn_version", None):
+            return (
+                f"It was saved by scikit-learn {saved}, and this is another version. Run: pip "
+                f"install scikit-learn=={saved}"
+            )
+    return None
+
+
+def _remedy_for(failure: Exception) -> str:
+    if "'__main__'" in str(failure):
+        return (
+            "It uses code from the script that saved it. Move that code to a module, or save the "
+            "model with cloudpickle."
+        )
+    if isinstance(failure, AttributeError | ImportError):
+        return "Install the library versions that saved it."
+    return _DAMAGED

@@ -1,0 +1,266 @@
+"""MLflow's pyfunc models: a known flavour is unwrapped, and any other is asked to predict."""
+
+from __future__ import annotations
+
+import io
+import sys
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from spark_featimp.errors import ModelError
+from spark_featimp.models.links import Link
+from spark_featimp.models.loading import temporary_folder
+from spark_featimp.models.model import Hint, Model, Response
+from spark_featimp.models.readers import read
+from spark_featimp.models.structure import Impurity, Matrix, Structure
+
+# By loader module, the attribute in which its wrapper keeps the library's own model.
+_FLAVOURS = {
+    "mlflow.sklearn": "sklearn_model",
+    "mlflow.xgboost": "xgb_model",
+    "mlflow.lightgbm": "lgb_model",
+    "mlflow.catboost": "cb_model",
+    "mlflow.spark": "spark_model",
+}
+_FOLDER = "_featimp_folder"
+_KINDS: dict[str, Any] = {
+    "i": "number",
+    "u": "number",
+    "f": "number",
+    "U": "text",
+    "M": "timestamp",
+}
+
+
+def remember_folder(pyfunc: Any, folder: Path) -> Any:
+    """Workers load such a model from its files, which hold its code and artifacts too."""
+    setattr(pyfunc, _FOLDER, folder)
+    for module in list(sys.modules.values()):  # for a flavour that is unwrapped and pickled
+        if (vars(module).get("__file__") or "").startswith(f"{folder}/code/"):
+            cloudpickle.register_pickle_by_value(module)
+    return pyfunc
+
+
+def read_pyfunc(pyfunc: Any) -> Model:
+    signature = Signature.of(pyfunc.metadata.get_input_schema())
+    loader = pyfunc.metadata.flavors["python_function"].get("loader_module")
+    own = getattr(pyfunc._model_impl, _FLAVOURS.get(loader, ""), None)
+    if own is None:
+        return PyfuncModel(pyfunc, signature)
+    model = read(own)
+    return model if model.runs_in_spark or not signature.dtypes else Signed(model, signature)
+
+
+@dataclass(frozen=True)
+class Signature:
+    names: list[str] | None
+    dtypes: list[np.dtype]
+    """One for each input; none without a signature."""
+    is_array: bool = False
+
+    @staticmethod
+    def of(schema: Any) -> Signature:
+        if schema is None:
+            return Signature(None, [])
+        names = [str(name) for name in schema.input_names()] if schema.has_input_names() else None
+        if not schema.is_tensor_spec():
+            types = (getattr(spec.type, "to_numpy", lambda: object)() for spec in schema.inputs)
+            return Signature(names, list(map(np.dtype, types)))
+        first = schema.inputs[0]
+        if names is None:
+            width = first.shape[1] if len(first.shape) == 2 else 0
+            return Signature(None, [first.type] * width, is_array=True)
+        return Signature(names, [spec.type for spec in schema.inputs])
+
+    def hints(self) -> dict[int, Hint]:
+        return {i: Hint(_KINDS.get(dtype.kind, "any")) for i, dtype in enumerate(self.dtypes)}
+
+    def enforced(self, matrix: Matrix) -> Matrix:
+        """MLflow refuses most conversions, even from long to double."""
+        if self.is_array:
+            array = np.asarray(matrix)
+            return array.astype(self.dtypes[0]) if self.dtypes else array
+        if not self.dtypes:
+            return matrix
+        frame = pd.DataFrame(matrix)
+        typed = (_cast(frame.iloc[:, i], dtype) for i, dtype in enumerate(self.dtypes))
+        return pd.DataFrame(dict(zip(frame.columns, typed, strict=True)))
+
+
+def _cast(values: pd.Series, dtype: np.dtype) -> pd.Series:
+    """A value that the type cannot hold is left for MLflow to refuse."""
+    if dtype.kind == "U":
+        return values.astype(object).where(values.notna(), None)
+    if dtype.kind == "M" and values.dtype.kind != "M":
+        return pd.to_datetime(values)
+    if dtype.kind not in "biuf" or values.dtype == dtype:
+        return values
+    if dtype.kind == "f":
+        return pd.Series(values.to_numpy(dtype, na_value=np.nan), values.index)
+    if values.hasnans:
+        return values
+    cast = values.astype(dtype)
+    return cast if (cast == values).all() else values
+
+
+class PyfuncModel(Model):
+    def __init__(self, pyfunc: Any, signature: Signature) -> None:
+        super().__init__(pyfunc)
+        self._signature = signature
+        self.names, self.n_inputs = signature.names, len(signature.dtypes) or None
+
+    @property
+    def description(self) -> str:
+        return "MLflow pyfunc model"
+
+    @property
+    def takes_frame(self) -> bool:
+        return not self._signature.is_array
+
+    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+        return self._signature.hints()
+
+    def fingerprint(self) -> str | None:
+        return getattr(self.original.metadata, "model_uuid", None)
+
+    def predict(self, matrix: Matrix) -> Any:
+        answer = self.original.predict(self._signature.enforced(matrix))
+        if isinstance(answer, Mapping):
+            return np.column_stack(list(answer.values()))
+        is_records = isinstance(answer, list) and isinstance(answer[0], Mapping)
+        return pd.DataFrame(answer) if is_records else answer
+
+    def __getstate__(self) -> dict[str, Any]:
+        folder = getattr(self.original, _FOLDER, None)
+        return vars(self) | {"original": _Reloads(folder) if folder else _Pickled(self.original)}
+
+
+@dataclass
+class _Reloads:
+    """Arrives as the model, loaded afresh: many pyfuncs hold things that do not pickle."""
+
+    folder: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
+            for path in sorted(self.folder.rglob("*")):
+                if "__pycache__" not in path.parts:
+                    archive.write(path, path.relative_to(self.folder))
+        return _load_packed, (packed.getvalue(),)
+
+
+def _load_packed(packed: bytes) -> Any:
+    import mlflow.pyfunc
+
+    folder = temporary_folder()
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        archive.extractall(folder)
+    return remember_folder(mlflow.pyfunc.load_model(str(folder), suppress_warnings=True), folder)
+
+
+@dataclass
+class _Pickled:
+    """A pyfunc that MLflow loaded for the user, so that its folder is not known."""
+
+    pyfunc: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return cloudpickle.loads, (cloudpickle.dumps(self.pyfunc),)
+        except Exception as error:
+            raise ModelError(
+                f"{error}. Load it with spark_featimp.load_model(uri), which ships its files"
+            ) from error
+
+
+@dataclass
+class _Feeds:
+    """From a frame under the signature's names to what the library's own model takes."""
+
+    singles: list[int]
+    """The positions of the float32 inputs. Wider types hold the data's values as they are."""
+    as_array: bool
+    then: Callable[[Matrix], Matrix] | None = None
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        if self.singles and isinstance(matrix, pd.DataFrame):
+            matrix = matrix.astype(dict.fromkeys(matrix.columns[self.singles], np.float32))
+        elif self.singles:
+            matrix = matrix.astype(np.float32)
+        matrix = np.asarray(matrix) if self.as_array else matrix
+        return matrix if self.then is None else self.then(matrix)
+
+
+class Signed(Model):
+    """A library's own model, with the names and types that its signature adds."""
+
+    def __init__(self, model: Model, signature: Signature) -> None:
+        super().__init__(model.original)
+        self._model, self.classes = model, model.classes
+        self.has_probability, self.has_decision = model.has_probability, model.has_decision
+        self.n_inputs = model.n_inputs or len(signature.dtypes)
+        fits = len(signature.dtypes) == self.n_inputs
+        self.names = model.names or (signature.names if fits else None)
+        dtypes = signature.dtypes if fits else []
+        if signature.names and self.names and set(self.names) <= set(signature.names):
+            dtypes = [signature.dtypes[signature.names.index(name)] for name in self.names]
+        self._signature = Signature(self.names, dtypes)
+        singles = [i for i, dtype in enumerate(dtypes) if dtype == np.float32]
+        self._feeds = _Feeds(singles, as_array=not model.takes_frame)
+
+    @property
+    def description(self) -> str:
+        return self._model.description
+
+    @property
+    def takes_frame(self) -> bool:
+        return self.names is not None or self._model.takes_frame
+
+    @property
+    def final(self) -> Model:
+        return self._model.final
+
+    @property
+    def link(self) -> Link | None:
+        return self._model.link
+
+    @property
+    def scale(self) -> str:
+        return self._model.scale
+
+    def rename_classes(self, labels: list[Any]) -> None:
+        super().rename_classes(labels)
+        self._model.rename_classes(labels)
+
+    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+        own = self._model.hints(None if sample is None else self._feeds(sample))
+        says_more = {
+            i: hint
+            for i, hint in own.items()
+            if hint.kind != "any" or hint.unused or hint.levels is not None
+        }
+        return own | self._signature.hints() | says_more
+
+    def structure(self, sample: Matrix) -> Structure:
+        inner = self._model.structure(self._feeds(sample))
+        return replace(inner, transform=replace(self._feeds, then=inner.transform))
+
+    def impurity(self) -> Impurity:
+        return self._model.impurity()
+
+    def fingerprint(self) -> str | None:
+        return self._model.fingerprint()
+
+    def use_threads(self, n_threads: int) -> None:
+        self._model.use_threads(n_threads)
+
+    def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
+        return self._model.respond(self._feeds(matrix), response)

@@ -1,0 +1,135 @@
+"""A Spark ML model's inputs: its source columns, with each vector spread into its elements."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from spark_featimp.errors import DataError
+from spark_featimp.models.model import NUMBER, Hint
+from spark_featimp.models.readers.spark_ml.features import label_numbers
+from spark_featimp.models.readers.spark_ml.frames import Feed
+from spark_featimp.models.readers.spark_ml.stages import Graph, indexer_labels, kind_of, param
+
+_TAKE_ANY_NUMBER = ("VectorAssembler", "Bucketizer")
+_TAKE_NUMBERS = (*_TAKE_ANY_NUMBER, "ImputerModel", "OneHotEncoderModel")
+_KEEP_WIDTH = (
+    "StandardScalerModel", "RobustScalerModel", "MinMaxScalerModel", "MaxAbsScalerModel",
+    "VectorIndexerModel", "Normalizer",
+)  # fmt: skip
+
+
+class Sources:
+    def __init__(
+        self, graph: Graph, width: int | None, vectors: Mapping[str, list[str]] | None = None
+    ) -> None:
+        """`width` is that of the estimator's matrix; `vectors` are the data's, if there is data."""
+        self._readers, self._vectors = graph.readers(), vectors or {}
+        self._stored: list[pa.DataType] = []
+        self._labels: dict[str, list[str]] = {}
+        for stage in graph.before:
+            if kind_of(stage) == "StringIndexerModel" and not graph.opaque:
+                self._labels |= indexer_labels(stage)
+        self.places: dict[str, int | range] = {}
+        """Each source column's position among the inputs, or a vector's elements' positions."""
+        self.names: list[str] | None = None
+        self.n_inputs: int | None = None
+        if _takes_one_vector(graph) and graph.sources[0] not in self._vectors and width:
+            self.places, self.n_inputs = {graph.sources[0]: range(width)}, width  # see feature_cols
+        elif graph.sources:
+            self.names = self._place(graph.sources)
+            self.n_inputs = len(self.names)
+
+    def _place(self, sources: list[str]) -> list[str]:
+        names: list[str] = []
+        for source in sources:
+            first, elements = len(names), self._vectors.get(source)
+            names += [source] if elements is None else elements
+            self.places[source] = first if elements is None else range(first, len(names))
+        if len(set(names)) < len(names):
+            raise DataError(
+                "Two of the model's vector columns have elements of one name. Drop the metadata "
+                "of one, with df.withMetadata(column, {})."
+            )
+        return names
+
+    def typed(self, types: Mapping[str, pa.DataType]) -> Sources:
+        """With the data's types. Where a stage hid the source columns, these name them too."""
+        typed = copy.copy(self)
+        vars(typed).pop("feed", None)
+        typed._stored = list(types.values())
+        if not self.places:
+            vector_of = {one: name for name, all_ in self._vectors.items() for one in all_}
+            typed.places = {}
+            typed._place(list(dict.fromkeys(vector_of.get(name, name) for name in types)))
+        return typed
+
+    def _is_read_by(self, name: str, kinds: tuple[str, ...]) -> list[bool]:
+        readers = self._readers.get(name, [])
+        return [kind_of(s) in kinds or bool(param(s, "features_cols")) for s in readers]
+
+    def _numeric_levels(self, name: str, stored: pa.DataType | None) -> list[Any] | None:
+        """An indexed column's levels, if the data holds them as numbers."""
+        is_number = stored is not None and (
+            pa.types.is_integer(stored) or pa.types.is_floating(stored)
+        )
+        return label_numbers(self._labels[name], stored) if is_number else None
+
+    def _spark_type(self, name: str, stored: pa.DataType | None) -> pa.DataType:
+        if name in self._labels:
+            # An indexer matches text: 1 is not "1.0". The labels tell which it was fitted on.
+            if not (levels := self._numeric_levels(name, stored)):
+                return pa.string()
+            if isinstance(levels[0], int):
+                return pa.int64()
+            return pa.float32() if stored == pa.float32() else pa.float64()
+        reads = self._is_read_by(name, _TAKE_ANY_NUMBER)
+        return pa.float64() if stored is None or (reads and all(reads)) else stored
+
+    def _stored_types(self) -> dict[str, pa.DataType | None]:
+        scalars = {name: place for name, place in self.places.items() if isinstance(place, int)}
+        return {name: self._stored[i] if self._stored else None for name, i in scalars.items()}
+
+    @property
+    def spark_types(self) -> dict[str, pa.DataType]:
+        """Of the source columns that are not vectors."""
+        return {name: self._spark_type(name, kind) for name, kind in self._stored_types().items()}
+
+    @cached_property
+    def feed(self) -> Feed:
+        types: list[pa.DataType] = []
+        known = self.spark_types
+        for name, place in self.places.items():
+            types += [known[name]] if isinstance(place, int) else [pa.float64()] * len(place)
+        floats = [name for name, kind in known.items() if pa.types.is_floating(kind)]
+        return Feed(self.places, types, set(filter(self._has_place_for_nan, floats)))
+
+    def _has_place_for_nan(self, name: str) -> bool:
+        return "NaN" in self._labels.get(name, ()) or any(self._is_read_by(name, ("Bucketizer",)))
+
+    def hints(self) -> dict[int, Hint]:
+        hints, stored = {}, self._stored_types()
+        for name, place in self.places.items():
+            if isinstance(place, int):
+                hints[place] = self._hint(name, stored[name])
+            else:
+                hints |= dict.fromkeys(place, NUMBER)
+        return hints
+
+    def _hint(self, name: str, stored: pa.DataType | None) -> Hint:
+        if name not in self._labels:
+            return NUMBER if any(self._is_read_by(name, _TAKE_NUMBERS)) else Hint()
+        labels = self._labels[name]
+        if stored is None and list(map(str, label_numbers(labels, None) or [])) == labels:
+            return Hint()  # the data may hold these as numbers or as text
+        return Hint.of_levels(self._numeric_levels(name, stored) or labels)
+
+
+def _takes_one_vector(graph: Graph) -> bool:
+    """Whether the model's only input is a vector as long as the estimator's."""
+    is_plain = all(kind_of(stage) in _KEEP_WIDTH for stage in graph.before)
+    return len(graph.sources) == 1 and is_plain and not param(graph.last, "features_cols")

@@ -1,0 +1,191 @@
+"""A fitted Spark ML model or pipeline, restated for its source columns."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from spark_featimp.errors import DataError, ModelError
+from spark_featimp.models.links import Link
+from spark_featimp.models.model import Hint, Model, Response
+from spark_featimp.models.readers.spark_ml import frames
+from spark_featimp.models.readers.spark_ml.estimators import read_estimator
+from spark_featimp.models.readers.spark_ml.features import read_steps
+from spark_featimp.models.readers.spark_ml.inputs import Sources
+from spark_featimp.models.readers.spark_ml.stages import (
+    Graph,
+    Stage,
+    indexer_labels,
+    inputs_of,
+    kind_of,
+    outputs_of,
+)
+from spark_featimp.models.readers.spark_ml.steps import Steps
+from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structure
+from spark_featimp.storage import Location
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_ODD_VALUES = {"missing": np.nan, "zero": 0.0, "infinite": np.inf, "unseen": np.inf}
+
+
+class SparkModel(Model):
+    runs_in_spark = True
+
+    def __init__(self, original: Stage) -> None:
+        super().__init__(original)
+        self.graph = Graph(original)
+        self._last = last = read_estimator(self.graph.last)
+        self.has_probability, self.has_decision = last.has_probability, last.has_decision
+        self.classes = last.classes
+        if last.classes is not None and self.graph.labels is not None:
+            # An indexer with handleInvalid="keep" adds a class of this name.
+            labels = [*self.graph.labels, "__unknown"][: len(last.classes)]
+            self.classes = labels if len(labels) == len(last.classes) else last.classes
+        self._asked: tuple[pa.Table, pd.DataFrame] | None = None
+        self._use(Sources(self.graph, last.width))
+
+    def _use(self, sources: Sources) -> None:
+        self.sources, self.names, self.n_inputs = sources, sources.names, sources.n_inputs
+        vars(self).pop("_steps_or_reason", None)
+
+    def meet_data(self, vectors: Mapping[str, list[str]] | None, staging: Location | None) -> None:
+        self._last.staging = staging
+        self._use(Sources(self.graph, self._last.width, vectors))
+
+    def meet_types(self, types: Mapping[str, pa.DataType]) -> None:
+        self._use(self.sources.typed(types))
+
+    def like_this(self, refitted: Stage) -> SparkModel:
+        """Another fit of the same pipeline, to be given the same inputs and class names."""
+        other = SparkModel(refitted)
+        other._use(self.sources)
+        other.classes, other._steps_or_reason = copy.copy(self.classes), "it is only scored"
+        return other
+
+    @property
+    def description(self) -> str:
+        return f"{self._last.description} pipeline" if self.graph.before else self._last.description
+
+    @property
+    def takes_frame(self) -> bool:
+        return True
+
+    @property
+    def final(self) -> Model:
+        return self._last
+
+    @property
+    def link(self) -> Link | None:
+        return self._last.link
+
+    @cached_property
+    def _steps_or_reason(self) -> Steps | str:
+        try:
+            return read_steps(self.graph, self.sources.places, self.sources.spark_types)
+        except NoFastPath as reason:
+            return str(reason)
+
+    @property
+    def _steps(self) -> Steps:
+        if isinstance(steps := self._steps_or_reason, str):
+            raise NoFastPath(steps)
+        return steps
+
+    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+        hints = self.sources.hints()
+        if sample is None or isinstance(self._steps_or_reason, str):
+            return hints
+        self._column_sources()
+        refusing = {kind: self._steps.refusing(value) for kind, value in _ODD_VALUES.items()}
+        refusing["infinite"] |= {
+            i for i, kind in enumerate(self.sources.feed.types) if pa.types.is_integer(kind)
+        }
+        return {
+            i: replace(hint, refuses=frozenset(kind for kind in refusing if i in refusing[kind]))
+            for i, hint in hints.items()
+        }
+
+    def _column_sources(self) -> np.ndarray:
+        """For each column of the estimator's matrix, the position of the input behind it."""
+        try:
+            sources = self._steps.sources()
+        except (IndexError, ValueError):
+            sources = None
+        n_others = len(inputs_of(self.graph.last)) - 1  # such as an offset
+        width = self._last.width
+        if sources is None or (width is not None and len(sources) not in (width, width + n_others)):
+            raise DataError(
+                f"The model's columns do not add up to the {width} numbers that it was fitted on. "
+                "Give it data whose vector columns are as long as in training; for impurity "
+                "importance, through explain(model, df, methods=['impurity'])."
+            )
+        return sources
+
+    def structure(self, sample: Matrix) -> Structure:
+        inner = self._last.structure(self._steps(sample))
+        sources, hints = self._column_sources(), self.sources.hints()
+        # What comes from an indexer is a valid level already, and checking it again takes time.
+        levels = {c: v for c, v in inner.inputs.levels.items() if hints[sources[c]].levels is None}
+        inputs = replace(inner.inputs, levels=levels)
+        return replace(inner, sources=sources[inner.sources], transform=self._steps, inputs=inputs)
+
+    def impurity(self) -> Impurity:
+        inner = self._last.impurity()
+        try:
+            sources = self._column_sources()[: inner.by_tree.shape[1]]
+        except NoFastPath as reason:
+            raise ModelError(
+                f"Impurity cannot be credited to this pipeline's source columns: {reason}. Use "
+                "permutation importance."
+            ) from None
+        return inner.summed_to(sources, self.n_inputs or 0)
+
+    def fingerprint(self) -> str:
+        import joblib
+
+        stages = [*self.graph.before, self.graph.last, *self.graph.after]
+        settings = [
+            (stage.uid, sorted((p.name, repr(v)) for p, v in stage.extractParamMap().items()))
+            for stage in stages
+        ]
+        return str(joblib.hash([settings, self._last.state()]))
+
+    def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
+        """One `transform` gives all responses, so the last rows' answers are kept."""
+        table = self.sources.feed.table(matrix)
+        if self._asked is None or not self._asked[0].equals(table):
+            if not isinstance(self._steps_or_reason, str):
+                self._steps(matrix)  # names the column at fault, where Spark would not
+            answers = partial(self.answers, carried=[frames.POSITION])
+            self._asked = table, frames.ask_on_driver(table, answers)
+        answer = frames.response_in(self._asked[1], response)
+        return answer if response == "label" else answer.astype(self._last.precision)
+
+    def answers(self, rows: DataFrame, carried: list[str]) -> DataFrame:
+        """Transform rows that have the columns of `sources.feed`, keeping the `carried` ones."""
+        from pyspark.sql import functions as F
+
+        rows = rows.select(*carried, *self.sources.feed.source_columns())
+        present = set(self.sources.places)
+        for stage in [*self.graph.before, self._last.original]:
+            # A stage of several columns insists on those that the estimator never sees, too.
+            for name in [] if self.graph.opaque else set(inputs_of(stage)) - present:
+                rows = rows.withColumn(name, F.lit(_harmless_value(stage, name)))
+            rows = stage.transform(rows)
+            present.update(inputs_of(stage), outputs_of(stage))
+        for stage in self.graph.after:
+            rows = stage.transform(rows)
+        return self._last.answers(rows, carried)
+
+
+def _harmless_value(stage: Stage, column: str) -> Any:
+    return indexer_labels(stage)[column][0] if kind_of(stage) == "StringIndexerModel" else 0.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import pandas as pd
 
@@ -12,6 +12,9 @@ from spark_featimp.errors import OptionError, listing
 from spark_featimp.results import views
 from spark_featimp.results.runs import Run, StoredRun, find_run
 from spark_featimp.storage import PathLike
+
+if TYPE_CHECKING:
+    from spark_featimp.plots.importance import ExplanationPlots
 
 _View = TypeVar("_View", bound=views.Result)
 
@@ -94,9 +97,19 @@ class Explanation(views.Result):
     def shap_interactions(self) -> views.ShapInteractionResult:
         return self._view(views.ShapInteractionResult, "shap_interactions")
 
-    def __repr__(self) -> str:
-        shown = self.ranking if len(self.ranking) else self.table
-        return f"Explanation of {self.info.model} ({', '.join(self.methods)})\n{shown.to_string(max_rows=40)}"
+    @property
+    def plot(self) -> ExplanationPlots:
+        from spark_featimp.plots.importance import ExplanationPlots
+
+        return ExplanationPlots(self.run, self.method)
+
+    @property
+    def _heading(self) -> str:
+        return f"Explanation of {self.info.model} ({', '.join(self.methods)})"
+
+    @property
+    def _shown(self) -> pd.DataFrame:
+        return self.ranking if len(self.ranking) else self.table
 
 
 class MethodNotRun(OptionError, AttributeError):

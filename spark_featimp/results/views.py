@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_featimp import tables
-from spark_featimp.errors import OptionError
+from spark_featimp.errors import OptionError, listing, near_matches
 from spark_featimp.results.runs import Run
 from spark_featimp.storage import PathLike
 from spark_featimp.tables import MethodRecord, RunRecord
@@ -19,6 +20,14 @@ from spark_featimp.tables import MethodRecord, RunRecord
 if TYPE_CHECKING:
     import shap
     from pyspark.sql import DataFrame
+
+    from spark_featimp.plots.dependence import AlePlots, DependencePlots
+    from spark_featimp.plots.importance import (
+        ImportancePlots,
+        InteractionStrengthPlots,
+        ShapInteractionPlots,
+    )
+    from spark_featimp.plots.shap_values import ShapPlots
 
 
 class Result:
@@ -60,8 +69,40 @@ class Result:
         """Write the run's tables to a new folder under `output`, and return that folder."""
         return self.run.write(output).uri
 
+    def report(self, path: PathLike | None = None, *, rows: bool = True) -> str:
+        """Write the run's report, one HTML file that works offline, and return its path.
+
+        By default it is `report.html` in the run's folder. `rows=False` leaves out all row-level
+        data: ids, feature values, ICE curves and single rows' SHAP values.
+        """
+        from spark_featimp.report.page import write_report
+
+        return write_report(self.run, path, rows=rows)
+
+    def log_to_mlflow(self, *, rows: bool = True) -> str:
+        """Attach the small tables and the report to the active MLflow run, or to a new one.
+
+        Returns that run's id.
+        """
+        from spark_featimp.report.tracking import log_run
+
+        return log_run(self.run, rows=rows)
+
+    def _repr_html_(self) -> str:
+        from spark_featimp.report.notebook import table_view
+
+        return table_view(self._heading, self._shown)
+
+    @property
+    def _heading(self) -> str:
+        return f"{type(self).__name__} of {self.info.model}"
+
+    @property
+    def _shown(self) -> pd.DataFrame:
+        return self.table
+
     def __repr__(self) -> str:
-        return f"{type(self).__name__} of {self.info.model}\n{self.table.to_string(max_rows=40)}"
+        return f"{self._heading}\n{self._shown.to_string(max_rows=40)}"
 
 
 class ImportanceResult(Result):
@@ -73,6 +114,12 @@ class ImportanceResult(Result):
     def repeats(self) -> pd.DataFrame:
         """The score and importance in each repeat."""
         return self._small("importance_repeats")
+
+    @property
+    def plot(self) -> ImportancePlots:
+        from spark_featimp.plots.importance import ImportancePlots
+
+        return ImportancePlots(self.run, self.method)
 
 
 class DependenceResult(Result):
@@ -91,13 +138,31 @@ class DependenceResult(Result):
         """The stored ICE curves, in Spark."""
         return self.run.rows(tables.ICE.name)
 
+    @property
+    def plot(self) -> DependencePlots:
+        from spark_featimp.plots.dependence import DependencePlots
+
+        return DependencePlots(self.run, self.method)
+
 
 class AleResult(Result):
     table_name = "ale"
 
+    @property
+    def plot(self) -> AlePlots:
+        from spark_featimp.plots.dependence import AlePlots
+
+        return AlePlots(self.run, self.method)
+
 
 class InteractionStrengthResult(Result):
     table_name = "interaction_strength"
+
+    @property
+    def plot(self) -> InteractionStrengthPlots:
+        from spark_featimp.plots.importance import InteractionStrengthPlots
+
+        return InteractionStrengthPlots(self.run, self.method)
 
 
 class ShapInteractionResult(Result):
@@ -107,6 +172,12 @@ class ShapInteractionResult(Result):
     def values(self) -> DataFrame:
         """Each row's matrix, one line per row of this Spark table."""
         return self.run.rows(tables.SHAP_INTERACTION_VALUES.name)
+
+    @property
+    def plot(self) -> ShapInteractionPlots:
+        from spark_featimp.plots.importance import ShapInteractionPlots
+
+        return ShapInteractionPlots(self.run, self.method)
 
 
 class ShapResult(Result):
@@ -122,6 +193,12 @@ class ShapResult(Result):
     @property
     def scale(self) -> str | None:
         return self.made.scale
+
+    @property
+    def plot(self) -> ShapPlots:
+        from spark_featimp.plots.shap_values import ShapPlots
+
+        return ShapPlots(self)
 
     def long(self) -> DataFrame:
         """One row per row, output and feature, in Spark."""
@@ -154,9 +231,10 @@ class ShapResult(Result):
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError):
             found = self.sample.slice(0, 0)
         if not len(found):
+            ids = pc.unique(self.sample.column(0)).to_pylist()
             raise OptionError(
-                f"No row has {self.info.id_col} {row_id!r}. Ids look like "
-                f"{self.sample.column(0)[0].as_py()!r}."
+                f"No row has {self.info.id_col} {row_id!r}{_near_ids(row_id, ids)}. Ids look like "
+                f"{ids[0]!r}."
             )
         return found.take(
             pc.sort_indices(pc.index_in(found["output"], pa.array(self.info.outputs)))
@@ -165,6 +243,13 @@ class ShapResult(Result):
     def to_shap(self) -> shap.Explanation:
         """The sample (all rows, up to 10,000) for shap's own plots: (rows, features[, outputs])."""
         return as_explanation(self.sample, self.info.outputs)
+
+
+def _near_ids(wanted: Any, ids: list[Any]) -> str:
+    if isinstance(wanted, int | float) and isinstance(ids[0], int | float):
+        nearest = heapq.nsmallest(3, ids, key=lambda known: abs(known - wanted))
+        return f" (did you mean {listing(nearest)}?)"
+    return near_matches(str(wanted), map(str, ids))
 
 
 def as_explanation(rows: pa.Table, outputs: list[str]) -> shap.Explanation:

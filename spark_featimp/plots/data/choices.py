@@ -1,0 +1,113 @@
+"""What a caller picks from a run: a feature, a segment or an output, and the output's units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp.errors import OptionError, listing, near_matches
+from spark_featimp.plots.style import shorten
+from spark_featimp.results.runs import Run
+from spark_featimp.tables import RunRecord
+
+_CLASS_UNITS = {"log_odds": "log-odds of", "probability": "probability of"}
+
+
+def choose(wanted: Any, known: Iterable[str], what: str) -> str:
+    """Tables hold labels as text, so the number 1 also finds "1" and "1.0"."""
+    names = list(dict.fromkeys(known))
+    if str(wanted) in names:
+        return str(wanted)
+    for name in names:
+        with suppress(ValueError):
+            if isinstance(wanted, int | float | np.number) and float(name) == wanted:
+                return name
+    raise OptionError(
+        f"This result has no {what} {wanted!r}{near_matches(str(wanted), names)}. It has "
+        f"{listing(names) or 'none'}."
+    )
+
+
+def positive(count: int, option: str) -> int:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise OptionError(f"{option} is {count!r}. It must be a whole number of at least 1.")
+    return int(count)
+
+
+def spread_over(n_rows: int, most: int) -> np.ndarray:
+    """Up to `most` positions, in order. Always the same ones, so that a plot can be redrawn."""
+    return np.sort(np.random.default_rng(0).permutation(n_rows)[:most])
+
+
+def small_table(run: Run, name: str, remedy: str) -> pd.DataFrame:
+    table = run.table(name)
+    if table is None or not len(table):
+        raise OptionError(f"This run has no {name} table to draw. {remedy}")
+    return table.to_pandas()
+
+
+def segments_of(rows: pd.DataFrame) -> list[str]:
+    return list(rows["segment"].dropna().unique())
+
+
+def in_segment(rows: pd.DataFrame, segment: Any) -> pd.DataFrame:
+    """None stands for all rows."""
+    if segment is None:
+        return rows[rows["segment"].isna()]
+    return rows[rows["segment"] == choose(segment, segments_of(rows), "segment")]
+
+
+def largest_segments(rows: pd.DataFrame, wanted: Iterable[Any] | None, most: int) -> list[str]:
+    if not (known := segments_of(rows)):
+        raise OptionError("This result has no segments. Run it again with by= a column.")
+    if wanted is not None:
+        wanted = [wanted] if isinstance(wanted, str) else wanted
+        return [choose(segment, known, "segment") for segment in wanted]
+    largest = rows.groupby("segment")["n_rows"].max().nlargest(most).index
+    return [segment for segment in known if segment in largest]
+
+
+@dataclass(frozen=True)
+class Output:
+    """A class or target. A binary classifier stores one class, and the other is its mirror."""
+
+    label: str
+    stored: str
+    is_class: bool
+
+    @staticmethod
+    def of(record: RunRecord, wanted: Any) -> Output:
+        outputs, is_class = record.outputs, record.classes is not None
+        if wanted is None and len(outputs) > 1:
+            raise OptionError(f"This model has outputs {listing(outputs)}. Pick one with output=.")
+        known = [*outputs, *(record.classes or [])]
+        label = outputs[0] if wanted is None else choose(wanted, known, "output")
+        return Output(label, label if label in outputs else outputs[0], is_class)
+
+    def change(self, values: np.ndarray) -> np.ndarray:
+        """Stored differences, such as SHAP values, as they are for this output."""
+        return values if self.label == self.stored else -values
+
+    def level(self, values: np.ndarray, scale: str | None) -> np.ndarray:
+        """Stored predictions, as they are for this output."""
+        is_complement = self.label != self.stored and scale == "probability"
+        return 1 - values if is_complement else self.change(values)
+
+    def unit(self, scale: str | None) -> str:
+        name = shorten(self.label, 30)
+        if self.is_class:
+            return f"{_CLASS_UNITS.get(scale or '', f'{scale} score of')} {name}"
+        predicted = name if name == "prediction" else f"predicted {name}"
+        return predicted if scale == "prediction" else f"{predicted}, {scale} scale"
+
+
+def shared_unit(record: RunRecord, scale: str | None) -> str:
+    """For an axis that all outputs share."""
+    if len(record.outputs) == 1:
+        return Output.of(record, None).unit(scale)
+    return (scale or "prediction").replace("_", "-")

@@ -1,0 +1,47 @@
+"""Fallback fonts, so that names in any script show wherever the machine has a font for them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cache
+
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
+
+
+def add_fallbacks(*axes: Axes) -> None:
+    for text in (text for ax in axes for text in ax.findobj(Text)):
+        if text.get_text().isascii():
+            continue
+        own = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
+        absent = [c for c in text.get_text() if c.isprintable() and not own.get_char_index(ord(c))]
+        found = filter(None, map(_family_with, absent))
+        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *found])))
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    return next((name for name, font in _fonts() if font.get_char_index(ord(character))), None)
+
+
+@cache
+def _fonts() -> list[tuple[str, FT2Font]]:
+    """One face of each family, sans-serif first."""
+    manager = font_manager.fontManager
+    # matplotlib lists fonts once and caches that on disk, so it misses those installed since.
+    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
+        with suppress(OSError, RuntimeError):  # such as a bitmap font
+            manager.addfont(path)
+    fonts = []
+    for name in sorted(manager.get_font_names(), key=_preference):
+        if "lastresort" not in name.replace(" ", "").lower():  # which has a box for everything
+            with suppress(OSError, RuntimeError, ValueError):
+                wanted = font_manager.FontProperties(family=[name])
+                fonts.append((name, FT2Font(manager.findfont(wanted, fallback_to_default=False))))
+    return fonts
+
+
+def _preference(name: str) -> tuple[bool, str]:
+    return not ("Sans" in name or "Gothic" in name), name

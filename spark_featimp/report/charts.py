@@ -1,0 +1,174 @@
+"""The charts that cover the whole model, as the plain data that charts.js draws."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp.plots import force
+from spark_featimp.plots.data import bars
+from spark_featimp.plots.data.axis import Axis
+from spark_featimp.plots.data.contributions import Contributions
+from spark_featimp.plots.data.curves import Surfaces
+from spark_featimp.plots.embedding import rounded
+from spark_featimp.plots.style import method_name, short_labels, signed, spell
+from spark_featimp.results.runs import Run
+
+Chart = dict[str, Any]
+
+_MOST_BARS = 15
+_MOST_SURFACES = 8
+_STACKED_ROWS = 300
+_READING = {
+    "impurity": "What each feature's splits gained in training. It favours features with many "
+    "values, and says nothing about new data.",
+    "permutation": "How much worse the score gets when the feature is shuffled. Near zero, the "
+    "model does as well without its real values.",
+    "drop_column": "How much worse the score gets when the model is refitted without the feature. "
+    "Near zero, other features can stand in for it.",
+    "shap": "How far the feature moves a prediction, up or down, on average over all rows.",
+    "interaction_strength": "How much of a pair's joint effect its two separate effects leave "
+    "unexplained. A pair of weak features can rank high, too.",
+    "shap_interactions": "How far a pair moves a prediction beyond what its two features do "
+    "alone, on average over all rows.",
+}
+
+
+def axis_chart(axis: Axis) -> Chart:
+    return {"title": axis.title, "ticks": axis.ticks, "labels": axis.labels}
+
+
+def bar_chart(data: bars.Bars, title: str, reading: str, label_width: int = 32) -> Chart:
+    names = short_labels(data.values.columns, 24)
+    return {
+        "kind": "bars",
+        "title": title + data.cut_note,
+        "reading": reading,
+        "labels": short_labels(data.values.index, label_width),
+        "names": list(data.values.index),
+        "series": list(zip(names, data.values.to_numpy(float).T, strict=True)),
+        "legend": data.values.columns.name,
+        "errors": None if data.errors is None else data.errors.to_numpy(float),
+        "unit": data.unit,
+        "isStacked": data.is_stacked,
+        "isShare": data.is_share,
+    }
+
+
+def overview(run: Run) -> Chart:
+    reading = (
+        "A longer bar means that the model depends more on the feature. Each method's bars add up "
+        "to 100% over all features."
+    )
+    return bar_chart(bars.methods(run, 10), "The features that matter most", reading)
+
+
+def importance_charts(run: Run) -> list[Chart]:
+    """Each method and metric in its own units, and then by segment."""
+    table = run.table("importance")
+    if table is None:
+        return []
+    rows, charts = table.select(["method", "metric", "segment"]).to_pandas(), []
+    for method, metric in rows[["method", "metric"]].drop_duplicates().itertuples(index=False):
+        data = bars.importance(
+            run, method, metric=metric, output=None, segment=None, most=_MOST_BARS
+        )
+        charts.append(bar_chart(data, f"{method_name(method)} importance", _READING[method]))
+    for method in pd.unique(rows.dropna()["method"]):
+        title = f"{method_name(method)} importance by segment"
+        reading = "Where a feature's bars differ, it matters more in some segments than in others."
+        charts.append(bar_chart(bars.segments(run, method, most=8), title, reading))
+    return charts
+
+
+def interaction_charts(run: Run, output: str, surfaces: Surfaces | None) -> list[Chart]:
+    titles = {"interaction_strength": "Interaction strength", "shap_interactions": "SHAP pairs"}
+    charts = [
+        bar_chart(bars.interactions(run, method, output, 10), title, _READING[method], 120)
+        for method, title in titles.items()
+        if method in run.record.methods
+    ]
+    if surfaces is not None:
+        charts += [_heatmap(surfaces, pair, output) for pair in surfaces.pairs[:_MOST_SURFACES]]
+    return charts
+
+
+def _heatmap(surfaces: Surfaces, pair: tuple[str, str], output: str) -> Chart:
+    surface = surfaces.surface(*pair, output, None, 30)
+    return {
+        "kind": "heatmap",
+        "title": "Partial dependence on " + " and ".join(short_labels(pair, 24)),
+        "reading": "The mean prediction with both features set to these values. No rows lie near "
+        "a cell with a cross, so trust it less.",
+        "x": axis_chart(surface.x),
+        "y": axis_chart(surface.y),
+        "mean": rounded(surface.mean),
+        "empty": np.nonzero(~surface.has_rows),
+        "unit": surface.unit,
+    }
+
+
+def beeswarm(rows: Contributions) -> Chart:
+    swarms = rows.swarms(12)
+    return {
+        "kind": "beeswarm",
+        "title": f"SHAP values of {len(rows):,} rows",
+        "reading": "Each dot is one row. Right of the line, the feature raised that row's "
+        "prediction; left of it, it lowered it. Colour is the feature's value, and grey is a "
+        "category or a missing value.",
+        "labels": short_labels((swarm.name for swarm in swarms), 32),
+        "x": rounded([swarm.effects for swarm in swarms]),
+        "offsets": rounded([swarm.offsets for swarm in swarms], 2),
+        "shades": rounded([swarm.shades for swarm in swarms], 2),
+        "unit": f"SHAP value ({rows.unit})",
+    }
+
+
+def _link(rows: Contributions) -> str:
+    return "logit" if rows.is_binary_log_odds else "identity"
+
+
+def explained_rows(rows: Contributions) -> list[list[Chart]]:
+    """A waterfall and a force plot each, for the highest, middle and lowest prediction."""
+    order, link = np.argsort(rows.predictions, kind="stable"), _link(rows)
+    picks = {order[0]: "Lowest", order[len(order) // 2]: "Middle", order[-1]: "Highest"}
+    explained = []
+    for row, place in reversed(picks.items()):
+        steps = rows.steps(int(row), 10)
+        waterfall = {
+            "kind": "waterfall",
+            "choice": f"{place} prediction: {steps.title}",
+            "title": f"{steps.title}: {spell(steps.prediction)}",
+            "reading": f"Read upwards from the base value, {spell(steps.base)}, which is the "
+            "model's average. Each bar is one feature's push, and the top bar ends at this row's "
+            "prediction.",
+            "labels": steps.labels,
+            "effects": steps.effects,
+            "starts": steps.starts,
+            "texts": [signed(effect) for effect in steps.effects],
+            "marks": [steps.base, steps.prediction],
+            "unit": steps.unit,
+        }
+        pushes = {
+            "kind": "force",
+            "title": "The same row, as forces",
+            "reading": "Orange features push the prediction up and blue ones push it down. They "
+            "meet at the prediction.",
+            "data": force.single_row(steps, link, rows.unit_under(link)),
+        }
+        explained.append([waterfall, pushes])
+    return explained
+
+
+def stacked_force(run: Run, rows: Contributions) -> Chart:
+    sample = run.table("shap_sample")
+    rows = Contributions(run, sample, rows.output.label, min(len(rows), _STACKED_ROWS))
+    return {
+        "kind": "force",
+        "title": f"{len(rows):,} rows side by side",
+        "reading": "Each column is one row's forces, turned upright; the prediction is where the "
+        "colours meet. The menus on the axes reorder the rows, or show one feature alone.",
+        "data": force.stacked_rows(rows, _link(rows), 15),
+    }

@@ -1,0 +1,127 @@
+"""The report's section on each feature, within a budget of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from spark_featimp.plots.data.contributions import Contributions
+from spark_featimp.plots.data.curves import Curve, Dependence, LocalEffects
+from spark_featimp.plots.embedding import rounded, script_json
+from spark_featimp.plots.style import short_labels, shorten
+from spark_featimp.report.charts import Chart, axis_chart
+from spark_featimp.report.findings import Findings
+from spark_featimp.results.runs import Run
+
+_MOST_LISTED = 2_000
+_MOST_WITH_ROWS = 100
+_MOST_CATEGORIES = 40
+_ICE_ROWS = 40
+_CURVES_PART = 0.7
+"""Of the budget, so that many features' curves leave room for the best features' rows."""
+
+
+def _size(data: Any) -> int:
+    return len(script_json(data).encode())
+
+
+class Features:
+    """Best first: every feature gets its curves, and then its rows, while there is room."""
+
+    def __init__(
+        self, run: Run, findings: Findings, outputs: list[str], rows: Mapping[str, Contributions]
+    ) -> None:
+        self._run, self._outputs, self._rows = run, outputs, rows
+        self._pdp = None if run.table("pdp") is None else Dependence(run)
+        self._ale = None if run.table("ale") is None else LocalEffects(run)
+        curved = [name for table in (self._pdp, self._ale) if table for name in table.features]
+        names = list(dict.fromkeys([*findings.shares.index, *curved]))
+        ranks = findings.ranks.reindex(names).to_numpy(float)
+        shares = findings.shares.reindex(names).to_numpy(float).round(4)
+        prunable = findings.prunable() or {}
+        self.sections: list[Chart] = [
+            {"name": name, "ranks": ranks[i], "shares": shares[i], "prune": name in prunable}
+            for i, name in enumerate(names[:_MOST_LISTED])
+        ]
+        self.notes = []
+        if len(names) > _MOST_LISTED:
+            self.notes.append(f"The best {_MOST_LISTED:,} of {len(names):,} features are listed.")
+
+    def fill(self, budget: int, *, with_rows: bool) -> None:
+        room = budget - _size(self.sections)
+        room -= self._add(self._curves, _MOST_LISTED, _CURVES_PART * room, "curves")
+        if with_rows and (self._rows or self._run.table("ice_sample") is not None):
+            self._add(self._row_level, _MOST_WITH_ROWS, room, "single rows")
+
+    def _add(self, make: Callable[[str], Chart], most: int, room: float, what: str) -> int:
+        used = 0
+        for i, section in enumerate(self.sections):
+            part = make(section["name"])
+            if i >= most or used + (size := _size(part)) > room:
+                self.notes.append(f"To keep this file small, the first {i:,} features show {what}.")
+                break
+            section |= part
+            used += size
+        return used
+
+    def _dependence(self, name: str, ice_rows: int = 0) -> list[Curve]:
+        if self._pdp is None or name not in self._pdp:
+            return []
+        return [
+            self._pdp.curve(name, output, ice_rows=ice_rows, most_categories=_MOST_CATEGORIES)
+            for output in self._outputs
+        ]
+
+    def _curves(self, name: str) -> Chart:
+        found = {"pdp": self._dependence(name)}
+        if self._ale is not None and name in self._ale:
+            found["ale"] = [self._ale.curve(name, output) for output in self._outputs]
+        return {key: _curve_chart(curves) for key, curves in found.items() if curves}
+
+    def _row_level(self, name: str) -> Chart:
+        ice = [rounded(c.ice[:, _shown(c)], 3) for c in self._dependence(name, _ICE_ROWS)]
+        first = next(iter(self._rows.values()), None)
+        if first is None or name not in first.features:
+            return {"ice": ice}
+        feature = first.position(name)
+        axis, x = first.scattered(feature, _MOST_CATEGORIES)
+        dots = [_dots(rows, feature) for rows in self._rows.values()]
+        return {"ice": ice, "scatter": {"axis": axis_chart(axis), "x": rounded(x), "dots": dots}}
+
+
+def _shown(curve: Curve) -> np.ndarray:
+    """The points of the line, and then those that stand alone."""
+    return np.concatenate([curve.axis.line, curve.axis.apart])
+
+
+def _curve_chart(curves: list[Curve]) -> Chart:
+    """One curve per output; they share all but their heights."""
+    first, shown = curves[0], _shown(curves[0])
+    histogram = first.histogram
+    return {
+        "axis": axis_chart(first.axis),
+        "x": rounded(first.axis.positions[shown], 6),
+        "nJoined": len(first.axis.line),
+        "slot": first.axis.slot,
+        "histogram": [
+            rounded(histogram.centers, 5), rounded(histogram.widths), rounded(histogram.heights, 3),
+        ],
+        "means": [rounded(curve.mean[shown]) for curve in curves],
+        "units": [curve.unit for curve in curves],
+    }  # fmt: skip
+
+
+def _dots(rows: Contributions, feature: int) -> Chart:
+    dots = {"y": rounded(rows.effects[:, feature], 3), "unit": f"SHAP value ({rows.unit})"}
+    if (partner := rows.partner(feature)) is None:
+        return dots
+    key = rows.color_key(partner)
+    return dots | {
+        "partner": shorten(rows.features[partner], 30),
+        "shades": key.shades if key.is_category else rounded(key.shades, 2),
+        "labels": short_labels(key.labels, 20),
+        "ticks": key.ticks,
+        "nNamed": key.n_named,
+    }

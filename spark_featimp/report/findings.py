@@ -1,0 +1,72 @@
+"""What the report says first: the scores, the ranking, disagreements and what could be pruned."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from spark_featimp.plots.data import bars
+from spark_featimp.plots.style import method_name, spell
+from spark_featimp.results.runs import Run
+
+_TOP_RANKS = 10
+_LEAST_GAP = 3
+_LEAST_SHARE = 0.01
+_MOST_DISAGREEMENTS = 5
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    feature: str
+    high_method: str
+    high_rank: int
+    low_method: str
+    low_rank: int
+
+
+class Findings:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        means = pd.DataFrame() if run.table("importance") is None else bars.method_means(run)
+        self.methods = list(means)
+        self.shares = bars.shares_of(means).rename(columns=method_name)
+        self.ranks = means.rank(ascending=False, method="min").rename(columns=method_name)
+
+    def scores(self) -> list[tuple[str, str]]:
+        """The model's own score on all rows, for each metric. Errors are shown as positive."""
+        if (table := self._run.table("importance_repeats")) is None:
+            return []
+        rows = table.to_pandas()
+        rows = rows[rows["segment"].isna()]
+        # Drop-column's baseline is the score of a refitted model, so it is only the second choice.
+        is_own = rows["method"] == "permutation"
+        scores = (rows[is_own] if is_own.any() else rows).groupby("metric", sort=False)
+        suffix = "" if is_own.any() else ", refitted"
+        return [
+            (bars.metric_name(name) + suffix, spell(-score if name.startswith("neg_") else score))
+            for name, score in scores["baseline_score"].mean().items()
+        ]
+
+    def leaders(self) -> list[tuple[str, float]]:
+        """The best three features, and their shares, by the first method."""
+        best = self.shares.iloc[:3, 0] if self.methods else pd.Series(dtype=float)
+        return list(best[best > 0].items())
+
+    def disagreements(self) -> list[Disagreement]:
+        """Features that matter to one method, and that another ranks at least twice as far down."""
+        matters = (self.ranks <= _TOP_RANKS) & (self.shares >= _LEAST_SHARE)
+        found = [
+            Disagreement(name, ranks.idxmin(), int(ranks.min()), ranks.idxmax(), int(ranks.max()))
+            for name, ranks in self.ranks[matters.any(axis=1)].iterrows()
+            if ranks.max() - ranks.min() >= max(_LEAST_GAP, ranks.min())
+        ]
+        found.sort(key=lambda one: one.high_rank / one.low_rank)
+        return found[:_MOST_DISAGREEMENTS]
+
+    def prunable(self) -> dict[str, str | None] | None:
+        """By candidate, its twin if it has one. None when the run cannot tell."""
+        table = self._run.table("ranking")
+        if table is None or table["prune"].null_count == len(table):
+            return None
+        return {row["feature"]: row["twin"] for row in table.to_pylist() if row["prune"]}

@@ -1,0 +1,27 @@
+"""A result as a notebook shows it."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from spark_featimp.plots.embedding import templates
+from spark_featimp.plots.style import SERIES, spell
+
+_MOST_ROWS = 50
+
+
+def table_view(heading: str, table: pd.DataFrame) -> str:
+    """A table with bars in `normalized`, and in a ranking's shares."""
+    shown = table.dropna(axis=1, how="all").head(_MOST_ROWS)
+    has_bar = [name == "normalized" or name.endswith("_share") for name in shown]
+    rows = [
+        [
+            ("", None) if pd.isna(value) else (spell(value), 100 * value if is_bar else None)
+            for value, is_bar in zip(row, has_bar, strict=True)
+        ]
+        for row in shown.itertuples(index=False)
+    ]
+    view = templates().get_template("report/notebook.html.j2")
+    return view.render(
+        heading=heading, columns=list(shown), rows=rows, n_rows=len(table), color=SERIES[4]
+    )

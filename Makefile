@@ -7,8 +7,9 @@ CONSTRAINTS := conf/constraints-$(STACK).txt
 WANTED_PYTHON := $(if $(filter dbr15.4,$(STACK)),3.11,3.12)
 PYTHON ?= $(shell sh conf/find-python.sh $(WANTED_PYTHON))
 PYTEST := $(BIN)/python -m pytest
+CROSS_SECTION := tests/cluster
 
-.PHONY: demo test test-all lint bench bench-quick java clean
+.PHONY: demo test test-quick test-slow test-all lint bench bench-quick java clean
 
 demo: java $(VENV)/.demo
 	$(BIN)/python examples/train_demo_model.py out/demo
@@ -17,8 +18,18 @@ demo: java $(VENV)/.demo
 test: java $(VENV)/.test
 	$(PYTEST) -n 2 --dist loadfile -m "not slow"
 
-test-all: java $(VENV)/.test
-	$(PYTEST)
+# A cross-section, for the stacks that CI does not run in full.
+test-quick: java $(VENV)/.test
+	$(PYTEST) -n 2 --dist loadfile -m "not slow" $(CROSS_SECTION)
+
+# Not in parallel: each of these starts several Java processes.
+test-slow: java $(VENV)/.test
+	$(PYTEST) -m slow
+
+test-all:
+	$(MAKE) test STACK=dbr15.4
+	$(MAKE) test STACK=dbr17.3
+	$(MAKE) test test-slow STACK=newest
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -41,8 +52,11 @@ $(BIN)/python:
 
 # One stamp per extra of pyproject.toml. All build on `demo`, which brings Spark and XGBoost,
 # except on 15.4: its XGBoost is older than the xgboost-cpu package that `demo` asks for.
-WANTED = $(if $(filter dbr15.4,$(STACK)),".[spark$(COMMA)$*]" xgboost,".[demo$(COMMA)$*]")
-COMMA := ,
+ifeq ($(STACK),dbr15.4)
+WANTED = ".[spark,$*]" xgboost
+else
+WANTED = ".[demo,$*]"
+endif
 $(VENV)/.%: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable $(WANTED)
 	@touch $@

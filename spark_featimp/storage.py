@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -160,12 +161,26 @@ class Location:
             if not is_atomic:
                 self._files.move(draft, self._path)
 
+    def parquet_files(self) -> list[str]:
+        """The names of the files that make up the table in this folder."""
+        names = self.children()
+        files = [name for name in names if name.endswith(".parquet") and name[0] not in "._"]
+        # Databricks leaves a lost task's files in place, and lists the valid ones in a manifest.
+        manifests = [self / name for name in names if name.startswith("_committed_")]
+        with suppress(ValueError, KeyError):  # a form of manifest that we do not know
+            valid = {name for one in manifests for name in json.loads(one.read_bytes())["added"]}
+            return sorted(valid.intersection(files)) or files
+        return files
+
     def read_table(self, where: tuple[str, object] | None = None) -> pa.Table:
         """A Parquet folder, or its rows in which one column has one value."""
         import pyarrow.dataset as ds
 
         with self._errors("read"):
-            files = ds.dataset(self._path, filesystem=self._files)
+            parts = (
+                [(self / name)._path for name in self.parquet_files()] if self.is_folder() else []
+            )
+            files = ds.dataset(parts or self._path, filesystem=self._files)
             if where is None:
                 return files.to_table()
             column, value = where

@@ -40,7 +40,8 @@ def n_cores(spark: SparkSession) -> int:
 @lru_cache(maxsize=1)
 def _default_partitions(spark: SparkSession) -> int:
     # A range is split over the cluster's default parallelism, which Connect does not tell.
-    return int(spark.range(100_000).select(F.max(F.spark_partition_id())).collect()[0][0]) + 1
+    partitions = spark.range(100_000).select(F.spark_partition_id().alias("number"))
+    return int(partitions.agg(F.max("number")).collect()[0][0]) + 1
 
 
 def task_counter(spark: SparkSession) -> Callable[[], tuple[int, int]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import hashlib
 import io
 import uuid
 from collections.abc import Collection
@@ -38,20 +37,22 @@ class _Unpickles:
 
 @dataclass
 class Shipment:
-    digest: str
+    key: str
+    """New for each shipment, not a digest of its content: the predictors of two models can pickle
+    alike, and a worker's copy stays bound to the first model that it was given."""
     carrier: Any
     """The pickled bytes, a file that holds them, or a broadcast variable."""
 
     def get(self) -> Any:
         """Shared by all tasks of this process: do not change it."""
-        if self.digest not in _unpacked:
+        if self.key not in _unpacked:
             if isinstance(self.carrier, Location):
-                _unpacked[self.digest] = _read_staged(self.carrier)
+                _unpacked[self.key] = _read_staged(self.carrier)
             elif isinstance(self.carrier, bytes):
-                _unpacked[self.digest] = cloudpickle.loads(self.carrier)
+                _unpacked[self.key] = cloudpickle.loads(self.carrier)
             else:
-                _unpacked[self.digest] = self.carrier.value
-        return _unpacked[self.digest]
+                _unpacked[self.key] = self.carrier.value
+        return _unpacked[self.key]
 
 
 def _read_staged(file: Location) -> Any:
@@ -66,8 +67,8 @@ def _read_staged(file: Location) -> Any:
 
 def keep_only(shipments: Collection[Shipment | None]) -> None:
     """Free what earlier runs left in this worker."""
-    for digest in set(_unpacked) - {shipment.digest for shipment in shipments if shipment}:
-        del _unpacked[digest]
+    for key in set(_unpacked) - {shipment.key for shipment in shipments if shipment}:
+        del _unpacked[key]
 
 
 class Shipper:
@@ -87,21 +88,21 @@ class Shipper:
         return self._shipped[role][1]
 
     def _pack(self, role: str, pickled: bytes) -> Shipment:
-        digest = hashlib.sha1(pickled, usedforsecurity=False).hexdigest()
+        key = uuid.uuid4().hex
         is_large = len(pickled) >= _LEAST_BROADCAST_BYTES
         if is_large and (variable := broadcast(self._spark, _Unpickles(pickled))) is not None:
-            return Shipment(digest, variable)
+            return Shipment(key, variable)
         if len(pickled) < _LEAST_STAGED_BYTES:
-            return Shipment(digest, pickled)
+            return Shipment(key, pickled)
         if self.staging_dir is None:
             self._require_room(role, len(pickled))
-            return Shipment(digest, pickled)
+            return Shipment(key, pickled)
         folder = self.staging_dir / self.folder_name
         if folder not in self._folders:
             self._folders.add(folder)
             atexit.register(_delete_quietly, folder)  # a lazy table may need it until then
-        (folder / digest).write_bytes(pickled)
-        return Shipment(digest, folder / digest)
+        (folder / key).write_bytes(pickled)
+        return Shipment(key, folder / key)
 
     def _require_room(self, role: str, size: int) -> None:
         others = (

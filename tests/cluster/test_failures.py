@@ -1,0 +1,102 @@
+"""Killed processes and competing runs, each compared with a clean run."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import pytest
+import yaml
+
+import spark_featimp as sfi
+from tests.cluster import platforms, scenarios
+from tests.conftest import ROOT
+
+pytestmark = pytest.mark.slow
+
+WHILE_PERMUTING = "fault"
+WHILE_WRITING_SHAP = "out/*/_staging/permutation/done.json"
+
+
+@pytest.mark.parametrize(
+    ("fault", "when"),
+    [
+        ("kill_worker", WHILE_PERMUTING),
+        ("kill_worker", WHILE_WRITING_SHAP),
+        ("kill_executor", WHILE_PERMUTING),
+        ("kill_executor", WHILE_WRITING_SHAP),
+    ],
+    ids=["worker-permuting", "worker-writing", "executor-permuting", "executor-writing"],
+)
+def test_a_lost_process_changes_no_number(local_cluster, clean_run, tmp_path, fault, when):
+    model = scenarios.Saboteur(tmp_path)
+    model.arm(fault, when)
+    run = local_cluster(scenarios.explain, model, scenarios.rows(), tmp_path / "out")
+    assert model.has_struck
+    scenarios.assert_same_tables(run, clean_run)
+    assert scenarios.leftovers(tmp_path / "out") == []
+
+
+def command_line(folder, model):
+    """`spark-featimp run` on the clean run's job, with small blocks."""
+    joblib.dump(model, folder / "model.joblib")
+    scenarios.rows().to_parquet(folder / "data.parquet")
+    methods = scenarios.black_box_methods()
+    methods["shap"]["background"].to_parquet(folder / "background.parquet")
+    methods["shap"]["background"] = "background.parquet"
+    job = {"model": "model.joblib", "data": "data.parquet", "label_col": "y", "id_col": "id"}
+    job |= {"output": "out", "methods": methods, "report": False}
+    (folder / "job.yaml").write_text(yaml.safe_dump(job))
+    program = (
+        f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
+        "from spark_featimp.cli import main\n"
+        "from tests.cluster.scenarios import small_blocks\n"
+        "with small_blocks(): main()"
+    )
+    return [sys.executable, "-c", program, "run", "--config", "job.yaml"]
+
+
+def test_a_killed_driver_leaves_a_run_to_resume(clean_run, tmp_path):
+    model = scenarios.Saboteur(tmp_path)
+    command, log = command_line(tmp_path, model), tmp_path / "log"
+    model.arm("hang", WHILE_WRITING_SHAP)
+    with platforms.running(command, log, SPARK_LOCAL_DIRS=str(tmp_path)) as driver:
+        platforms.wait_until(lambda: model.has_struck or driver.poll() is not None, "SHAP")
+        assert driver.poll() is None, log.read_text()
+    with pytest.raises(sfi.DataError, match="no complete run"):
+        sfi.load_results(tmp_path / "out")
+
+    (run,) = (tmp_path / "out").iterdir()
+    (tmp_path / "struck").unlink()
+    model.arm("kill_worker")  # which the local session that we start must survive too
+    with platforms.running([*command, "--resume", run], log) as driver:
+        assert driver.wait(600) == 0, log.read_text()
+    assert model.has_struck
+    assert "shap ..." in log.read_text()
+    assert "permutation ..." not in log.read_text()
+    scenarios.assert_same_tables(run, clean_run)
+    assert scenarios.leftovers(tmp_path / "out") == []
+
+
+class Rendezvous(scenarios.Formula):
+    """Holds its run until the other run has a folder in the same output."""
+
+    def __init__(self, output):
+        self.output = output
+
+    def predict(self, frame):
+        if scenarios.on_worker():
+            platforms.wait_until(lambda: len(list(self.output.glob("2*"))) == 2, "the other run")
+        return super().predict(frame)
+
+
+def test_two_drivers_share_one_output(spark, local_cluster, clean_run, tmp_path):
+    arguments = Rendezvous(tmp_path), scenarios.rows(), tmp_path
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(local_cluster, scenarios.explain, *arguments)
+        scenarios.explain(*arguments)
+        other.result()
+    first, second = tmp_path.iterdir()
+    for run in (first, second):
+        assert sfi.load_results(run).info.run_id == run.name
+        scenarios.assert_same_tables(run, clean_run)
+    assert scenarios.leftovers(tmp_path) == []

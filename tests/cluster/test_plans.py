@@ -1,0 +1,50 @@
+"""The shape of what Spark is asked to do."""
+
+import re
+
+import pytest
+
+import spark_featimp as sfi
+from spark_featimp.spark import fanout
+from tests.cluster import scenarios
+
+
+@pytest.fixture
+def plan_of(spark, monkeypatch):
+    """The physical plan of a method's main pass, which is not run."""
+
+    class Planned(BaseException):
+        pass
+
+    def stop_at_main_pass(frame, title, collect=fanout.collect_arrow):
+        if title == "survey":
+            return collect(frame)
+        raise Planned(frame._jdf.queryExecution().executedPlan().toString())
+
+    def merged(engine, jobs, packets, n_sources, title, real=fanout.Engine.merged):
+        monkeypatch.setattr(fanout, "collect_arrow", lambda frame: stop_at_main_pass(frame, title))
+        return real(engine, jobs, packets, n_sources, title)
+
+    def plan(method, **options):
+        rows = spark.createDataFrame(scenarios.rows(9_000))
+        with scenarios.small_blocks(), pytest.raises(Planned) as stopped:
+            method(scenarios.Formula(), rows, id_col="id", **options)
+        return re.sub(r"\d+", "0", str(stopped.value))
+
+    monkeypatch.setattr(fanout.Engine, "merged", merged)
+    return plan
+
+
+def test_plan_does_not_grow_with_repeats(plan_of):
+    few, many = (plan_of(sfi.permutation_importance, label_col="y", n_repeats=n) for n in (2, 200))
+    assert few == many
+    assert few.count("Exchange hashpartitioning") == 1
+    assert not re.search("SinglePartition|Window|rangepartitioning", few)
+
+
+def test_plan_does_not_grow_with_grid_points(plan_of):
+    few, many = (plan_of(sfi.partial_dependence, grid_resolution=n) for n in (20, 200))
+    # More work may earn the rows one shuffle over the cores, and that is all.
+    assert len(many.splitlines()) <= len(few.splitlines()) + 2
+    assert len(many) < len(few) + 200
+    assert not re.search("SinglePartition|Window|rangepartitioning", many)

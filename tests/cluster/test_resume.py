@@ -1,0 +1,136 @@
+"""Interrupted runs, and input that does not hold still."""
+
+import shutil
+
+import pytest
+from pyspark.sql import functions as F
+
+import spark_featimp as sfi
+from spark_featimp.api.jobs import prepare_job
+from spark_featimp.api.live import LiveRun
+from spark_featimp.api.parsing import parse_methods
+from spark_featimp.methods.options import CommonOptions
+from spark_featimp.spark import row_tables
+from tests.cluster import scenarios
+
+COMMON = CommonOptions(label_col="y", id_col="id")
+
+
+def planned(data, model=None, methods=None, common=COMMON):
+    methods = parse_methods(methods or scenarios.black_box_methods())
+    with scenarios.small_blocks():
+        return LiveRun(model or scenarios.Formula(), data, common, methods, with_ranking=True)
+
+
+def interrupt(*_args):
+    raise KeyboardInterrupt
+
+
+@pytest.fixture(scope="module")
+def interrupted_once(spark, tmp_path_factory):
+    output = tmp_path_factory.mktemp("interrupted")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(row_tables, "summarise_stored", interrupt)
+        planned(scenarios.rows()).write(output)
+    return next(output.iterdir())
+
+
+@pytest.fixture
+def interrupted(interrupted_once, tmp_path):
+    """A run that finished permutation importance, and wrote its SHAP rows but no summary."""
+    return shutil.copytree(interrupted_once, tmp_path / interrupted_once.name)
+
+
+def test_resume_does_only_what_is_left(interrupted, clean_run, caplog):
+    with pytest.raises(sfi.DataError, match="no complete run"):
+        sfi.load_results(interrupted.parent)
+    (name,) = (interrupted / "_staging/staged").iterdir()
+    (interrupted.parent / name.name).mkdir()  # as a driver that was killed on Connect leaves it
+
+    with caplog.at_level("INFO", "spark_featimp"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("spark_featimp.cli.logger.propagate", True)
+        planned(scenarios.rows().sample(frac=1, random_state=0)).write(interrupted, resume=True)
+    assert "shap ..." in caplog.messages
+    assert "permutation ..." not in caplog.messages
+    scenarios.assert_same_tables(interrupted, clean_run)
+    assert scenarios.leftovers(interrupted.parent) == []
+    with pytest.raises(sfi.OptionError, match="is complete"):
+        prepare_job(COMMON, "model", "data", None, {}, str(interrupted), resume=True)
+
+
+def with_two_labels_swapped():
+    rows = scenarios.rows()
+    rows.loc[[0, 1], "y"] = rows.loc[[1, 0], "y"].to_numpy()
+    return rows
+
+
+def with_methods(**changes):
+    return {"methods": scenarios.black_box_methods() | changes}
+
+
+@pytest.mark.parametrize(
+    ("difference", "changes"),
+    [
+        ("model", {"model": scenarios.Saboteur("another")}),
+        ("data", {"data": with_two_labels_swapped()}),
+        ("number of rows", {"data": scenarios.rows()[1:]}),
+        ("background", with_methods(shap={"background": scenarios.rows(3, seed=2)})),
+        ("options: methods: permutation: n_repeats", with_methods(permutation={"n_repeats": 3})),
+    ],
+    ids=["model", "data", "rows", "background", "option"],
+)
+def test_resume_refuses_another_job(interrupted, difference, changes):
+    before = set(interrupted.rglob("*"))
+    with pytest.raises(sfi.OptionError, match=f"in its {difference}\\."):
+        planned(**{"data": scenarios.rows()} | changes).write(interrupted, resume=True)
+    assert set(interrupted.rglob("*")) == before
+
+
+def test_resume_of_the_output_folder_names_the_run(interrupted):
+    with pytest.raises(sfi.OptionError, match=f"such as {interrupted}"):
+        prepare_job(COMMON, "model", "data", None, {}, str(interrupted.parent), resume=True)
+
+
+ALL_CURVES = {"dependence": {"features": ["a"], "grid_resolution": 2, "ice_rows": "all"}}
+
+
+@pytest.mark.parametrize(
+    "methods",
+    [
+        {"permutation": {"n_repeats": 1}},
+        pytest.param({"shap": scenarios.black_box_methods()["shap"]}, marks=pytest.mark.slow),
+        pytest.param(ALL_CURVES, marks=pytest.mark.slow),
+    ],
+    ids=["permutation", "shap", "ice"],
+)
+def test_a_file_that_changes_under_a_run_fails_it(spark, tmp_path, methods):
+    file, rows = tmp_path / "data.parquet", scenarios.rows()
+    plain = {"compression": None, "use_dictionary": False}  # so that its length stays the same
+    rows.to_parquet(file, **plain)
+    run = planned(spark.read.parquet(str(file)), methods=methods)
+    rows.loc[7, "b"] += 0.5
+    rows.to_parquet(file, **plain)
+    with pytest.raises(sfi.DataError, match="input changed"):
+        run.write(tmp_path / "out")
+    with pytest.raises(sfi.DataError, match="no complete run"):
+        sfi.load_results(tmp_path / "out")
+
+
+def unsteady(spark, n_rows):
+    """Column b is different each time that it is read."""
+    noise = F.expr("double(reflect('java.lang.Math', 'random'))")
+    return spark.createDataFrame(scenarios.rows(n_rows)).withColumn("b", noise)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("id_col", ["id", None])
+def test_input_that_is_not_deterministic_fails_clearly(spark, id_col):
+    with scenarios.small_blocks(), pytest.raises(sfi.DataError, match="not deterministic"):
+        sfi.partial_dependence(scenarios.Formula(), unsteady(spark, 5_000), ["b"], id_col=id_col)
+
+
+def test_one_block_is_read_once_so_its_tables_agree(spark):
+    methods = {"shap": {}, "dependence": {"features": ["a"], "custom_values": {"a": [1.0]}}}
+    result = sfi.explain(scenarios.Formula(), unsteady(spark, 50), methods=methods, id_col="id")
+    b = result.shap.values.select("value.b").toPandas()["b"]
+    assert result.dependence.table["mean"].item() == pytest.approx(3 + b.mean())

@@ -2,62 +2,77 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any
 
+import msgspec
 import yaml
 from msgspec import Meta
 
 from spark_featimp.errors import OptionError
-from spark_featimp.methods.options import CommonOptions
+from spark_featimp.methods.options import METHOD_OPTIONS, CommonOptions
 from spark_featimp.storage import Location
+
+
+def _doc(text: str) -> Meta:
+    return Meta(description=text)
 
 
 class JobFile(CommonOptions, kw_only=True):
     """The keys of a job file. Relative paths start at the working directory."""
 
-    model: Annotated[str | None, Meta(description="A model file or folder, or an MLflow URI.")] = (
-        None
-    )
-    data: Annotated[
-        Any, Meta(description="A path, or a mapping of path or table, format, options and where.")
-    ] = None
-    output: Annotated[
-        str | None, Meta(description="The folder in which each run gets a folder of its own.")
-    ] = None
+    model: Annotated[str | None, _doc("A model file or folder, or an MLflow URI.")] = None
+    data: Annotated[Any, _doc("A path, or a mapping of the keys under `data`.")] = None
+    output: Annotated[str | None, _doc("The folder in which each run gets its own.")] = None
     methods: Annotated[
         str | list[str] | dict[str, Any] | None,
-        Meta(
-            description="Names, or names with their options. Default: all that apply without a refit."
-        ),
+        _doc("Names, or names with their options. Default: all that apply without a refit."),
     ] = None
-    report: Annotated[bool, Meta(description="Write report.html in the run's folder.")] = True
-    report_rows: Annotated[
-        bool,
-        Meta(description="Let the report hold sampled rows. False leaves all row-level data out."),
-    ] = True
-    log_to_mlflow: Annotated[
-        bool, Meta(description="Attach the small tables and the report to an MLflow run.")
-    ] = False
+    report: Annotated[bool, _doc("Write report.html in the run's folder.")] = True
+    report_rows: Annotated[bool, _doc("Let the report hold sampled rows.")] = True
+    log_to_mlflow: Annotated[bool, _doc("Attach the small tables and the report to MLflow.")] = (
+        False
+    )
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML lets a repeated key silently replace the first."""
+    """PyYAML lets a repeated key replace the first, and reads NO as false and 010 as 8."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"the key {key.value!r} is repeated", key.start_mark
-                )
-            seen.add(key.value if isinstance(key, yaml.ScalarNode) else None)
-        return super().construct_mapping(node, deep)
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                problem = f"the key {key.value!r} is repeated"
+                raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
+            seen.add(key.value)
+        mapping = super().construct_mapping(node, deep)
+        for key in _SWITCHES.intersection(mapping):
+            mapping[key] = self.bool_values.get(str(mapping[key]).lower(), mapping[key])
+        return mapping
+
+    def plain_boolean(self, node: Any) -> bool | str:
+        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+    def plain_integer(self, node: Any) -> int | str:
+        is_code = re.match(r"[-+]?0.|.*:", node.value)
+        return node.value if is_code else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.plain_boolean)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.plain_integer)
+_SWITCHES = {"header", "multiLine"} | {
+    field.name
+    for kind in (JobFile, *METHOD_OPTIONS.values())
+    for field in msgspec.structs.fields(kind)
+    if isinstance(field.default, bool)
+}
+"""The keys for which yes, no, on and off do mean true and false."""
 
 
 def read_job_file(path: str) -> dict[str, Any]:
     """Its keys and values, not yet checked."""
     location = Location.of(path)
-    if not location.exists():
+    if not location.exists() or location.is_folder():
         raise OptionError(f"There is no job file at {location}. Check the path after --config.")
     try:
         values = yaml.load(location.read_bytes(), _Loader)
@@ -65,8 +80,8 @@ def read_job_file(path: str) -> dict[str, Any]:
         # The line itself is not shown, since it may hold a credential.
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise OptionError(
-            f"The job file {location} is not valid YAML{line}: {error.problem}. Indent with spaces, "
-            "and put values that hold a colon or a backslash in single quotes."
+            f"The job file {location} is not valid YAML{line}: {error.problem}. Indent with "
+            "spaces, and put values that hold a colon or a backslash in single quotes."
         ) from None
     except yaml.YAMLError:
         raise OptionError(f"The job file {location} is not UTF-8 text. Save it as UTF-8.") from None

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 
 class FeatimpError(Exception):
     """The base of all errors; the command line prints these without a stack trace."""
+
+    problems: Sequence[str] = ()
+    """Each message, if this error reports several."""
 
     def __init__(self, message: str) -> None:
         super().__init__(redact(message))
@@ -34,19 +39,71 @@ class SetupError(FeatimpError):
     """Java, Spark, a package or storage is missing or unreachable."""
 
 
-SECRET_NAME = r"(?:password|passwd|pwd|secret|token|credential|signature|sig\b|sas\b|key\b)"
-_URI_USER = re.compile(r"(?<=://)[^/\s:@]*:[^\s@]*@")
-_URI_SECRET = re.compile(rf"([?&;][\w.-]*{SECRET_NAME}[\w.-]*=)[^&;\s'\"]+", re.IGNORECASE)
+@dataclass
+class Problems:
+    """Collects errors that do not depend on each other, to report them all at once."""
+
+    found: list[FeatimpError] = field(default_factory=list)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except FeatimpError as error:
+            self.found.append(error)
+
+    @contextmanager
+    def fatal(self) -> Iterator[None]:
+        """For a step that the later ones cannot do without."""
+        n_known = len(self.found)
+        with self.noted():
+            yield
+        if len(self.found) > n_known:
+            self.raise_any()
+
+    def raise_any(self) -> None:
+        listed = (error.problems or [str(error)] for error in self.found)
+        messages = list(dict.fromkeys(message for some in listed for message in some))
+        if len(messages) == 1:
+            raise self.found[0]
+        if messages:
+            lines = "".join(f"\n- {message}" for message in messages)
+            error = type(self.found[0])(f"{len(messages)} problems:{lines}")
+            error.problems = messages
+            raise error
 
 
-def redact(text: str) -> str:
-    """Blank the credentials of any URI or connection string in `text`."""
-    return _URI_SECRET.sub(r"\1***", _URI_USER.sub("***@", text))
+_SECRET_NAME = r"(?:password|passwd|pwd|secret|token|credential|signature|sig\b|sas\b|key)"
+_URI_USER = re.compile(r"(?<=://)[^/\s:@]*:\S*@|(?<=jdbc:oracle:thin:)[^\s@]+@")
+_URI_TOKEN = re.compile(r"(https?://)[^/\s:@]+@")  # elsewhere a lone name is a container or user
+_URI_SECRET = re.compile(
+    rf"([?&;][\w.-]{{0,60}}{_SECRET_NAME}[\w.-]{{0,60}}=)(\{{[^}}]*\}}|[^&;\s'\"]+)", re.IGNORECASE
+)
+_PUBLIC_OPTIONS = re.compile(
+    r"sep|delimiter|quote|escape|comment|header|encoding|charset|decimal|mode|multiline|linesep"
+    r"|(null|nan|empty)value|(date|timestamp|timestampntz)format|timezone|(merge|infer)schema"
+    r"|pathglobfilter|recursivefilelookup|modified(before|after)|(version|timestamp)asof"
+    r"|driver|dbtable|query|partitioncolumn|(lower|upper)bound|numpartitions|fetchsize",
+    re.IGNORECASE,
+)
+
+
+def is_public_option(name: str) -> bool:
+    """Whether a reader option is known to hold no credential. Connectors name theirs freely."""
+    return _PUBLIC_OPTIONS.fullmatch(name) is not None
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Blank `secrets`, and the credentials of any URI or connection string, in `text`."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    return _URI_SECRET.sub(r"\1***", _URI_TOKEN.sub(r"\1***@", _URI_USER.sub("***@", text)))
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:
     """Quote the first few values for a message."""
     quoted = [repr(value.item() if hasattr(value, "item") else value) for value in values]
+    quoted = [text if len(text) <= 120 else f"{text[:117]}..." for text in quoted]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 

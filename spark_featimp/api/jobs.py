@@ -10,8 +10,7 @@ from spark_featimp.api import planning
 from spark_featimp.api.checkpoints import check_resumable
 from spark_featimp.api.live import LiveRun
 from spark_featimp.api.parsing import parse, parse_data, parse_methods
-from spark_featimp.api.study import Problems
-from spark_featimp.errors import OptionError
+from spark_featimp.errors import OptionError, Problems
 from spark_featimp.methods.options import CommonOptions, Options, PermutationOptions
 from spark_featimp.models.loading import load_model
 from spark_featimp.spark.platform import n_cores
@@ -35,26 +34,19 @@ def prepare_job(
 ) -> LiveRun:
     """`permutation` holds options that override that method's own, if it runs."""
     common = CommonOptions(**{key: getattr(job, key) for key in CommonOptions.__struct_fields__})
-    problems, chosen = Problems(), None
+    problems, chosen, overrides = Problems(), None, {}
     with problems.noted():
         chosen = None if methods is None else parse_methods(methods)
-    overrides: dict[str, Options] = {}
     with problems.noted():
-        if permutation and chosen is not None and "permutation" not in chosen:
-            raise OptionError(
-                "--scoring and --n-repeats are for permutation importance. Add it to the methods."
-            )
-        if permutation:
-            own = msgspec.structs.asdict((chosen or {}).get("permutation", PermutationOptions()))
-            overrides["permutation"] = parse(
-                PermutationOptions, own | permutation, "method permutation"
-            )
+        overrides = _overridden(chosen, permutation)
     for name, options in ((chosen or {}) | overrides).items():
         with problems.noted():
             planning.check_alone(name, options, common)
     with problems.noted():
-        if output is not None:
-            check_resumable(Location.of(output)) if resume else Location.of(output).check_writable()
+        if output is not None and resume:
+            check_resumable(Location.of(output))
+        elif output is not None:
+            Location.of(output).check_writable()
 
     # A path that is not there is found before Spark takes its seconds to start.
     with problems.fatal():
@@ -66,6 +58,19 @@ def prepare_job(
         loaded, data, common, chosen, with_ranking=True, output=output, problems=problems,
         overrides=overrides,
     )  # fmt: skip
+
+
+def _overridden(
+    chosen: dict[str, Options] | None, permutation: dict[str, Any]
+) -> dict[str, Options]:
+    if not permutation:
+        return {}
+    if chosen is not None and "permutation" not in chosen:
+        raise OptionError(
+            "--scoring and --n-repeats are for permutation importance. Add it to the methods."
+        )
+    own = msgspec.structs.asdict((chosen or {}).get("permutation", PermutationOptions()))
+    return {"permutation": parse(PermutationOptions, own | permutation, "method permutation")}
 
 
 def describe_work(run: LiveRun) -> str:

@@ -5,19 +5,32 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from spark_featimp.errors import SECRET_NAME, OptionError, listing, near_matches, redact
+from spark_featimp.errors import (
+    OptionError,
+    Problems,
+    is_public_option,
+    listing,
+    near_matches,
+    redact,
+)
 from spark_featimp.methods.options import METHOD_OPTIONS, DataSpec, Options
 
 _Options = TypeVar("_Options", bound=Options)
 
 # These hold the user's own objects, which must arrive as they are.
 _OPAQUE = ("scoring", "background", "train_data", "dtypes", "data")
+_COLUMN_NAMES = ("label_col", "id_col", "feature_cols", "by", "features", "weight_col", "within")
+_TYPE_WORDS = {
+    str: "text", int: "an integer", float: "a number", bool: "true or false", list: "a list",
+    dict: "a mapping",
+}  # fmt: skip
 _METHOD_ALIASES = {
     "pdp": "dependence", "ice": "dependence", "partial_dependence": "dependence",
     "shap_values": "shap", "permutation_importance": "permutation",
@@ -31,22 +44,64 @@ def parse(kind: type[_Options], values: Any, where: str) -> _Options:
     if isinstance(values, kind):
         return values
     if not isinstance(values, Mapping):
-        raise OptionError(f"{where} must be a mapping of options, not {values!r}.")
-    known = kind.__struct_fields__
-    for key in values:
-        if key not in known:
-            choices = f"Its options are {', '.join(known)}." if known else "It takes none."
-            raise OptionError(
-                f"{where} has no option {key!r}{near_matches(str(key), known)}. {choices}"
-            )
-    plain = {key: value if key in _OPAQUE else _plain(value) for key, value in values.items()}
-    try:
-        return msgspec.convert(plain, kind)
+        raise OptionError(
+            f"{where} is {values!r}, but must be a mapping of options, such as `name: value`."
+        )
+    problems, checked = Problems(), {}
+    for key, value in values.items():
+        with problems.noted():
+            checked[key] = _checked(kind, key, value, where)
+    problems.raise_any()
+    return kind(**checked)
+
+
+def _checked(kind: type[Options], key: Any, value: Any, where: str) -> Any:
+    """One option, so that a wrong one does not hide the next."""
+    if key not in kind.__struct_fields__:
+        raise OptionError(_unknown_key(str(key), kind.__struct_fields__, where))
+    plain = value if key in _OPAQUE else _plain(value)
+    plain = _as_names(plain) if key in _COLUMN_NAMES else plain
+    try:  # not strict, because YAML reads 1e-3 as text
+        return getattr(msgspec.convert({key: plain}, kind, strict=False), key)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$.")
-        key = re.match(r"\w*", path)[0]  # type: ignore[index]
-        given = f"{key} is {values[key]!r}. " if key in values else ""
-        raise OptionError(f"In {where}, {given}{problem.replace('`', '')}.") from None
+        problem = str(error).partition(" - at `$")[0].replace("`", "")
+    if problem.startswith("Invalid enum value"):
+        problem = f"Expected {accepted(get_type_hints(kind)[key])}"
+    # Reader options may hold credentials.
+    given = "has a wrong value" if key == "options" else f"is {listing([plain])}"
+    raise OptionError(f"In {where}, {key} {given}. {problem}.")
+
+
+def _unknown_key(key: str, known: Sequence[str], where: str) -> str:
+    owners = [name for name, kind in METHOD_OPTIONS.items() if key in kind.__struct_fields__]
+    if owners and "methods" in known:
+        remedy = f"It belongs under a method: `methods: {{{owners[0]}: {{{key}: ...}}}}`."
+    elif key in METHOD_OPTIONS and "methods" in known:
+        remedy = "It is a method: indent it under `methods:`."
+    else:
+        remedy = f"Its options are {', '.join(known)}." if known else "It takes none."
+    return f"In {where}, there is no option {key!r}{near_matches(key, known)}. {remedy}"
+
+
+def accepted(annotation: Any) -> str:
+    """The values of an option's type, in words."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return accepted(arguments[0])
+    if origin is Literal:
+        return " or ".join(map(repr, arguments))
+    if origin in (Union, UnionType):
+        return " or ".join(accepted(one) for one in arguments if one is not NoneType)
+    return _TYPE_WORDS.get(origin or annotation, "any")
+
+
+def _as_names(value: Any) -> Any:
+    """A column may be called 2024, which YAML and pandas both hand over as a number."""
+    if isinstance(value, Mapping):
+        return {_as_names(key): _as_names(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_names(item) for item in value]
+    return str(value) if type(value) is int else value
 
 
 def _plain(value: Any) -> Any:
@@ -70,20 +125,36 @@ def parse_methods(methods: str | Sequence[str] | Mapping[str, Any]) -> dict[str,
                 "methods must be a list of names, or a mapping from names to options."
             )
         methods = dict.fromkeys(methods)
-    parsed = {}
+    parsed: dict[str, Options] = {}
+    problems = Problems()
     for given, values in methods.items():
-        name = _METHOD_ALIASES.get(given, given)
-        if name not in METHOD_OPTIONS:
-            raise OptionError(
-                f"Unknown method {given!r}{near_matches(str(given), METHOD_OPTIONS)}. Choose from "
-                f"{listing(METHOD_OPTIONS)}."
-            )
-        parsed[name] = parse(
-            METHOD_OPTIONS[name], {} if values is None else values, f"method {name}"
-        )
+        with problems.noted():
+            name = _known_method(given, parsed)
+            options = {} if values is None else values
+            parsed[name] = parse(METHOD_OPTIONS[name], options, f"method {name}")
+    problems.raise_any()
     if not parsed:
         raise OptionError("methods is empty. Name a method, or leave it out to run all that apply.")
     return {name: parsed[name] for name in METHOD_OPTIONS if name in parsed}
+
+
+def method_name(given: Any) -> str:
+    return _METHOD_ALIASES.get(given, given)
+
+
+def _known_method(given: Any, earlier: Mapping[str, Options]) -> str:
+    name = method_name(given)
+    if name not in METHOD_OPTIONS:
+        owners = [one for one, kind in METHOD_OPTIONS.items() if name in kind.__struct_fields__]
+        remedy = f"Choose from {listing(METHOD_OPTIONS)}."
+        if owners:
+            remedy = f"It is an option: indent it under a method, such as {owners[0]}."
+        raise OptionError(
+            f"Unknown method {given!r}{near_matches(str(given), METHOD_OPTIONS)}. {remedy}"
+        )
+    if name in earlier:
+        raise OptionError(f"methods names {name} twice, once as {given!r}. Keep one of them.")
+    return name
 
 
 def parse_data(data: Any, where: str) -> Any:
@@ -94,7 +165,7 @@ def parse_data(data: Any, where: str) -> Any:
         return data
     spec = parse(DataSpec, data, where)
     if (spec.path and spec.table) or not (spec.path or spec.table or spec.format):
-        raise OptionError(f"{where} needs either a path or a table.")
+        raise OptionError(f"{where} needs either a path or a table. Give one of them.")
     return spec
 
 
@@ -103,12 +174,13 @@ def parse_dtypes(dtypes: Mapping[str, Any] | None) -> dict[str, Any]:
     for name, dtype in (dtypes or {}).items():
         try:
             is_levels = isinstance(dtype, list | tuple | pd.Index | np.ndarray)
-            parsed[name] = (
-                pd.CategoricalDtype(dtype) if is_levels else pd.api.types.pandas_dtype(dtype)
-            )
+            found = pd.CategoricalDtype(dtype) if is_levels else pd.api.types.pandas_dtype(dtype)
+            # NumPy's str, which pandas 1 and 2 take "str" for, would spell a missing value "nan".
+            parsed[str(name)] = np.dtype(object) if found.kind == "U" else found
         except (TypeError, ValueError) as error:
             raise OptionError(
-                f"dtypes has {dtype!r} for {name!r}: {error}. Give a pandas dtype, or a list of levels."
+                f"dtypes has {dtype!r} for {name!r}: {error}. Give a pandas dtype, or a list of "
+                "levels."
             ) from None
     return parsed
 
@@ -117,9 +189,7 @@ def described(value: Any) -> Any:
     """Options as JSON for the `run` table: no rows, no objects and no credentials."""
     if isinstance(value, DataSpec):
         options = {
-            name: "***"
-            if re.search(f"{SECRET_NAME}|user", name, re.IGNORECASE)
-            else described(item)
+            name: described(item) if is_public_option(name) else "***"
             for name, item in value.options.items()
         }
         return described(msgspec.structs.asdict(value)) | {"options": options}

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -13,51 +11,25 @@ import pandas as pd
 
 from spark_featimp import limits
 from spark_featimp.api.parsing import parse_data, parse_dtypes
-from spark_featimp.errors import DataError, FeatimpError, LimitError, OptionError, listing
+from spark_featimp.errors import DataError, LimitError, OptionError, Problems, listing, near_matches
 from spark_featimp.methods.job import block_rows
 from spark_featimp.methods.options import CommonOptions, Options, as_list
-from spark_featimp.models.columns import Column, NameFinder, input_names, match_columns
+from spark_featimp.models.columns import (
+    Column,
+    NameFinder,
+    hint_of_dtype,
+    input_names,
+    match_columns,
+)
 from spark_featimp.models.model import NUMBER, Hint, Model
 from spark_featimp.models.predictor import Predictor, build_predictor
 from spark_featimp.models.readers import read
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.fanout import Engine
+from spark_featimp.spark.preflight import check_workers
 from spark_featimp.spark.shipping import Shipper
 from spark_featimp.spark.sources import Request, Source, open_source
 from spark_featimp.storage import Location, PathLike
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass
-class Problems:
-    """Collects errors that do not depend on each other, to report them all at once."""
-
-    found: list[FeatimpError] = field(default_factory=list)
-
-    @contextmanager
-    def noted(self) -> Iterator[None]:
-        try:
-            yield
-        except FeatimpError as error:
-            self.found.append(error)
-
-    @contextmanager
-    def fatal(self) -> Iterator[None]:
-        """For a step that the later ones cannot do without."""
-        n_known = len(self.found)
-        with self.noted():
-            yield
-        if len(self.found) > n_known:
-            self.raise_any()
-
-    def raise_any(self) -> None:
-        messages = list(dict.fromkeys(map(str, self.found)))
-        if len(messages) == 1:
-            raise self.found[0]
-        if messages:
-            lines = "".join(f"\n- {message}" for message in messages)
-            raise type(self.found[0])(f"{len(messages)} problems:{lines}")
 
 
 def open_model(original: Any, common: CommonOptions) -> Model:
@@ -65,8 +37,8 @@ def open_model(original: Any, common: CommonOptions) -> Model:
     if common.classes is not None:
         if model.classes is not None and len(model.classes) != len(common.classes):
             raise OptionError(
-                f"classes lists {len(common.classes)} labels, and the model has {len(model.classes)}. "
-                "List one for each of the model's classes, in its order."
+                f"classes lists {len(common.classes)} labels, and the model has "
+                f"{len(model.classes)}. List one for each of the model's classes, in its order."
             )
         model.rename_classes(common.classes)
     limits.CLASSES.check(len(model.classes or []))
@@ -80,6 +52,15 @@ def other_columns(common: CommonOptions, methods: Mapping[str, Options]) -> dict
         for option in ("weight_col", "within"):
             wanted |= dict.fromkeys(as_list(getattr(options, option, None)), option)
     return wanted
+
+
+def _hint_for(option: str, model: Model) -> Hint:
+    """For the column that `option` names."""
+    if option == "weight_col" or (option == "label_col" and model.classes is None):
+        return NUMBER
+    classes = Hint.of_levels(model.classes or []) if option == "label_col" else Hint()
+    # Any spelling of 1 or true finds its class, so only text classes constrain the column.
+    return classes if classes.kind == "text" else Hint()
 
 
 class Study:
@@ -98,45 +79,42 @@ class Study:
         self._dtypes = parse_dtypes(common.dtypes)
         self._staging = None if staging is None else Location.of(staging)
         self.columns: list[Column] = []
-        n_known = len(problems.found)
         with problems.fatal():
             source = self._open(data, "data", self._others)
+            n_known = len(problems.found)
             request = self._match(source, problems)
             if len(problems.found) == n_known:
-                self.dataset = self._with_given_id_name(source.dataset(request))
-                self.predictor: Predictor = build_predictor(
-                    model, self.columns, self.dataset.head(), targets=common.labels
-                )
+                self._try_model(source, request)
         self.engine = Engine(self.predictor, Shipper(self.dataset.spark, self._staging))
 
+    def _try_model(self, source: Source, request: Request) -> None:
+        check_workers(source.spark, self.model)
+        self.dataset: Dataset = self._with_given_id_name(source.dataset(request))
+        fields = self.dataset.layout.by_name
+        self.model.meet_types({c.model_name: fields[c.name].stored for c in self.columns})
+        self.predictor: Predictor = build_predictor(
+            self.model, self.columns, self.dataset.head(), targets=self.common.labels
+        )
+
     def _open(self, data: Any, where: str, others: Mapping[str, str]) -> Source:
-        model, given = self.model, as_list(self.common.feature_cols)
-        hints, names = model.hints(None), model.names or given
+        model = self.model
+        names = model.names or as_list(self.common.feature_cols)
+        limits.FEATURES.check(max(len(names), model.n_inputs or 0))
         is_whole = len(names) == model.n_inputs  # not so if a name stands for a vector
-        expected = {
-            name: hints.get(i, Hint()) if is_whole else Hint() for i, name in enumerate(names)
-        }
-        for name, option in others.items():
-            is_number = option == "weight_col" or (option == "label_col" and model.classes is None)
-            label = (
-                Hint.of_levels(model.classes) if option == "label_col" and model.classes else Hint()
-            )
-            expected.setdefault(
-                name,
-                NUMBER
-                if is_number
-                else replace(label, kind="any" if label.kind != "text" else "text"),
-            )
-        for name in as_list(self.common.id_col):
-            expected.setdefault(name, Hint())
+        hints = model.hints(None) if is_whole else {}
+        expected = dict.fromkeys(as_list(self.common.id_col), Hint())
+        expected |= {name: _hint_for(option, model) for name, option in others.items()}
+        expected |= {name: hints.get(i, Hint()) for i, name in enumerate(names)}
+        for name, dtype in self._dtypes.items():
+            if name in expected and expected[name].levels is None:
+                expected[name] = hint_of_dtype(dtype)
         wants_vectors = model.runs_in_spark or (model.names is None and not is_whole)
         return open_source(parse_data(data, where), expected, wants_vectors=wants_vectors)
 
     def _match(self, source: Source, problems: Problems) -> Request:
         finder, model, found = NameFinder(source.names), self.model, {}
-        for name, option in (
-            self._others | dict.fromkeys(as_list(self.common.id_col), "id_col")
-        ).items():
+        ids = dict.fromkeys(as_list(self.common.id_col), "id_col")
+        for name, option in (self._others | ids).items():
             with problems.noted():
                 found[name] = finder.require(name, option)
         with problems.noted():
@@ -151,9 +129,10 @@ class Study:
             self.columns = match_columns(model, names, source.names, list(filter(None, reserved)))
         wanted = {column.name: column.data_name for column in self.columns}
         wanted |= {name: found[name] for name in self._others if name in found}
-        if self.columns and (unknown := set(self._dtypes) - set(wanted)):
+        if self.columns and (unknown := set(self._dtypes) - {*wanted, *ids}):
             raise OptionError(
-                f"dtypes names {listing(sorted(unknown))}, which the run does not use. Remove them."
+                f"dtypes names {listing(sorted(unknown))}, which the run does not use"
+                f"{near_matches(min(unknown), wanted)}. Correct or remove them."
             )
         n_outputs = max(len(model.classes or []), len(self.common.labels))
         rows = block_rows(len(wanted) or 1, n_outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,10 @@ import pandas as pd
 
 from spark_featimp import limits
 from spark_featimp.errors import DataError, OptionError, listing, near_matches
-from spark_featimp.models.model import Hint, Model
+from spark_featimp.models.model import NUMBER, Hint, Model
+
+_NOT_TIMES = ("string", "integer", "floating")
+_OTHER_KINDS = {"date": _NOT_TIMES, "timestamp": _NOT_TIMES, "boolean": ("string",)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +43,13 @@ def input_names(model: Model, feature_cols: Sequence[str] | None) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise OptionError(f"feature_cols lists {listing(repeated)} twice. Name each input once.")
     if model.names is not None and feature_cols is not None:
-        given = {_folded(name): name for name in names}
-        if set(given) != set(map(_folded, model.names)):
+        given = {folded(name): name for name in names}
+        if set(given) != set(map(folded, model.names)):
             raise OptionError(
                 f"The model was fitted on the columns {listing(model.names)}, and feature_cols "
                 "lists others. Leave feature_cols out, and rename the data's columns if need be."
             )
-        return [name if name in names else given[_folded(name)] for name in model.names]
+        return [name if name in names else given[folded(name)] for name in model.names]
     if model.n_inputs not in (None, len(names)):
         raise OptionError(
             f"The model takes {model.n_inputs} inputs, but feature_cols lists {len(names)}. List "
@@ -88,10 +92,10 @@ class NameFinder:
         self._available = available
         self._by_folded: dict[str, list[str]] = {}
         for name in available:
-            self._by_folded.setdefault(_folded(name), []).append(name)
+            self._by_folded.setdefault(folded(name), []).append(name)
 
     def find(self, name: str) -> str | None:
-        alike = self._by_folded.get(_folded(name), [])
+        alike = self._by_folded.get(folded(name), [])
         matches = [other for other in alike if other == name] or alike
         if len(matches) > 1:
             raise DataError(
@@ -105,14 +109,15 @@ class NameFinder:
         if found is None:
             raise DataError(
                 f"{option} names {name!r}, which is not a column of the data"
-                f"{near_matches(name, self._available)}. Choose from {listing(self._available, 12)}."
+                f"{near_matches(name, self._available)}. Choose from "
+                f"{listing(self._available, 12)}."
             )
         return found
 
 
-def _folded(name: str) -> str:
-    # LightGBM stores the spaces in a name as underscores.
-    return name.replace("_", " ").strip().casefold()
+def folded(name: str) -> str:
+    """A name, whatever its letter case and stray spaces. LightGBM stores spaces as underscores."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
 
 
 def _with_spaces_of(model_name: str, data_name: str) -> str:
@@ -122,6 +127,14 @@ def _with_spaces_of(model_name: str, data_name: str) -> str:
             pairs = zip(model_name, spelling, strict=True)
             return "".join(" " if (own, seen) == ("_", " ") else own for own, seen in pairs)
     return model_name
+
+
+def hint_of_dtype(dtype: Any) -> Hint:
+    """What the user's `dtypes` option says that a column holds."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Hint() if dtype.categories is None else Hint.of_levels(dtype.categories)
+    kinds: dict[str, Any] = {"b": "boolean", "M": "timestamp", "O": "text", "U": "text"}
+    return NUMBER if dtype.kind in "iuf" else Hint(kinds.get(dtype.kind, "any"))
 
 
 def conform(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
@@ -162,6 +175,11 @@ def _conformed(values: pd.Series, hint: Hint) -> pd.Series:
         )
     elif hint.kind == "date" and values.dtype.kind == "M":
         values = values.dt.date
+    elif hint.kind in _OTHER_KINDS and _inferred(values) in _OTHER_KINDS[hint.kind]:
+        raise DataError(
+            f"Column {values.name!r} holds values such as {listing(values.dropna()[:3])}, but the "
+            f"model was trained on a {hint.kind} there. Cast the column to that type."
+        )
 
     if hint.as_category and hint.levels is not None:
         present = pd.Index(values.dropna().astype(object).unique(), dtype=object)
@@ -175,6 +193,10 @@ def _conformed(values: pd.Series, hint: Hint) -> pd.Series:
     return values
 
 
+def _inferred(values: pd.Series) -> str:
+    return str(pd.api.types.infer_dtype(values.dropna())) if values.notna().any() else "empty"
+
+
 def as_numbers(values: pd.Series) -> pd.Series:
     """Floats, or an error that names the first value that is not a number."""
     if values.dtype.kind in "biuf":
@@ -182,9 +204,9 @@ def as_numbers(values: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(values.astype(object), errors="coerce").astype(float)
     if (bad := numbers.isna() & values.notna()).any():
         raise DataError(
-            f"Column {values.name!r} must hold numbers, but has {listing(values[bad].unique(), 3)}. "
-            "Correct those values or, if the model was trained on an encoded column, pass the "
-            "whole pipeline."
+            f"Column {values.name!r} must hold numbers, but has "
+            f"{listing(values[bad].unique(), 3)}. Correct those values or, if the model was "
+            "trained on an encoded column, pass the whole pipeline."
         )
     return numbers
 
@@ -194,4 +216,8 @@ def count_unseen(values: pd.Series, hint: Hint) -> int:
     if hint.levels is None:
         return 0
     present = values.dropna()
+    if hint.kind == "date" and present.dtype.kind == "M":
+        present = present.dt.date
+    elif hint.kind == "number" and present.dtype.kind == "O":
+        present = as_numbers(present)
     return int((~present.astype(object).isin(hint.levels.astype(object))).sum())

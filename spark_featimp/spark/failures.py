@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
 
 from spark_featimp import errors
-from spark_featimp.errors import FeatimpError, SetupError
+from spark_featimp.errors import DataError, FeatimpError, SetupError, redact
 
-_RELAYED = re.compile(r"featimp-error:(\w+):([0-9a-f]*):")
+_RELAYED = re.compile(r"featimp-error:(\w+Error):([0-9a-fA-F]*):")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
+_PYTHON_CAUSE = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
 _JAVA_CAUSE = re.compile(
     r"^(?:Caused by: |: )?(?:[\w$]+\.)+[\w$]*(?:Exception|Error): (.+)", re.MULTILINE
 )
+_KNOWN_FAILURES = {
+    "Python worker exited unexpectedly": "A Python worker died, most often for lack of memory or "
+    "in a model's native code. Raise spark.executor.memoryOverhead, or run fewer tasks at once.",
+    "java.lang.OutOfMemoryError": "Raise spark.driver.memory (in local mode) or "
+    "spark.executor.memory.",
+}
 
 
 @contextmanager
@@ -26,34 +36,69 @@ def relayed_errors() -> Iterator[None]:
         raise RuntimeError(f"{error} [{text}]") from error
 
 
+def raised(*parts: str | Column) -> Column:
+    """The same from SQL: an expression that fails with a `DataError` made of `parts`."""
+    message = F.concat_ws("", *(F.lit(part) for part in parts))
+    marked = F.concat(message, F.lit(" [featimp-error:DataError:"), F.hex(message), F.lit(":]"))
+    return F.raise_error(marked)
+
+
 @contextmanager
 def spark_errors(
-    kind: type[FeatimpError] = SetupError, what: str = "Spark failed"
+    kind: type[FeatimpError] = SetupError,
+    what: str = "Spark failed",
+    remedy: str = "",
+    secrets: Sequence[str] = (),
 ) -> Iterator[None]:
-    """On the driver, around a Spark action."""
+    """On the driver, around a Spark action. `secrets` are values that no message may show."""
     try:
-        yield
+        with _quiet_queries():
+            yield
     except FeatimpError:
         raise
     except Exception as error:
         if type(error).__module__.partition(".")[0] not in ("pyspark", "py4j", "grpc"):
             raise
-        raise _explained(str(error), kind, what) from error
+        said = str(error)
+        text = redact(said, secrets)
+        explained = _ours(said) or _explained(text, kind, what, remedy)
+        # A chained error is printed with the stack trace, credentials and all.
+        raise explained from (error if text == said and not secrets else None)
 
 
-def _explained(text: str, kind: type[FeatimpError], what: str) -> FeatimpError:
-    if relayed := _RELAYED.search(text):
-        return getattr(errors, relayed[1])(bytes.fromhex(relayed[2]).decode())
+@contextmanager
+def _quiet_queries() -> Iterator[None]:
+    """Spark 4 logs a failed query as a page of JSON, besides raising its error."""
+    with ExitStack() as undo:
+        with suppress(ImportError):
+            from pyspark.logger import PySparkLogger
+
+            for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+                logger = PySparkLogger.getLogger(name)
+                undo.callback(setattr, logger, "disabled", logger.disabled)
+                logger.disabled = True
+        yield
+
+
+def _ours(text: str) -> FeatimpError | None:
+    relayed = _RELAYED.search(text)
+    if relayed is None:
+        return None
+    kind = getattr(errors, relayed[1], DataError)
+    return kind(bytes.fromhex(relayed[2]).decode(errors="replace"))
+
+
+def _explained(text: str, kind: type[FeatimpError], what: str, remedy: str) -> FeatimpError:
     if missing := _MISSING_MODULE.search(text):
         return SetupError(
             f"The Spark workers cannot import {missing[1]!r}. Install it on every node, or ship "
             "the environment with --archives; PYSPARK_PYTHON names the workers' interpreter."
         )
+    remedy = next((fix for sign, fix in _KNOWN_FAILURES.items() if sign in text), remedy)
+    lines = text.strip().splitlines() or [""]
     if "Traceback (most recent call last)" in text:
-        python = re.findall(
-            r"^[\w.]+(?:Error|Exception)\b.*", text.partition("\tat ")[0], re.MULTILINE
-        )
-        causes = python or text.strip().splitlines()
+        cause = (_PYTHON_CAUSE.findall(text.partition("\tat ")[0]) or lines)[-1]
     else:
-        causes = _JAVA_CAUSE.findall(text) or text.strip().splitlines()[:1] or [""]
-    return kind(f"{what}: {causes[-1].strip()[:600]}")
+        cause = (_JAVA_CAUSE.findall(text) or lines[:1])[-1]
+    cause = re.split(r" SQLSTATE| \(start marker", cause)[0].strip()[:600].rstrip(".;")
+    return kind(f"{what}: {cause}. {remedy}".strip())

@@ -37,9 +37,7 @@ def with_content_ids(wire: DataFrame, layout: Layout) -> DataFrame:
     named = list(zip(layout.wire_names.values(), layout.fields, strict=True))
     cleaned = [f"{comparable(name, field)} AS {name}" for name, field in named]
     names = [name for name, _ in named]
-    content = hash_of(
-        [f"CAST({name} AS DOUBLE)" if _fits_double(field) else name for name, field in named]
-    )
+    content = hash_of([_in_any_format(name, field) for name, field in named])
     return (
         wire.selectExpr(*cleaned)
         .groupBy(*names)
@@ -62,9 +60,12 @@ def hash_of(expressions: Sequence[str]) -> str:
     return f"xxhash64({', '.join(f'{one}, {one} IS NULL' for one in expressions)})"
 
 
-def _fits_double(field: Field) -> bool:
+def _in_any_format(name: str, field: Field) -> str:
+    """SQL that hashes alike whichever of two equal types a file's format chose."""
+    if pa.types.is_date(field.wire):
+        return f"CAST({name} AS TIMESTAMP_NTZ)"
     is_number = pa.types.is_integer(field.wire) or pa.types.is_floating(field.wire)
-    return is_number and not field.is_huge
+    return f"CAST({name} AS DOUBLE)" if is_number and not field.is_huge else name
 
 
 def check_ids(ids: pd.Series, name: str) -> None:

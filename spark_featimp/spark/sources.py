@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,12 +25,20 @@ from spark_featimp.spark.dataset import Dataset, in_id_order
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.identity import GENERATED_ID
 from spark_featimp.spark.platform import arrow_schema, collect_arrow, from_pandas
-from spark_featimp.spark.reading import read_data
+from spark_featimp.spark.reading import read_data, reading_errors
 from spark_featimp.spark.session import get_session
-from spark_featimp.spark.wire import EXACT_IN_DOUBLE, ID, Field, Layout, field_of, plain_arrow
+from spark_featimp.spark.wire import (
+    EXACT_IN_DOUBLE,
+    ID,
+    TIME_ZONE,
+    Field,
+    Layout,
+    field_of,
+    plain_arrow,
+)
 
-TIME_ZONE = "featimp.time_zone"
-"""Column metadata: the zone in which a file's timestamps were written."""
+Guard = Callable[[], AbstractContextManager[None]]
+_ANY_DATA: Guard = partial(spark_errors, DataError, "Cannot read the data")
 
 
 @dataclass
@@ -64,8 +74,9 @@ def open_source(data: Any, expected: Mapping[str, Hint], *, wants_vectors: bool 
         return PandasSource(data)
     if isinstance(data, str | os.PathLike):
         data = DataSpec(path=os.fspath(data))
+    guard = _ANY_DATA
     if isinstance(data, DataSpec):
-        data = read_data(get_session(), data, expected)
+        data, guard = read_data(get_session(), data, expected), partial(reading_errors, data)
     elif hasattr(type(data), "to_spark"):  # pandas API on Spark
         data = data.to_spark()
     if not hasattr(type(data), "mapInPandas"):
@@ -73,8 +84,10 @@ def open_source(data: Any, expected: Mapping[str, Hint], *, wants_vectors: bool 
             f"The data is a {type(data).__name__}. Pass a Spark or pandas DataFrame, or a path; "
             "columns are matched to the model by name."
         )
-    with spark_errors(DataError, "Cannot read the data"):
-        return SparkSource(data, wants_vectors)
+    if data.isStreaming:
+        raise DataError("The data is a stream. Pass a table or a batch DataFrame.")
+    with guard():
+        return SparkSource(data, wants_vectors, guard)
 
 
 def _require_rows(n_rows: int) -> None:
@@ -111,7 +124,8 @@ class PandasSource(Source):
         for name, data_name in request.columns.items():
             values = frame[data_name]
             columns.append(plain_arrow(values, name))
-            dtype = request.dtypes.get(name, values.dtype)
+            is_decimal = values.dtype == object and pa.types.is_floating(columns[-1].type)
+            dtype = request.dtypes.get(name, None if is_decimal else values.dtype)
             is_none = (
                 values.dtype == object and values.hasnans and values[values.isna()].iloc[0] is None
             )
@@ -133,7 +147,8 @@ class PandasSource(Source):
 class SparkSource(Source):
     """Columns are renamed by position at once, so that no user's name is ever parsed as SQL."""
 
-    def __init__(self, frame: DataFrame, wants_vectors: bool) -> None:
+    def __init__(self, frame: DataFrame, wants_vectors: bool, guard: Guard = _ANY_DATA) -> None:
+        self.frame, self._guard = frame, guard
         self.spark, self._fields = frame.sparkSession, frame.schema.fields
         self._frame = frame.toDF(*(f"s{i}" for i in range(len(self._fields))))
         self.names, self.vectors = [field.name for field in self._fields], {}
@@ -159,11 +174,13 @@ class SparkSource(Source):
             a["idx"]: a.get("name") for kind in described.get("attrs", {}).values() for a in kind
         }
         self.vectors[source.name] = []
+        wrong_size = f"raise_error('a vector does not have the {size} elements of the others')"
         for i in range(size):
             name = known.get(i)
             name = f"{source.name}[{i}]" if name is None or name in self._columns else name
-            wrong_size = f"raise_error('a vector does not have the {size} elements of the others')"
-            element = f"IF(size({column}) != {size} AND {column} IS NOT NULL, {wrong_size}, {column}[{i}])"
+            element = (
+                f"IF({column} IS NULL OR size({column}) = {size}, {column}[{i}], {wrong_size})"
+            )
             self._columns[name] = f"CAST({element} AS DOUBLE)", T.StructField(name, T.DoubleType())
             self.vectors[source.name].append(name)
             self.names.append(name)
@@ -173,12 +190,13 @@ class SparkSource(Source):
         column, source = self._columns[data_name]
         kind = source.dataType
         if isinstance(kind, T.TimestampType):
-            if dtype is None and TIME_ZONE in source.metadata:
-                dtype = pd.DatetimeTZDtype("ns", source.metadata[TIME_ZONE])
+            if dtype is None and not is_id and TIME_ZONE in source.metadata:
+                dtype = _zoned(data_name, source.metadata[TIME_ZONE])
             is_instant = is_id or isinstance(dtype, pd.DatetimeTZDtype)
             # Otherwise the session's clock time, which is what `toPandas` gives.
             return (column if is_instant else f"CAST({column} AS TIMESTAMP_NTZ)"), dtype
-        if isinstance(kind, T.NullType) or (isinstance(kind, T.DecimalType) and not is_id):
+        is_exact = is_id or dtype == np.uint64
+        if isinstance(kind, T.NullType) or (isinstance(kind, T.DecimalType) and not is_exact):
             # Through text, which rounds as Python does.
             return f"CAST(CAST({column} AS STRING) AS DOUBLE)", dtype
         if isinstance(kind, T.StringType | T.CharType | T.VarcharType):
@@ -197,7 +215,7 @@ class SparkSource(Source):
         selected = [f"{sql} AS c{i}" for i, (sql, _) in enumerate(plain)]
         if request.id_col is not None:
             selected.append(f"{self._plain(request.id_col, None, is_id=True)[0]} AS {ID}")
-        with spark_errors(DataError, "Cannot read the data"):
+        with self._guard():
             frame = self._frame.selectExpr(*selected)
             sizes = [
                 row[1] for row in self._frame.groupBy(F.spark_partition_id()).count().collect()
@@ -244,6 +262,15 @@ class SparkSource(Source):
         identity.check_spark_ids(frame, layout.id)
         rows = frame.selectExpr(*on_wire, f"{layout.id.sql_to_wire(ID)} AS {ID}")
         return self._dataset(request, layout, sum(sizes), rows=rows, largest_partition=max(sizes))
+
+
+def _zoned(name: str, zone: str) -> pd.DatetimeTZDtype:
+    if not zone:
+        raise DataError(
+            f"Column {name!r} has times with several offsets, which do not tell their time zone. "
+            f"Name it in dtypes, as in {{{name!r}: 'datetime64[ns, Europe/Berlin]'}}."
+        )
+    return pd.DatetimeTZDtype("ns", zone)
 
 
 def _stored_schema(frame: DataFrame) -> pa.Schema:

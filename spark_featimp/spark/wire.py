@@ -22,6 +22,8 @@ from pyspark.sql.types import DataType, StructField, StructType
 from spark_featimp.errors import DataError
 
 ID = "id"
+TIME_ZONE = "featimp.time_zone"
+"""Column metadata: the zone in which a file's timestamps were written; empty if in several."""
 EXACT_IN_DOUBLE = 2**53
 INSTANT = pa.timestamp("us", "UTC")
 _TEXT_DTYPE = pd.Series(["text"]).dtype  # object, or str since pandas 3
@@ -64,7 +66,8 @@ class Field:
 
     def to_arrow(self, values: pd.Series) -> pa.Array:
         """Restored values in their stored type."""
-        return plain_arrow(values, self.name).cast(self.stored, safe=False).combine_chunks()
+        plain = plain_arrow(values, self.name, keep_decimals=pa.types.is_decimal(self.stored))
+        return plain.cast(self.stored, safe=False).combine_chunks()
 
     def restore(self, values: pd.Series) -> pd.Series:
         """From the wire, in the same dtype for every batch."""
@@ -128,7 +131,12 @@ def plain_arrow(values: pd.Series, name: str, *, keep_decimals: bool = False) ->
     """A pandas column in a type that Spark has."""
     try:
         array = pa.table({"values": pa.array(values, from_pandas=True)})["values"]
-        return array.cast(_plain_type(array.type, keep_decimals), safe=array.type == pa.uint64())
+        if array.type == pa.uint64() and (pc.max(array).as_py() or 0) >= 2**63:
+            return array.cast(pa.decimal128(20, 0))  # as Spark reads it from Parquet
+        if pa.types.is_decimal(array.type) and not keep_decimals:
+            array = array.cast(pa.string())  # through text, which rounds as Python does
+            return array.cast(pa.float64())
+        return array.cast(_plain_type(array.type), safe=False)
     except (pa.ArrowException, OverflowError) as error:
         raise DataError(
             f"Column {name!r} holds values of mixed or unsupported types ({error}). Convert it to "
@@ -136,15 +144,15 @@ def plain_arrow(values: pd.Series, name: str, *, keep_decimals: bool = False) ->
         ) from None
 
 
-def _plain_type(kind: pa.DataType, keep_decimals: bool) -> pa.DataType:
+def _plain_type(kind: pa.DataType) -> pa.DataType:
     types = pa.types
     if types.is_dictionary(kind):
-        return _plain_type(kind.value_type, keep_decimals)
+        return _plain_type(kind.value_type)
     if types.is_timestamp(kind):
         return pa.timestamp("us") if kind.tz is None else INSTANT
     if types.is_duration(kind):
         return pa.duration("us")
-    if types.is_null(kind) or (types.is_decimal(kind) and not keep_decimals):
+    if types.is_null(kind):
         return pa.float64()
     if types.is_unsigned_integer(kind):
         return pa.int64()

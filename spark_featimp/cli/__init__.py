@@ -1,0 +1,54 @@
+"""`spark-featimp run | check | report`."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from spark_featimp.cli import commands
+from spark_featimp.cli.parser import parse_flags
+from spark_featimp.errors import FeatimpError, redact
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Returns on success and raises on failure, which is what a Databricks wheel task expects."""
+    flags = parse_flags(list(sys.argv[1:] if argv is None else argv))
+    try:
+        with _messages(flags["verbose"]):
+            getattr(commands, flags["command"])(flags)
+    except KeyboardInterrupt:
+        raise SystemExit("Interrupted. An unfinished run can be finished with --resume.") from None
+    except Exception as error:
+        raise SystemExit(redact(_described(error, flags["verbose"]))) from None
+    finally:
+        if session := sys.modules.get("spark_featimp.spark.session"):
+            session.stop_our_session()
+
+
+def _described(error: Exception, verbose: bool) -> str:
+    if verbose:
+        return traceback.format_exc()
+    if isinstance(error, FeatimpError):
+        return f"error: {error}"
+    return f"error: {type(error).__name__}: {redact(str(error))[:600]} (--verbose shows where)"
+
+
+@contextmanager
+def _messages(verbose: bool) -> Iterator[None]:
+    """Our log on standard error, and Spark's only if asked. A host process gets its own back."""
+    logger, handler = logging.getLogger("spark_featimp"), logging.StreamHandler()
+    with ExitStack() as undo, warnings.catch_warnings():
+        undo.callback(logger.setLevel, logger.level)
+        undo.callback(setattr, logger, "propagate", logger.propagate)
+        undo.callback(logger.removeHandler, handler)
+        logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+        logger.propagate = False
+        logger.addHandler(handler)
+        warnings.filterwarnings("ignore", message="PySpark does not yet fully support pandas")
+        if not verbose:
+            warnings.filterwarnings("ignore", module="pyspark")
+        yield

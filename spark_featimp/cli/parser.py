@@ -1,0 +1,104 @@
+"""The flags. docs/reference.md is generated from them."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any, NoReturn
+
+from spark_featimp import __version__
+from spark_featimp.errors import near_matches, redact
+
+COMMANDS = {
+    "run": "explain a model, and write the tables and a report",
+    "check": "validate a job and estimate its work, without doing it",
+    "report": "redraw a stored run's report, without Spark",
+}
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+_LIST: dict[str, Any] = {"metavar": "A,B", "type": _names}
+_ON: dict[str, Any] = {"action": "store_true", "default": None}
+_OFF: dict[str, Any] = {"action": "store_false", "default": None}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Two lines, where argparse would start with a screen of usage."""
+        self.exit(2, f"error: {redact(message)}\n`{self.prog} --help` lists what it takes.\n")
+
+
+def parse_flags(arguments: list[str]) -> dict[str, Any]:
+    """The flags that were given, by their job-file names."""
+    if arguments and arguments[0].startswith("--") and arguments[0] not in ("--help", "--version"):
+        arguments = ["run", *arguments]  # `spark-submit jobs/explain.py --model ...`
+    parser, commands = build_parser()
+    flags, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        command, name = commands[flags.command], unknown[0].partition("=")[0]
+        known = [flag for action in command._actions for flag in action.option_strings]
+        command.error(f"Unknown argument {name!r}{near_matches(name, known)}.")
+    return {name: value for name, value in vars(flags).items() if value is not None}
+
+
+def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The parser, and each command's own."""
+    parser = _Parser(
+        prog="spark-featimp", description="Which features a fitted model depends on, and how."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands: dict[str, argparse.ArgumentParser] = {
+        name: subparsers.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        for name, text in COMMANDS.items()
+    }
+    run, check, report = commands.values()
+    for command in (run, check):
+        _add_inputs(command)
+        _add_methods(command)
+        _add_outputs(command)
+    run.add_argument("--resume", metavar="RUN", help="finish the interrupted run in this folder")
+    report.add_argument("run", help="a run's folder, or an output folder for its newest run")
+    report.add_argument("--to", metavar="FILE", help="default: report.html in the run's folder")
+    for command in commands.values():
+        add = command.add_argument
+        add("--no-report-rows", dest="report_rows", **_OFF, help="keep rows out of the report")
+        add("--verbose", action="store_true", help="show stack traces and Spark's log")
+    return parser, commands
+
+
+def _add_inputs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("model and data").add_argument
+    add("--config", metavar="FILE", help="a YAML job file; flags override it")
+    add("--model", metavar="PATH", help="a model file, a Spark ML folder or an MLflow URI")
+    add("--data", metavar="PATH", help="a Parquet, CSV, JSON Lines or ORC file or folder")
+    add("--table", metavar="NAME", help="a catalog table, instead of --data")
+    add("--format", metavar="NAME", help="any Spark format (default: by file name, or parquet)")
+    add("--data-option", metavar="KEY=VALUE", action="append", help="a reader option; repeatable")
+    add("--where", metavar="SQL", help="a condition that rows must meet")
+    add("--label-col", metavar="NAME", action="append", help="the target; repeat for several")
+    add("--id-col", metavar="NAME", help="a unique column that orders rows and joins results back")
+    add("--feature-cols", **_LIST, help="the inputs of a model that was fitted without names")
+    add("--classes", **_LIST, help="the labels of a classifier that does not list its own")
+
+
+def _add_methods(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("methods (a job file has more options)").add_argument
+    add(
+        "--methods", **_LIST, help="default: impurity, permutation, dependence, shap, if they apply"
+    )
+    add("--by", metavar="NAME", help="also give results for each value of this column")
+    add("--scoring", **_LIST, help="scikit-learn scorer names for permutation importance")
+    add("--n-repeats", metavar="N", type=int, help="shuffles per feature (default: 5)")
+    add("--random-state", metavar="N", type=int, help="the seed (default: 0)")
+    add("--prune-share", metavar="X", type=float, help="prune below this share (default: 0.005)")
+
+
+def _add_outputs(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("output").add_argument
+    add("--output", metavar="FOLDER", help="each run gets a new folder in it")
+    add("--staging-dir", metavar="FOLDER", help="shared storage for a large model")
+    add("--no-report", dest="report", **_OFF, help="do not write report.html")
+    add("--log-to-mlflow", **_ON, help="attach the small tables and the report to an MLflow run")

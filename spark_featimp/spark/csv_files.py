@@ -1,0 +1,122 @@
+"""CSV files: the driver looks at the first lines, and executors split all rows into text cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import and_
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType, StructField, StructType
+
+from spark_featimp.spark.csv_header import Header, encoding_of, find_header
+from spark_featimp.spark.failures import raised
+from spark_featimp.spark.text_types import BLANKS, OWN_OPTIONS
+
+_FIRST_LINES = 100
+_LONGEST_LINE = 2_000_000
+_SYNONYMS = {"delimiter": "sep", "charset": "encoding"}
+_FILE_OPTIONS = ("pathglobfilter", "recursivefilelookup", "modifiedbefore", "modifiedafter")
+_UNEVEN = "_uneven"
+_SPARKS_ENCODINGS = {
+    "utf-8": "utf-8", "utf-16": "utf-16", "utf-16-le": "utf-16le", "utf-16-be": "utf-16be",
+    "utf-32": "utf-32",
+}  # fmt: skip
+
+
+def read_cells(
+    spark: SparkSession,
+    path: str,
+    partitions: list[str],
+    wanted: list[str],
+    given: Mapping[str, str],
+) -> tuple[DataFrame, dict[str, str]]:
+    """The data rows, as text under the header's names, and the options with their separator."""
+    options = {_SYNONYMS.get(key, key): value for key, value in given.items()}
+    if options.get("sep") in ("\\t", "tab"):
+        options["sep"] = "\t"
+    listing = {key: value for key, value in options.items() if key in _FILE_OPTIONS}
+    # Split at LF alone, so that joining the lines gives back the file's bytes in any encoding.
+    lines = spark.read.options(**listing, lineSep="\n").load(path, "text", "_line STRING")
+    first = lines.selectExpr(f"substring(binary(_line), 1, {_LONGEST_LINE})").take(_FIRST_LINES)
+    header = find_header(b"\n".join(row[0] for row in first), wanted, options)
+    options["sep"] = header.separator
+
+    encoding = encoding_of(options)
+    if "multiline" not in options:
+        is_whole = len(first) < _FIRST_LINES or encoding.startswith(("utf-16", "utf-32"))
+        options["multiline"] = str(is_whole or _breaks_lines(lines, options)).lower()
+    cells = [f"_c{i}" for i in range(len(header.names))]
+    schema = StructType([StructField(n, StringType()) for n in [*cells, _UNEVEN, *partitions]])
+    frame = spark.read.options(**_for_spark(options, encoding)).load(path, "csv", schema)
+    names = [*header.names, *frame.columns[len(cells) + 1 :]]
+    if encoding not in _SPARKS_ENCODINGS:
+        frame = _decode(frame, [*cells, _UNEVEN], encoding)
+    return frame.where(_is_data(cells, header, options)).drop(_UNEVEN).toDF(*names), options
+
+
+def _for_spark(options: Mapping[str, str], encoding: str) -> dict[str, str]:
+    return {
+        "escape": options.get("quote", '"'),  # as in RFC 4180; Spark's default is a backslash
+        "unescapedquotehandling": "RAISE_ERROR",
+        **{key: value for key, value in options.items() if key not in OWN_OPTIONS},
+        "header": "false",
+        "mode": "PERMISSIVE",
+        "columnnameofcorruptrecord": _UNEVEN,
+        # Latin-1 keeps every byte, for Python to decode.
+        "encoding": _SPARKS_ENCODINGS.get(encoding, "iso-8859-1"),
+    }
+
+
+def _breaks_lines(lines: DataFrame, options: Mapping[str, str]) -> bool:
+    """Whether a line ends inside quotes. Only a file where none does can be split among tasks."""
+    unquoted = F.replace(F.col("_line"), F.lit(options.get("quote", '"')), F.lit(""))
+    is_open = (F.octet_length("_line") - F.octet_length(unquoted)) % 2 == 1
+    return bool(lines.select(F.max(is_open)).collect()[0][0])
+
+
+def _decode(frame: DataFrame, columns: list[str], encoding: str) -> DataFrame:
+    def decode(batches: Iterator[Any]) -> Iterator[Any]:  # nested, so that it travels by value
+        def cell(text: str) -> str:
+            return text.encode("latin-1").decode(encoding, "replace")
+
+        for batch in batches:
+            yield batch.assign(
+                **{c: batch[c].astype(object).map(cell, na_action="ignore") for c in columns}
+            )
+
+    return frame.mapInPandas(decode, frame.schema)  # type: ignore[arg-type]
+
+
+def _is_data(cells: list[str], header: Header, options: Mapping[str, str]) -> Column:
+    """False for an empty row and for the heading, in every file; an error for a broken row."""
+    joined = F.btrim(F.expr(f"concat_ws('', {', '.join(cells)})"), F.lit(BLANKS))
+    heading = {"".join(row[: len(cells)]).strip(BLANKS) for row in header.heading}
+    keep = F.when(joined.isin("", *heading), False)
+    if options.get("mode", "").upper() == "DROPMALFORMED":
+        keep = keep.when(F.col(_UNEVEN).isNotNull(), False)
+    elif options.get("mode", "").upper() != "PERMISSIVE":
+        uneven = raised(
+            f"A row does not have the header's {len(cells)} cells: ",
+            F.trim(F.substring(_UNEVEN, 1, 100)),
+            ". Correct or remove it, and quote values that hold the separator. The reader "
+            "options sep, quote and escape describe other dialects.",
+        )
+        keep = keep.when(F.col(_UNEVEN).isNotNull(), uneven)
+    if header.heading and len(cells) > 1:
+        other = raised(
+            "The files have different headers: one starts with ",
+            F.concat_ws(header.separator, *cells[:3]),
+            ". Give all files the same columns in the same order.",
+        )
+        keep = keep.when(_is_another_header(cells, header), other)
+    return keep.otherwise(True)
+
+
+def _is_another_header(cells: list[str], header: Header) -> Column:
+    names = F.lit("".join(f"\x1f{name.lower()}\x1f" for name in header.names if name))
+    fence = F.lit("\x1f")
+    are_names = [names.contains(F.concat(fence, F.lower(F.trim(c)), fence)) for c in cells[:3]]
+    return reduce(and_, are_names) & (F.col(cells[0]) != F.col(cells[1]))

@@ -65,9 +65,9 @@ def legend(ax: Axes, handles: Sequence[Any], names: Iterable[str], title: Any = 
 
 
 def colorbar(ax: Axes, colors: Any, label: str, **options: Any) -> Any:
-    bar = ax.figure.colorbar(colors, ax=ax, **{"aspect": 35, "pad": 0.02} | options)
+    bar = ax.figure.colorbar(colors, ax=ax, aspect=35, pad=0.02, **options)
     bar.set_label(literal(textwrap.fill(label, 45)))
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     fonts.add_fallbacks(bar.ax)
     return bar
 

@@ -131,9 +131,9 @@ class DependencePlots(Plots):
         space.tick_params(labelsize="small")
         space.set_zlabel(canvas.literal(surface.unit), labelpad=8)
         space.view_init(elev=25, azim=-125)
-        space.set_box_aspect(None, zoom=0.88)  # or the figure cuts off the labels
+        space.set_box_aspect(None, zoom=0.85)  # or the figure cuts off the labels
         title = in_segment("Partial dependence", segment)
-        return canvas.finish(space, title, surface.x.title, surface.y.title)
+        return canvas.finish(space, title, shorten(surface.x.title), shorten(surface.y.title))
 
 
 class AlePlots(Plots):
@@ -192,6 +192,8 @@ def _draw_ice(ax: Axes, curve: Curve) -> None:
     across = x[apart] + jitter(len(curve.ice), curve.axis.slot)[:, None]
     ax.scatter(across, curve.ice[:, apart], s=7, color=_ICE_COLOR, alpha=1.2 * alpha, linewidths=0)
     ax.autoscale_view()
+    if (limits := curve.limits()) is not None:
+        ax.set_ylim(limits)
 
 
 def _draw_histogram(ax: Axes, histogram: Histogram) -> None:
@@ -202,9 +204,10 @@ def _draw_histogram(ax: Axes, histogram: Histogram) -> None:
     ax.use_sticky_edges = False
     ax.bar(
         histogram.centers, 0.9 * strip * histogram.heights, histogram.widths, low - strip,
-        color=NEUTRAL, alpha=0.6, linewidth=0,
+        color=NEUTRAL, alpha=0.6, linewidth=0, zorder=2.2,
     )  # fmt: skip
-    ax.axhline(low, color="0.8", linewidth=0.6)
+    ax.axhspan(low - strip, low, color="white", zorder=2.1)  # over curves that leave the range
+    ax.axhline(low, color="0.8", linewidth=0.6, zorder=2.2)
     ax.set_yticks(ticks)
     ax.set_ylim(low - strip, high)
     ax.grid(axis="y", color="0.92")

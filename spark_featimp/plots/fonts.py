@@ -17,8 +17,9 @@ def add_fallbacks(*axes: Axes) -> None:
             continue
         own = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
         absent = [c for c in text.get_text() if c.isprintable() and not own.get_char_index(ord(c))]
-        found = filter(None, map(_family_with, absent))
-        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *found])))
+        if found := list(filter(None, map(_family_with, absent))):
+            text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *found])))
+            text.set_fontweight("normal")  # the fallback may have no bold face
 
 
 @cache
@@ -28,20 +29,21 @@ def _family_with(character: str) -> str | None:
 
 @cache
 def _fonts() -> list[tuple[str, FT2Font]]:
-    """One face of each family, sans-serif first."""
+    """One face of each family, regular sans-serif ones first."""
     manager = font_manager.fontManager
     # matplotlib lists fonts once and caches that on disk, so it misses those installed since.
     for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
         with suppress(OSError, RuntimeError):  # such as a bitmap font
             manager.addfont(path)
-    fonts = []
-    for name in sorted(manager.get_font_names(), key=_preference):
-        if "lastresort" not in name.replace(" ", "").lower():  # which has a box for everything
-            with suppress(OSError, RuntimeError, ValueError):
-                wanted = font_manager.FontProperties(family=[name])
-                fonts.append((name, FT2Font(manager.findfont(wanted, fallback_to_default=False))))
-    return fonts
+    fonts: dict[str, FT2Font] = {}
+    for entry in sorted(manager.ttflist, key=_preference):
+        is_boxes = "lastresort" in entry.name.replace(" ", "").lower()
+        if not is_boxes and entry.name not in fonts:
+            with suppress(OSError, RuntimeError):
+                fonts[entry.name] = FT2Font(entry.fname)
+    return list(fonts.items())
 
 
-def _preference(name: str) -> tuple[bool, str]:
-    return not ("Sans" in name or "Gothic" in name), name
+def _preference(font: font_manager.FontEntry) -> tuple[bool, bool, str]:
+    is_regular = font.weight in (400, "normal") and font.style == "normal"
+    return not is_regular, not ("Sans" in font.name or "Gothic" in font.name), font.name

@@ -19,8 +19,8 @@ from scipy.special import expit
 
 from spark_featimp.errors import OptionError
 from spark_featimp.plots import canvas
-from spark_featimp.plots.force import ForcePlot, single_row, stacked_rows
 from spark_featimp.plots.data.contributions import Contributions, Steps
+from spark_featimp.plots.force import ForcePlot, single_row, stacked_rows
 from spark_featimp.plots.importance import RankedPlots
 from spark_featimp.plots.style import (
     LOW_TO_HIGH,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,9 @@ def spell(value: Any, digits: int = 4) -> str:
     if np.ndim(value) == 0 and pd.isna(value):
         return MISSING
     if isinstance(value, float | np.floating):
-        is_large = 10 ** (digits - 1) <= abs(value) < 1e15
+        is_large = 10 ** (digits - 1) <= abs(float(value)) < 1e15
         return f"{value:.0f}" if is_large else f"{value + 0.0:.{digits}g}"
-    return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
 def signed(value: float) -> str:

@@ -15,14 +15,14 @@ const shift = (i) => ((i * 0.618) % 1) * 0.6 - 0.3;
 
 function axisOf(title, width, more) {
   return {
-    title: { text: wrapped(title, width), standoff: 8 }, automargin: true, gridcolor: "#eceff3",
-    zerolinecolor: "#9aa0a6", exponentformat: "e", ...more,
+    title: { text: wrapped(title, width), standoff: 8, font: { size: 12 } }, automargin: true, gridcolor: "#eceff3",
+    zerolinecolor: "#9aa0a6", exponentformat: "e", minexponent: 7, ...more,
   };
 }
 
 function featureAxis({ title, ticks, labels }, width = 60) {
   const given = ticks && { tickvals: ticks, ticktext: labels.map(literal), showgrid: false };
-  const tickfont = { size: ticks?.length > 14 ? 10 : 12 };
+  const tickfont = { size: ticks?.length > 14 ? 9 : 12 };
   return axisOf(title, width, { zeroline: false, tickfont, ...given });
 }
 
@@ -67,10 +67,10 @@ const FIGURES = {
     const abreast = chart.isStacked ? 1 : traces.length;
     const lines = chart.labels.some((label) => label.includes("\n")) ? 32 : 0;
     return [traces, {
-      height: 110 + chart.labels.length * Math.max(13 + 9 * abreast, lines),
+      height: 110 + 30 * (traces.length > 1) + chart.labels.length * Math.max(13 + 9 * abreast, lines),
       barmode: chart.isStacked ? "stack" : "group", showlegend: traces.length > 1 || !!chart.legend,
       legend: { ...LEGEND, traceorder: "normal", title: { text: literal(chart.legend ?? "") } },
-      xaxis: axisOf(chart.unit, 48, chart.isShare && { tickformat: "~%" }),
+      xaxis: axisOf(chart.unit, chart.labels.some((label) => label.length > 20) ? 34 : 50, chart.isShare && { tickformat: "~%" }),
       yaxis: rowAxis(chart.labels),
     }];
   },
@@ -89,14 +89,20 @@ const FIGURES = {
     const hovertext = chart.mean.map((line, row) => line.map((value, column) => literal(
       `${chart.x.labels[column]}, ${chart.y.labels[row]}: ${digits(value)}`,
     )));
-    const extent = (axis) => ({ ...featureAxis(axis, 40), range: [-0.5, axis.ticks.length - 0.5] });
+    const extent = ({ title, ticks, labels }) => {
+      // Numbers can do with every other label, while each category needs its own.
+      const isDense = labels.length > 12 && !isNaN(labels[0]);
+      const thinned = (list) => list.filter((_, i) => !isDense || (list.length - i) % 2);
+      const axis = featureAxis({ title, ticks: thinned(ticks), labels: thinned(labels) }, 40);
+      return { ...axis, range: [-0.5, ticks.length - 0.5] };
+    };
     return [[
       { type: "heatmap", z: chart.mean, colorscale: "Viridis", colorbar: colorbar(chart.unit), hovertext, hoverinfo: "text" },
       dots(columns, rows, { symbol: "x-thin", size: 4, line: { color: "white", width: 1 } }, { hoverinfo: "skip" }),
     ], { height: 430, xaxis: extent(chart.x), yaxis: extent(chart.y) }];
   },
 
-  curve({ axis, x, nJoined, slot, histogram, mean, ice, unit }) {
+  curve({ axis, x, nJoined, slot, histogram, mean, ice, limits, unit }) {
     const joined = (list) => list.slice(0, nJoined);
     const apart = (list) => list.slice(nJoined);
     const [color, faint] = [COLORS.series[0], { opacity: 0.45, hoverinfo: "skip" }];
@@ -115,7 +121,7 @@ const FIGURES = {
       { type: "bar", x: centers, y: heights, width, yaxis: "y2", marker: { color: "#c3c8ce" }, hoverinfo: "skip" },
     ], {
       xaxis: { ...featureAxis(axis), anchor: "y2" },
-      yaxis: axisOf(unit, 34, { domain: [0.16, 1], zeroline: false }),
+      yaxis: axisOf(unit, 34, { domain: [0.16, 1], zeroline: false, range: limits?.slice() }),
       yaxis2: { domain: [0, 0.13], visible: false, fixedrange: true },
     }];
   },
@@ -145,14 +151,15 @@ const FIGURES = {
       textposition: "outside", cliponaxis: false, hoverinfo: "skip",
       marker: { color: effects.map((effect) => (effect > 0 ? COLORS.raises : COLORS.lowers)) },
     }], {
-      height: 100 + 30 * labels.length, margin: { ...MARGIN, t: 28 }, yaxis: rowAxis(labels),
+      height: 120 + 30 * labels.length, margin: { ...MARGIN, t: 28 },
+      yaxis: { ...rowAxis(labels), range: [labels.length + 0.3, -0.6] },
       xaxis: axisOf(unit, 90, { zeroline: false, range: [low - margin, high + margin] }),
       shapes: marks.map((x) => ({
         type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", layer: "below",
         line: { color: COLORS.neutral, width: 1, dash: "dash" },
       })),
       annotations: marks.map((x, i) => ({
-        x, y: i, yref: "paper", yanchor: i ? "bottom" : "middle", showarrow: false,
+        x, y: i, yref: "paper", yanchor: "bottom", showarrow: false,
         text: i ? "prediction" : "base", bgcolor: "white",
       })),
     }];

@@ -75,7 +75,11 @@ def importance_charts(run: Run) -> list[Chart]:
         data = bars.importance(
             run, method, metric=metric, output=None, segment=None, most=_MOST_BARS
         )
-        charts.append(bar_chart(data, f"{method_name(method)} importance", _READING[method]))
+        n_metrics = rows["metric"][rows["method"] == method].nunique()
+        title = f"{method_name(method)} importance" + f", {bars.metric_name(metric)}" * (
+            n_metrics > 1
+        )
+        charts.append(bar_chart(data, title, _READING[method]))
     for method in pd.unique(rows.dropna()["method"]):
         title = f"{method_name(method)} importance by segment"
         reading = "Where a feature's bars differ, it matters more in some segments than in others."
@@ -134,10 +138,10 @@ def explained_rows(rows: Contributions) -> list[list[Chart]]:
     """A waterfall and a force plot each, for the highest, middle and lowest prediction."""
     order, link = np.argsort(rows.predictions, kind="stable"), _link(rows)
     picks = {order[0]: "Lowest", order[len(order) // 2]: "Middle", order[-1]: "Highest"}
-    explained = []
+    explained: list[list[Chart]] = []
     for row, place in reversed(picks.items()):
         steps = rows.steps(int(row), 10)
-        waterfall = {
+        waterfall: Chart = {
             "kind": "waterfall",
             "choice": f"{place} prediction: {steps.title}",
             "title": f"{steps.title}: {spell(steps.prediction)}",
@@ -151,7 +155,7 @@ def explained_rows(rows: Contributions) -> list[list[Chart]]:
             "marks": [steps.base, steps.prediction],
             "unit": steps.unit,
         }
-        pushes = {
+        pushes: Chart = {
             "kind": "force",
             "title": "The same row, as forces",
             "reading": "Orange features push the prediction up and blue ones push it down. They "

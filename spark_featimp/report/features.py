@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from spark_featimp.plots.data.contributions import Contributions
 from spark_featimp.plots.data.curves import Curve, Dependence, LocalEffects
 from spark_featimp.plots.embedding import rounded, script_json
@@ -17,7 +15,7 @@ from spark_featimp.results.runs import Run
 
 _MOST_LISTED = 2_000
 _MOST_WITH_ROWS = 100
-_MOST_CATEGORIES = 40
+_MOST_CATEGORIES = 30
 _ICE_ROWS = 40
 _CURVES_PART = 0.7
 """Of the budget, so that many features' curves leave room for the best features' rows."""
@@ -81,7 +79,7 @@ class Features:
         return {key: _curve_chart(curves) for key, curves in found.items() if curves}
 
     def _row_level(self, name: str) -> Chart:
-        ice = [rounded(c.ice[:, _shown(c)], 3) for c in self._dependence(name, _ICE_ROWS)]
+        ice = [_ice(curve) for curve in self._dependence(name, _ICE_ROWS)]
         first = next(iter(self._rows.values()), None)
         if first is None or name not in first.features:
             return {"ice": ice}
@@ -91,14 +89,15 @@ class Features:
         return {"ice": ice, "scatter": {"axis": axis_chart(axis), "x": rounded(x), "dots": dots}}
 
 
-def _shown(curve: Curve) -> np.ndarray:
-    """The points of the line, and then those that stand alone."""
-    return np.concatenate([curve.axis.line, curve.axis.apart])
+def _ice(curve: Curve) -> Chart:
+    """`limits` are those of the plain curves, and of the centred ones."""
+    limits = [curve.limits(), curve.centered().limits()]
+    return {"curves": rounded(curve.ice[:, curve.axis.drawn]), "limits": limits}
 
 
 def _curve_chart(curves: list[Curve]) -> Chart:
     """One curve per output; they share all but their heights."""
-    first, shown = curves[0], _shown(curves[0])
+    first, shown = curves[0], curves[0].axis.drawn
     histogram = first.histogram
     return {
         "axis": axis_chart(first.axis),

@@ -11,18 +11,19 @@ from spark_featimp.plots.style import method_name, spell
 from spark_featimp.results.runs import Run
 
 _TOP_RANKS = 10
-_LEAST_GAP = 3
+_LEAST_RANK_GAP = 3
+_LEAST_SHARE_GAP = 0.1
 _LEAST_SHARE = 0.01
-_MOST_DISAGREEMENTS = 5
+_MOST_DISAGREEMENTS = 4
 
 
 @dataclass(frozen=True)
-class Disagreement:
-    feature: str
-    high_method: str
-    high_rank: int
-    low_method: str
-    low_rank: int
+class Standing:
+    """What one method says of a feature."""
+
+    method: str
+    rank: int
+    share: float
 
 
 class Findings:
@@ -53,15 +54,24 @@ class Findings:
         best = self.shares.iloc[:3, 0] if self.methods else pd.Series(dtype=float)
         return list(best[best > 0].items())
 
-    def disagreements(self) -> list[Disagreement]:
-        """Features that matter to one method, and that another ranks at least twice as far down."""
+    def disagreements(self) -> list[tuple[str, Standing, Standing]]:
+        """Features that matter to one method, with its view and the most contrary one.
+
+        The other method gives a third of the share or less, or ranks it twice as far down.
+        """
+        found = []
         matters = (self.ranks <= _TOP_RANKS) & (self.shares >= _LEAST_SHARE)
-        found = [
-            Disagreement(name, ranks.idxmin(), int(ranks.min()), ranks.idxmax(), int(ranks.max()))
-            for name, ranks in self.ranks[matters.any(axis=1)].iterrows()
-            if ranks.max() - ranks.min() >= max(_LEAST_GAP, ranks.min())
-        ]
-        found.sort(key=lambda one: one.high_rank / one.low_rank)
+        for name in self.ranks.index[matters.any(axis=1)]:
+            ranks, shares = self.ranks.loc[name].dropna(), self.shares.loc[name].dropna()
+            if shares.max() >= max(3 * shares.min(), shares.min() + _LEAST_SHARE_GAP):
+                methods = shares.idxmax(), shares.idxmin()
+            elif ranks.max() >= max(2 * ranks.min(), ranks.min() + _LEAST_RANK_GAP):
+                methods = ranks.idxmin(), ranks.idxmax()
+            else:
+                continue
+            high, low = (Standing(m, int(ranks[m]), shares[m]) for m in methods)
+            found.append((name, high, low))
+        found.sort(key=lambda one: one[2].share - one[1].share)
         return found[:_MOST_DISAGREEMENTS]
 
     def prunable(self) -> dict[str, str | None] | None:

@@ -28,13 +28,15 @@ function showCharts(parent, charts) {
 function dependenceChart({ pdp, ice: iceByOutput }, output) {
   const isCentered = byId("centered").checked;
   const shown = (curve) => (isCentered ? curve.map((value) => value - curve[0]) : curve);
-  const ice = (iceByOutput?.[output] ?? []).map(shown);
+  const ice = (iceByOutput?.[output]?.curves ?? []).map(shown);
   const unit = pdp.units[output];
   return {
     ...pdp, kind: "curve", title: "Partial dependence", mean: shown(pdp.means[output]), ice,
+    limits: iceByOutput?.[output]?.limits[Number(isCentered)],
     unit: isCentered && !unit.startsWith("change in") ? `change in ${unit}` : unit,
     reading: "Dark blue is the mean prediction when every row is given this value. "
       + (ice.length ? `Light blue is ${ice.length} single rows. ` : "")
+      + (isCentered ? "All are shown as changes from the first value. " : "")
       + "Grey shows where the data lies.",
   };
 }

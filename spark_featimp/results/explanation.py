@@ -49,7 +49,7 @@ class Explanation(views.Result):
 
     @property
     def prune(self) -> list[str]:
-        """Features whose importance plus two standard errors is below `prune_share` of the total."""
+        """Features whose importance, plus two standard errors, is under `prune_share` of all."""
         if "prune" not in self.ranking or not len(self.ranking):
             raise OptionError(
                 "Only permutation and drop-column importance can tell what to prune, and this run "

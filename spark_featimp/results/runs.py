@@ -100,8 +100,8 @@ class StoredRun:
     def _per_row(self, name: str) -> Location:
         if not (self.folder / name).exists():
             raise OptionError(
-                f"The run in {self.folder} stored no {name} table. Run it again with ice_rows above "
-                "0, or per_row=True."
+                f"The run in {self.folder} stored no {name} table. Run it again with ice_rows "
+                "above 0, or per_row=True."
             )
         return self.folder / name
 
@@ -116,8 +116,8 @@ class StoredRun:
     def write(self, output: PathLike) -> Location:
         target = Location.of(output) / new_run_id()
         for name in self.folder.children():
-            for part in (self.folder / name).children() if (self.folder / name).is_folder() else []:
-                if name != RUN_TABLE and part.endswith(".parquet"):
-                    (self.folder / name / part).copy_to(target / name / part)
+            table = self.folder / name
+            for part in table.parquet_files() if name != RUN_TABLE and table.is_folder() else []:
+                (table / part).copy_to(target / name / part)
         mark_complete(target, self.record)
         return target

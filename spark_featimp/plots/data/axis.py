@@ -37,6 +37,10 @@ class Axis:
         """The values that stand alone: categories, and the missing point."""
         return np.flatnonzero(~self.is_joined & np.isfinite(self.positions))
 
+    @property
+    def drawn(self) -> np.ndarray:
+        return np.concatenate([self.line, self.apart])
+
 
 def as_numbers(values: pd.Series) -> np.ndarray | None:
     """Floats, with times as seconds since 1970. None for categories."""

@@ -47,7 +47,7 @@ def _top(values: pd.DataFrame, by: pd.Series, most: int) -> pd.DataFrame:
 def measured(record: RunRecord, method: str, metric: str, output: Any = None) -> str:
     """What a method's importance is measured in."""
     if method == "impurity":
-        return f"share of total {metric.replace('_', ' ')}"
+        return f"share of the splits' gain ({metric.replace('_', ' ')})"
     if method == "shap":
         scale = record.methods[method].scale
         if output is not None:
@@ -171,5 +171,6 @@ def interactions(run: Run, method: str, output: Any, most: int, measure: str = "
         unit = f"standard deviation of the pair's joint part ({unit})"
     top = _top(rows, rows[measure], most)
     names = short_labels([*top["feature_x"], *top["feature_y"]], 24)
-    pairs = [f"{x} & {y}" for x, y in zip(names[: len(top)], names[len(top) :], strict=True)]
+    joint = " &\n" if max(map(len, names), default=0) > 15 else " & "
+    pairs = [x + joint + y for x, y in zip(names[: len(top)], names[len(top) :], strict=True)]
     return Bars(pd.DataFrame({measure: top[measure].to_numpy()}, pairs), unit, len(rows))

@@ -70,7 +70,8 @@ class Contributions:
     """Rows of `shap_values`, for one output."""
 
     def __init__(self, run: Run, rows: pa.Table, output: Any, most_rows: int | None = None) -> None:
-        self._record, self.scale = run.record, run.record.methods["shap"].scale
+        self._run, self._record = run, run.record
+        self.scale = run.record.methods["shap"].scale
         self.output = chosen = Output.of(run.record, output)
         rows = rows.filter(pc.field("output") == chosen.stored)
         if most_rows is not None:
@@ -182,27 +183,44 @@ class Contributions:
         return np.asarray(order if is_falling else order[::-1])
 
     def partner(self, feature: int) -> int | None:
-        """The feature that best accounts for the vertical spread in this one's scatter.
+        """The feature that interacts most with this one; None if none seems to."""
+        if self._interactions is None:
+            return self._estimated_partner(feature)
+        name, pairs = self.features[feature], self._interactions
+        pairs = pairs[(pairs["feature_x"] == name) != (pairs["feature_y"] == name)]
+        if not (pairs["mean_abs"] > 0).any():
+            return None
+        best = pairs.loc[pairs["mean_abs"].idxmax()]
+        return self.position(best["feature_y" if best["feature_x"] == name else "feature_x"])
 
-        Rows with neighbouring values of a feature that acts alone have the same SHAP value, so
-        what differs between neighbours comes from interactions. Each candidate is scored by the
-        variance of those differences that it explains, within ranges of the feature's own values.
-        """
+    @cached_property
+    def _interactions(self) -> pd.DataFrame | None:
+        if (table := self._run.table("shap_interactions")) is None:
+            return None
+        return table.filter(pc.field("output") == self.output.stored).to_pandas()
+
+    def _estimated_partner(self, feature: int) -> int | None:
+        """Rows with neighbouring values of a feature that acts alone have the same SHAP value, so
+        what differs between neighbours comes from interactions. Each candidate is scored by how
+        much of those jumps it explains, within ranges of the feature's own values."""
         own = self._keys(feature)
         order = np.argsort(own, kind="stable")
         first, second = order[:-1], order[1:]
         if as_numbers(self.values(feature)) is None:
             first, second = first[own[first] == own[second]], second[own[first] == own[second]]
         jumps = self.effects[second, feature] - self.effects[first, feature]
-        if np.abs(jumps).max(initial=0) <= 1e-9 * np.abs(self.effects[:, feature]).max():
+        # The largest jumps are the feature's own: its steps, and the gaps in its tails.
+        limit = np.quantile(np.abs(jumps), 0.9) if len(jumps) else 0
+        if limit <= 1e-9 * np.abs(self.effects[:, feature]).max():
             return None
-        ranges = np.arange(len(jumps)) * int(np.clip(len(jumps) // 40, 1, 10)) // len(jumps)
-        scores = {}
+        jumps, n_ranges = jumps.clip(-limit, limit), int(np.clip(len(jumps) // 40, 1, 10))
+        ranges = np.arange(len(jumps)) * n_ranges // len(jumps)
+        scores: dict[int | None, float] = {None: (3 * n_ranges + 15) * np.mean(jumps**2)}  # chance
         for other in self.order[:_PARTNER_CANDIDATES]:
             if other != feature:
                 steps = self._signals(other)[second] - self._signals(other)[first]
                 scores[int(other)] = max(_explained(jumps, step, ranges) for step in steps.T)
-        return max(scores, key=scores.__getitem__) if any(scores.values()) else None
+        return max(scores, key=scores.__getitem__)
 
     def _keys(self, feature: int) -> np.ndarray:
         numbers = as_numbers(self.values(feature))

@@ -39,11 +39,22 @@ class Curve:
 
     def centered(self) -> Curve:
         """Each curve as its change from the first point that is shown."""
-        first = np.isfinite(self.axis.positions).argmax()
+        first = self.axis.drawn[0]
         unit = self.unit if self.unit.startswith("change in") else f"change in {self.unit}"
         return replace(
             self, mean=self.mean - self.mean[first], ice=self.ice - self.ice[:, [first]], unit=unit
         )
+
+    def limits(self) -> tuple[float, float] | None:
+        """A range of heights, when a few outlying ICE curves would flatten all the others."""
+        if len(self.ice) < 20:
+            return None
+        shown = self.axis.drawn
+        usual = np.vstack([np.quantile(self.ice, [0.05, 0.95], axis=0), self.mean])[:, shown]
+        low, high = usual.min(), usual.max()
+        if not 0 < 2 * (high - low) < np.ptp(self.ice[:, shown]):
+            return None
+        return low - 0.2 * (high - low), high + 0.2 * (high - low)
 
 
 def _nearest_histogram(axis: Axis, shares: np.ndarray) -> Histogram:

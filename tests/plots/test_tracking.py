@@ -1,0 +1,43 @@
+import sys
+from pathlib import Path
+
+import mlflow
+import pandas as pd
+import pytest
+
+import spark_featimp as sfi
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """A tracking store in a folder, which needs no database."""
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    mlflow.set_tracking_uri((tmp_path / "mlruns").as_uri())
+    yield mlflow.MlflowClient()
+    mlflow.set_tracking_uri(None)
+
+
+def test_small_tables_and_the_report_join_the_active_run(houses, store, tmp_path):
+    with mlflow.start_run() as active:
+        assert houses.result.log_to_mlflow(rows=False) == active.info.run_id
+        assert mlflow.active_run() is not None
+    path = f"spark_featimp/{houses.result.info.run_id}"
+    folder = Path(store.download_artifacts(active.info.run_id, path, str(tmp_path)))
+    assert {file.stem for file in folder.iterdir()} == {*houses.result.tables, "run", "report"}
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(folder / "pdp.parquet"), houses.result.tables["pdp"]
+    )
+    assert "holds no row-level data" in (folder / "report.html").read_text("utf-8")
+
+
+def test_without_an_active_run_a_new_one_is_made_and_ended(houses, store):
+    run_id = sfi.impurity_importance(houses.model).log_to_mlflow()
+    assert store.get_run(run_id).info.status == "FINISHED"
+    assert mlflow.active_run() is None
+
+
+def test_without_mlflow_the_error_gives_the_install_line(houses, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    with pytest.raises(sfi.SetupError, match="pip install mlflow"):
+        houses.result.log_to_mlflow()

@@ -46,8 +46,8 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
             seen.add(key.value)
         mapping = super().construct_mapping(node, deep)
-        for key in _SWITCHES.intersection(mapping):
-            mapping[key] = self.bool_values.get(str(mapping[key]).lower(), mapping[key])
+        for name in _SWITCHES.intersection(mapping):
+            mapping[name] = self.bool_values.get(str(mapping[name]).lower(), mapping[name])
         return mapping
 
     def plain_boolean(self, node: Any) -> bool | str:
@@ -62,7 +62,7 @@ _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.plain_boolean)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.plain_integer)
 _SWITCHES = {"header", "multiLine"} | {
     field.name
-    for kind in (JobFile, *METHOD_OPTIONS.values())
+    for kind in [*METHOD_OPTIONS.values(), JobFile]
     for field in msgspec.structs.fields(kind)
     if isinstance(field.default, bool)
 }

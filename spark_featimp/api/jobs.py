@@ -9,13 +9,12 @@ import msgspec
 from spark_featimp.api import planning
 from spark_featimp.api.checkpoints import check_resumable
 from spark_featimp.api.live import LiveRun
+from spark_featimp.api.loading import load_model
 from spark_featimp.api.parsing import parse, parse_data, parse_methods
 from spark_featimp.errors import OptionError, Problems
 from spark_featimp.methods.options import CommonOptions, Options, PermutationOptions
-from spark_featimp.models.loading import load_model
 from spark_featimp.spark.platform import n_cores
 from spark_featimp.spark.reading import check_exists
-from spark_featimp.spark.session import get_session
 from spark_featimp.storage import Location
 
 _SECONDS_PER_PASS = 1.0
@@ -53,11 +52,14 @@ def prepare_job(
         with problems.noted():
             data = parse_data(data, "data")
             check_exists(data)
-        loaded = load_model(model, session=get_session)
-    return LiveRun(
+        loaded = load_model(model)
+    run = LiveRun(
         loaded, data, common, chosen, with_ranking=True, output=output, problems=problems,
         overrides=overrides,
     )  # fmt: skip
+    if run.planned and not run.study.predictor.runs_in_spark:
+        run.study.predictor.original.pickled  # noqa: B018 - fails if too large, or cannot travel
+    return run
 
 
 def _overridden(

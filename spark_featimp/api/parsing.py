@@ -187,15 +187,12 @@ def parse_dtypes(dtypes: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def described(value: Any) -> Any:
     """Options as JSON for the `run` table: no rows, no objects and no credentials."""
-    if isinstance(value, DataSpec):
-        options = {
-            name: described(item) if is_public_option(name) else "***"
-            for name, item in value.options.items()
-        }
-        return described(msgspec.structs.asdict(value)) | {"options": options}
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
     if isinstance(value, Mapping):
+        if isinstance(options := value.get("options"), Mapping):  # a reader's
+            public = {k: v if is_public_option(str(k)) else "***" for k, v in options.items()}
+            value = {**value, "options": public}
         return {str(name): described(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [described(item) for item in value]

@@ -48,7 +48,7 @@ def _prepare(flags: dict[str, Any]) -> tuple[JobFile, LiveRun]:
     job = job_of(flags)
     from spark_featimp.api.jobs import prepare_job
 
-    permutation = {key: flags[key] for key in ("scoring", "n_repeats") if key in flags}
+    permutation = {key: value for key, value in flags.items() if key in ("scoring", "n_repeats")}
     output = flags.get("resume") or job.output
     return job, prepare_job(
         job, job.model or "", job.data, job.methods, permutation, output, resume="resume" in flags

@@ -24,6 +24,7 @@ _SPARKS_ENCODINGS = {
     "utf-8": "utf-8", "utf-16": "utf-16", "utf-16-le": "utf-16le", "utf-16-be": "utf-16be",
     "utf-32": "utf-32",
 }  # fmt: skip
+_WIDE_ENCODINGS = set(_SPARKS_ENCODINGS) - {"utf-8"}
 
 
 def read_cells(
@@ -40,21 +41,25 @@ def read_cells(
     listing = {key: value for key, value in options.items() if key in _FILE_OPTIONS}
     # Split at LF alone, so that joining the lines gives back the file's bytes in any encoding.
     lines = spark.read.options(**listing, lineSep="\n").load(path, "text", "_line STRING")
-    first = lines.selectExpr(f"substring(binary(_line), 1, {_LONGEST_LINE})").take(_FIRST_LINES)
-    header = find_header(b"\n".join(row[0] for row in first), wanted, options)
+    bounded = lines.selectExpr(f"substring(binary(_line), 1, {_LONGEST_LINE})")
+    first = [row[0] for row in bounded.take(_FIRST_LINES)]
+    header = find_header(b"\n".join(first), wanted, options)
     options["sep"] = header.separator
 
     encoding = encoding_of(options)
-    if "multiline" not in options:
-        is_whole = len(first) < _FIRST_LINES or encoding.startswith(("utf-16", "utf-32"))
-        options["multiline"] = str(is_whole or _breaks_lines(lines, options)).lower()
+    is_small = len(first) < _FIRST_LINES
+    n_open = 0 if encoding in _WIDE_ENCODINGS else _count_open_lines(lines, first, options)
+    # Only a file in which no line ends inside quotes can be split among tasks.
+    is_whole = is_small or n_open > 0 or encoding in _WIDE_ENCODINGS
+    options.setdefault("multiline", str(is_whole).lower())
     cells = [f"_c{i}" for i in range(len(header.names))]
     schema = StructType([StructField(n, StringType()) for n in [*cells, _UNEVEN, *partitions]])
     frame = spark.read.options(**_for_spark(options, encoding)).load(path, "csv", schema)
     names = [*header.names, *frame.columns[len(cells) + 1 :]]
     if encoding not in _SPARKS_ENCODINGS:
         frame = _decode(frame, [*cells, _UNEVEN], encoding)
-    return frame.where(_is_data(cells, header, options)).drop(_UNEVEN).toDF(*names), options
+    keep = _is_data(cells, header, options, has_open_quote=n_open % 2 == 1)
+    return frame.where(keep).drop(_UNEVEN).toDF(*names), options
 
 
 def _for_spark(options: Mapping[str, str], encoding: str) -> dict[str, str]:
@@ -70,11 +75,13 @@ def _for_spark(options: Mapping[str, str], encoding: str) -> dict[str, str]:
     }
 
 
-def _breaks_lines(lines: DataFrame, options: Mapping[str, str]) -> bool:
-    """Whether a line ends inside quotes. Only a file where none does can be split among tasks."""
-    unquoted = F.replace(F.col("_line"), F.lit(options.get("quote", '"')), F.lit(""))
-    is_open = (F.octet_length("_line") - F.octet_length(unquoted)) % 2 == 1
-    return bool(lines.select(F.max(is_open)).collect()[0][0])
+def _count_open_lines(lines: DataFrame, first: list[bytes], options: Mapping[str, str]) -> int:
+    """The lines that have an odd number of quotes."""
+    quote = options.get("quote", '"')
+    if len(first) < _FIRST_LINES:
+        return sum(line.count(quote.encode()) % 2 for line in first if quote)
+    unquoted = F.replace(F.col("_line"), F.lit(quote), F.lit(""))
+    return lines.where((F.octet_length("_line") - F.octet_length(unquoted)) % 2 == 1).count()
 
 
 def _decode(frame: DataFrame, columns: list[str], encoding: str) -> DataFrame:
@@ -83,14 +90,15 @@ def _decode(frame: DataFrame, columns: list[str], encoding: str) -> DataFrame:
             return text.encode("latin-1").decode(encoding, "replace")
 
         for batch in batches:
-            yield batch.assign(
-                **{c: batch[c].astype(object).map(cell, na_action="ignore") for c in columns}
-            )
+            texts = {c: batch[c].astype(object).map(cell, na_action="ignore") for c in columns}
+            yield batch.assign(**texts).astype(object)
 
-    return frame.mapInPandas(decode, frame.schema)  # type: ignore[arg-type]
+    return frame.mapInPandas(decode, frame.schema)
 
 
-def _is_data(cells: list[str], header: Header, options: Mapping[str, str]) -> Column:
+def _is_data(
+    cells: list[str], header: Header, options: Mapping[str, str], *, has_open_quote: bool
+) -> Column:
     """False for an empty row and for the heading, in every file; an error for a broken row."""
     joined = F.btrim(F.expr(f"concat_ws('', {', '.join(cells)})"), F.lit(BLANKS))
     heading = {"".join(row[: len(cells)]).strip(BLANKS) for row in header.heading}
@@ -105,6 +113,10 @@ def _is_data(cells: list[str], header: Header, options: Mapping[str, str]) -> Co
             "options sep, quote and escape describe other dialects.",
         )
         keep = keep.when(F.col(_UNEVEN).isNotNull(), uneven)
+    if has_open_quote:  # in the last column, it would swallow the rest of the file unnoticed
+        last = F.col(cells[-1])
+        unclosed = raised("A quote is never closed, at ", F.substring(last, 1, 40), ". Close it.")
+        keep = keep.when(last.contains("\n") & last.contains(header.separator), unclosed)
     if header.heading and len(cells) > 1:
         other = raised(
             "The files have different headers: one starts with ",

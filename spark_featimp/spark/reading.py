@@ -43,7 +43,7 @@ _REMEDIES = {
 def check_exists(spec: DataSpec) -> None:
     """Fail on a local path that Spark cannot read. Other paths are left to its own credentials."""
     location = None if spec.path is None else Location.of(spec.path)
-    if location is None or not location.is_local:
+    if location is None or not location.for_spark.startswith("file:"):
         return
     if not location.exists():
         remedy = "Check the path."
@@ -74,8 +74,8 @@ def format_of(spec: DataSpec) -> str:
     location = Location.of(spec.path)
     if location.is_local and location.is_folder() and (location / "_delta_log").exists():
         return "delta"  # read as Parquet, it would include the rows that were deleted
-    name = PurePosixPath((first_file(location) or location).for_spark.lower())
-    suffix = name.with_suffix("").suffix if name.suffix in _COMPRESSED else name.suffix
+    file = PurePosixPath((first_file(location) or location).for_spark.lower())
+    suffix = file.with_suffix("").suffix if file.suffix in _COMPRESSED else file.suffix
     if suffix in _UNREADABLE:
         raise DataError(f"{location} is {_UNREADABLE[suffix]}.")
     return _FORMATS.get(suffix, "parquet")

@@ -235,8 +235,8 @@ def _as_number(cell: Column, text: _Text, mark: str) -> Column:
         cell = F.replace(cell, F.lit(","), F.lit(".")) if mark == "comma" else cell
     if shapes and shapes <= {"integer", "padded", "gapped", f"{other} or thousands"}:
         return cell.cast("bigint")
-    is_key = text.hint.kind == "any" and "unsigned" in shapes and shapes <= {"integer", "unsigned"}
-    return cell.cast("decimal(20,0)" if is_key else "double")
+    is_unsigned = "unsigned" in shapes and shapes <= {"integer", "unsigned"}
+    return cell.cast("decimal(20,0)" if is_unsigned else "double")
 
 
 def _as_time(cell: Column, text: _Text, options: Mapping[str, str]) -> Column:

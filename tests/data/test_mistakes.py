@@ -50,7 +50,11 @@ MISTAKES = {
     "empty data": (f"{JOB} --where 'year > 3000'", "no rows", "filter"),
     "a wrong filter": (f"{JOB} --where 'yaer > 1'", "`where` is not valid.*yaer", "Spark SQL"),
     "an unknown method": (f"{JOB} --methods shapp", "'shapp'.*mean 'shap'", "Choose from"),
-    "an unknown metric": (f"{JOB} --label-col price --scoring rmsle2", "'rmsle2'", "neg_"),
+    "an unknown metric": (
+        f"{JOB} --label-col price --scoring rmsle2",
+        "'rmsle2'",
+        "get_scorer_names",
+    ),
     "a classifier's metric": (f"{JOB} --label-col price --scoring roc_auc", "roc_auc", "r2|class"),
     "no repeats": (f"{JOB} --label-col price --n-repeats 0", "n_repeats is 0", ">= 1"),
     "an unknown key": ("--config key.yaml", "no option 'lable_col'", "mean 'label_col'"),

@@ -51,7 +51,7 @@ def test_a_catalog_table_with_a_filter(spark, cars, car_model, car_files):
 
 def test_a_filter_on_csv_compares_numbers_even_in_a_column_that_the_model_lacks(spark, tmp_path):
     (tmp_path / "data").write_text("id;x;Share\n1;5;9,5\n2;6;10,5\n3;7;NA\n")
-    data = {"path": tmp_path / "data", "format": "csv", "where": "share > 10"}
+    data = {"path": tmp_path / "data", "format": "csv", "where": "share > 10 AND x IS NOT NULL"}
     assert read_columns(data, "x", id_col="id")["x"].to_dict() == {2: 6}
 
 
@@ -110,7 +110,7 @@ def test_dates_and_booleans_that_are_stored_as_text(spark, tmp_path, form):
 @slow
 @pytest.mark.parametrize(
     ("line", "message"),
-    [('{"x": 2', "Malformed.*multiLine"), ('{"x": "2 km"}', "'x' has '2 km', which is not a")],
+    [('{"x": 2', "end-of-input.*multiLine"), ('{"x": "2 km"}', "'x' has '2 km', which is not a")],
 )
 def test_a_broken_json_line_is_an_error(spark, tmp_path, line, message):
     (tmp_path / "data.jsonl").write_text(f'{{"x": 1}}\n{line}\n')

@@ -20,8 +20,10 @@ logger = logging.getLogger(__name__)
 _PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
 _JAVA_CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+[\w$]+: (.+)", re.MULTILINE)
 _NATIVE_PREFIX = re.compile(r"^\[[\d:]+\] \S+:\d+: |^\S+\.(?:cpp|h):\d+: ")
-# A pickle of protocol 2 or later, or one of joblib's compressors.
-_PICKLE_STARTS = (b"\x80", b"\x78", b"\x1f\x8b", b"BZ", b"\xfd7zXZ", b"\x5d\x00", b'\x04"M\x18')
+# How a binary pickle starts, a text one, and each of joblib's compressors.
+_PICKLE = re.compile(
+    rb"\x80|c[\w.]+\n\w+\n|x[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\x00|\x04\x22M\x18"
+)
 _DAMAGED = "The file may be damaged, or from a newer version of its library. Save it again."
 
 
@@ -58,7 +60,7 @@ def load_file(content: bytes, shown: str) -> Any:
             return _catboost(content, "json")
         if start.startswith(b"binf") or (start.startswith(b"{") and b"learner" in start):
             return _xgboost(content)
-    if content.startswith(_PICKLE_STARTS) or re.match(rb"c[\w.]+\n\w+\n", content):
+    if _PICKLE.match(content):
         return _unpickled(content, shown)
     raise ModelError(
         f"{shown} is {'not a model file that can be loaded' if content else 'empty'}. Give a "
@@ -92,9 +94,14 @@ def _lightgbm(content: bytes) -> Any:
 def _catboost(content: bytes, file_format: str) -> Any:
     import catboost
 
+    if file_format == "json":
+        json.loads(content)  # CatBoost would take half a file, as a model of fewer trees
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model").write_bytes(content)
-        return catboost.CatBoost().load_model(f"{folder}/model", format=file_format)
+        model = catboost.CatBoost().load_model(f"{folder}/model", format=file_format)
+    loss = model.get_all_params().get("loss_function", "")
+    is_classifier = loss.startswith(("Logloss", "CrossEntropy", "MultiClass"))
+    return catboost.to_classifier(model) if is_classifier else model
 
 
 def _unpickled(content: bytes, shown: str) -> Any:
@@ -126,7 +133,7 @@ def _version_advice(caught: list[warnings.WarningMessage]) -> str | None:
 
 
 def _remedy_for(failure: Exception) -> str:
-    if "'__main__'" in str(failure):
+    if "__main__" in str(failure):
         return (
             "It uses code from the script that saved it. Move that code to a module, or save the "
             "model with cloudpickle."

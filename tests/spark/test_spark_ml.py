@@ -76,6 +76,8 @@ def forest(train):
         slow(R.DecisionTreeRegressor, {"maxDepth": 0}, "price"),
         slow(R.GBTRegressor, {"maxIter": 3, "lossType": "absolute"}, "price"),
         slow(R.LinearRegression, {}, "price"),
+        slow(R.LinearRegression, {"regParam": 0.8, "elasticNetParam": 1.0}, "price"),
+        slow(C.LogisticRegression, {"regParam": 0.2, "elasticNetParam": 1.0}, "sold"),
         slow(R.GeneralizedLinearRegression, {"family": "poisson"}, "visits"),
         slow(R.GeneralizedLinearRegression, {"family": "tweedie"}, "price"),
     ],
@@ -147,7 +149,7 @@ def scalers():
         "min_max": feature.MinMaxScaler(min=-1.0),
         "max_abs": feature.MaxAbsScaler(),
         "robust": feature.RobustScaler(withCentering=True),
-        "indexer": feature.VectorIndexer(maxCategories=6, handleInvalid="keep"),
+        "indexer": feature.VectorIndexer(maxCategories=6),
         "slicer": feature.VectorSlicer(indices=[3, 0, 1]),
         "selector": feature.VarianceThresholdSelector(varianceThreshold=0.1),
     }
@@ -189,7 +191,8 @@ def test_feature_stages_are_redone_exactly(spark, name):
     data = to_spark(spark, frame).fillna(np.nan, "area")
     model = Pipeline(stages=stages).fit(data)
     predictor = predictor_for(model, data.drop("spare", "city", "price"))
-    assert (predictor.path, predictor.features) == ("linear", ["rooms", "area", "flat", "floor"])
+    assert predictor.path == "linear", predictor.why_not_fast
+    assert predictor.features == ["rooms", "area", "flat", "floor"]
     assert_predicts_like(spark, WithNan(model), predictor, frame)
 
 
@@ -292,7 +295,7 @@ def test_xgboost_spark_models_take_the_fast_path(spark, train, label, tmp_path):
         columns = FEATURES
         estimator = pipeline(SparkXGBClassifier(n_estimators=5, missing=0.0), label, one_hot=True)
     try:
-        model = estimator.fit(train)
+        model = estimator.fit(train.repartition(1))  # its barrier stage takes no coalesce
     except ValueError as error:
         if "features_col" not in str(error):
             raise

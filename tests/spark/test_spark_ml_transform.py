@@ -1,6 +1,7 @@
 """Spark ML models without a fast path, explained through their own `transform`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from pyspark.ml import Pipeline, PipelineModel, classification, clustering, feature, regression
 from sklearn.metrics import accuracy_score, log_loss, r2_score
@@ -72,11 +73,14 @@ def test_over_many_blocks_transform_equals_the_fast_path(train, monkeypatch):
     monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 100)
     model = pipeline(regression.DecisionTreeRegressor(), "price").fit(train)
     hidden = PipelineModel([model, feature.SQLTransformer(statement="SELECT * FROM __THIS__")])
+    methods = ["permutation", "ale", "interaction_strength"]
     fast, plain = (
-        sfi.permutation_importance(one, train, "price", id_col="id") for one in (model, hidden)
+        sfi.explain(one, train, "price", methods=methods, id_col="id") for one in (model, hidden)
     )
-    assert (fast.made.path, plain.made.path) == ("trees", "transform")
-    assert means(plain) == pytest.approx(means(fast))
+    for method in methods:
+        ours, own = getattr(fast, method), getattr(plain, method)
+        assert (ours.made.path, own.made.path) == ("trees", "transform")
+        pd.testing.assert_frame_equal(own.table, ours.table)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from spark_featimp.errors import ModelError
+from spark_featimp.errors import DataError, ModelError
 from spark_featimp.models.links import Link
 from spark_featimp.models.loading import temporary_folder
 from spark_featimp.models.model import Hint, Model, Response
@@ -131,7 +131,16 @@ class PyfuncModel(Model):
         return getattr(self.original.metadata, "model_uuid", None)
 
     def predict(self, matrix: Matrix) -> Any:
-        answer = self.original.predict(self._signature.enforced(matrix))
+        try:
+            answer = self.original.predict(self._signature.enforced(matrix))
+        except Exception as error:
+            if not str(error).startswith("Failed to enforce schema"):
+                raise
+            reason = str(error).rpartition("Error: ")[2].partition(" Hint:")[0]  # after the rows
+            raise DataError(
+                f"The data does not fit the model's signature: {reason} Correct the column, or log "
+                "the model with a wider signature."
+            ) from None
         if isinstance(answer, Mapping):
             return np.column_stack(list(answer.values()))
         is_records = isinstance(answer, list) and isinstance(answer[0], Mapping)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -189,38 +190,48 @@ class Boosted(Forest):
 class Linear(Estimator):
     """Linear regression, and the linear support vector machine."""
 
+    @cached_property
+    def _stored(self) -> Any:
+        return self.original.coefficients
+
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """Shapes (outputs, columns) and (outputs,)."""
-        return self.original.coefficients.toArray()[None], np.array([self.original.intercept])
+        return self._stored.toArray()[None], np.array([self.original.intercept])
 
     def _cutoff(self) -> float:
         return super()._cutoff() if self.has_probability else self.original.getThreshold()
 
     def structure(self, sample: Matrix) -> Structure:
         weights, base = self._coefficients()
-        return self._structure(sample.shape[1], coefficients=weights.T, base=base)
+        structure = self._structure(sample.shape[1], coefficients=weights.T, base=base)
+        used = np.flatnonzero(weights.any(axis=0))
+        if not type(self._stored).__name__.startswith("Sparse") or not len(used):
+            return structure
+        # Spark skips a coefficient that it does not store, even where the value is NaN.
+        derive = itemgetter((slice(None), used))
+        return replace(structure, coefficients=weights.T[used], sources=used, derive=derive)
 
 
 class Logistic(Linear):
     @cached_property
-    def _matrix(self) -> np.ndarray:
-        return self.original.coefficientMatrix.toArray()
+    def _stored(self) -> Any:
+        return self.original.coefficientMatrix
 
     @property
     def link(self) -> Link:
         return Sigmoid() if len(self.classes or []) == 2 else Softmax()
 
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
-        weights, base = self._matrix, self.original.interceptVector.toArray()
+        weights, base = self._stored.toArray(), self.original.interceptVector.toArray()
         # A softmax over two classes is the sigmoid of their difference.
         return (np.diff(weights, axis=0), np.diff(base)) if len(base) == 2 else (weights, base)
 
     def responses(self) -> dict[Response, list[str]]:
-        raw = "margin[1] - margin[0]" if len(self._matrix) == 2 else "margin[{}]"
+        raw = "margin[1] - margin[0]" if self._stored.numRows == 2 else "margin[{}]"
         return super().responses() | {"raw": self._each_output(raw)}
 
     def _least_probability(self) -> float:
-        is_binomial = len(self._matrix) == 1
+        is_binomial = self._stored.numRows == 1
         return self.original.getThreshold() if is_binomial else super()._least_probability()
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from tempfile import gettempdir
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,8 @@ from spark_featimp.storage import Location
 from spark_featimp.trees.ensemble import Tree
 
 _LISTS = ("impurityStats", "split.leftCategoriesOrThreshold")
+# Saving takes three Spark jobs, and a fitted model's trees never change.
+_nodes_of: WeakKeyDictionary[Stage, pa.Table] = WeakKeyDictionary()
 
 
 @dataclass
@@ -30,7 +33,9 @@ class SavedTrees:
 
 def read_trees(model: Stage, staging: Location | None, *, with_votes: bool) -> SavedTrees:
     """A leaf's value is its share of each class if `with_votes`, or else its prediction."""
-    nodes = _saved_nodes(model, staging)
+    if model not in _nodes_of:
+        _nodes_of[model] = _saved_nodes(model, staging)
+    nodes = _nodes_of[model]
     if "nodeData" in nodes.column_names:
         nodes = nodes.flatten()
         nodes = nodes.rename_columns([n.removeprefix("nodeData.") for n in nodes.column_names])

@@ -1,0 +1,175 @@
+"""Drop-column importance on Spark equals a plain refit loop."""
+
+from dataclasses import replace
+
+import pytest
+from pyspark.ml import Pipeline, PipelineModel, classification, feature, regression, tuning
+from pyspark.ml.evaluation import RegressionEvaluator
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import spark_featimp as sfi
+from spark_featimp import limits
+from spark_featimp.api import refitting
+from spark_featimp.methods import job
+from tests.spark.ml import FEATURES, houses, means, pipeline, to_spark, transformed
+
+TRAIN, TEST = houses(), houses(200, seed=1)
+NUMBERS = ["rooms", "area"]
+
+
+def refit_loop(score_with, columns, groups=None):
+    baseline, groups = score_with(columns), groups or {name: [name] for name in columns}
+    return {
+        name: baseline - score_with([column for column in columns if column not in members])
+        for name, members in groups.items()
+    }
+
+
+def encoded(estimator, columns):
+    hot = (OneHotEncoder(), [name for name in columns if name == "city"])
+    return make_pipeline(make_column_transformer(hot, remainder="passthrough"), estimator)
+
+
+def test_a_scikit_learn_pipeline_equals_the_loop(spark):
+    def fitted(columns):
+        forest = RandomForestRegressor(5, max_depth=4, random_state=0)
+        return encoded(forest, columns).fit(TRAIN[columns], TRAIN.price)
+
+    train, test = to_spark(spark, TRAIN).repartition(3), to_spark(spark, TEST)
+    result = sfi.drop_column_importance(fitted(FEATURES), train, test, "price", id_col="id")
+    expected = refit_loop(lambda kept: fitted(kept).score(TEST[kept], TEST.price), FEATURES)
+    assert means(result) == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_an_unfitted_classifier_over_many_blocks_and_waves(spark, monkeypatch):
+    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 64)
+    monkeypatch.setattr(refitting, "_WAVE_BYTES", 1)
+    forest = RandomForestClassifier(5, random_state=0)
+
+    def score_with(kept):
+        return forest.fit(TRAIN[kept], TRAIN.sold).score(TEST[kept], TEST.sold)
+
+    train, test = (to_spark(spark, one[["id", *NUMBERS, "sold"]]) for one in (TRAIN, TEST))
+    result = sfi.drop_column_importance(forest, train, test, "sold", id_col="id", n_repeats=2)
+    first = result.repeats.query("repeat == 0")
+    assert dict(zip(first.feature, first.importance, strict=True)) == pytest.approx(
+        refit_loop(score_with, NUMBERS)
+    )
+    assert (result.table["variance"] > 0).any()
+
+
+def test_too_many_training_rows_need_max_samples(spark, monkeypatch):
+    monkeypatch.setattr(limits, "TRAINING_CELLS", replace(limits.TRAINING_CELLS, most=600))
+    model = RandomForestRegressor(2, random_state=0).fit(TRAIN[NUMBERS], TRAIN.price)
+    with pytest.raises(sfi.LimitError, match="max_samples"):
+        sfi.drop_column_importance(model, TRAIN, TEST, "price")
+    result = sfi.drop_column_importance(model, TRAIN, TEST, "price", max_samples=100)
+    assert "sample of 100 training rows" in result.made.sampling[0]
+
+
+@pytest.fixture(scope="module")
+def train(spark):
+    return to_spark(spark, TRAIN)
+
+
+def test_a_spark_ml_pipeline_equals_the_loop(spark, train):
+    def unfitted(columns):
+        return pipeline(
+            regression.LinearRegression(weightCol="weight"), "price", columns, one_hot=True
+        )
+
+    def score_with(kept):
+        return r2_score(TEST.price, transformed(spark, unfitted(kept).fit(train), TEST))
+
+    groups, estimator = {"place": ["city"], "size": NUMBERS}, unfitted(FEATURES)
+    result = sfi.drop_column_importance(estimator, train, TEST, "price", features=groups)
+    assert means(result) == pytest.approx(refit_loop(score_with, FEATURES, groups))
+    assert estimator.getStages()[2].getInputCols() == ["hot", *NUMBERS]
+
+
+@pytest.mark.slow
+def test_a_spark_ml_forest_keeps_its_seed_in_the_first_repeat(spark, train):
+    def unfitted(columns):
+        forest = classification.RandomForestClassifier(numTrees=3, maxDepth=3, seed=5)
+        return pipeline(forest, "sold", columns)
+
+    def score_with(kept):
+        probability = transformed(spark, unfitted(kept).fit(train), TEST, "probability")
+        return roc_auc_score(TEST.sold, probability[:, 1])
+
+    result = sfi.drop_column_importance(
+        unfitted(FEATURES), train, TEST, "sold", features=["city"], scoring="roc_auc", n_repeats=2
+    )
+    first, second = result.repeats.sort_values("repeat").importance
+    assert first == pytest.approx(refit_loop(score_with, FEATURES, {"city": ["city"]})["city"])
+    assert second != pytest.approx(first)
+
+
+@pytest.mark.slow
+def test_a_bare_estimator_loses_elements_of_its_vector(spark, train):
+    """The city stays a category in the refits, and without any column the model is a constant."""
+
+    def tree():
+        return classification.DecisionTreeClassifier(maxDepth=2, labelCol="y")
+
+    def score_with(kept):
+        if not kept:
+            return accuracy_score(TEST.sold, [TRAIN.sold.mode()[0]] * len(TEST))
+        own = transformed(spark, pipeline(tree(), "sold", kept).fit(train), TEST)
+        return accuracy_score(TEST.sold == "yes", own)
+
+    steps = PipelineModel(pipeline(tree(), "sold").fit(train).stages[:-1])
+    vectors = [
+        steps.transform(one).select("features", "y") for one in (train, to_spark(spark, TEST))
+    ]
+    for groups in ({"rooms": ["rooms"], "area": ["area"]}, {"all": FEATURES}):
+        named = {k: [name.replace("city", "code") for name in v] for k, v in groups.items()}
+        result = sfi.drop_column_importance(tree(), *vectors, "y", features=named)
+        assert means(result) == pytest.approx(refit_loop(score_with, FEATURES, groups))
+
+
+@pytest.mark.slow
+def test_a_spark_ml_search_is_repeated_in_each_refit(spark, train):
+    def search(columns):
+        linear = regression.LinearRegression()
+        return tuning.TrainValidationSplit(
+            estimator=pipeline(linear, "price", columns),
+            estimatorParamMaps=[{linear.regParam: 9.0}, {linear.regParam: 0.5}],
+            evaluator=RegressionEvaluator(labelCol="price"),
+            seed=1,
+        )
+
+    def score_with(kept):
+        return r2_score(TEST.price, transformed(spark, search(kept).fit(train), TEST))
+
+    result = sfi.drop_column_importance(search(NUMBERS), train, TEST, "price", features=["area"])
+    assert means(result) == pytest.approx(refit_loop(score_with, NUMBERS, {"area": ["area"]}))
+
+
+@pytest.mark.slow
+def test_spark_ml_samples_the_same_rows_whatever_the_partitions(train, tmp_path):
+    estimator = pipeline(regression.LinearRegression(), "price", NUMBERS)
+    options = {"features": ["area"], "max_samples": 0.5}
+    one, other = (
+        sfi.drop_column_importance(estimator, rows, TEST, "price", **options)
+        for rows in (train, train.repartition(3))
+    )
+    assert means(one) == pytest.approx(means(other))
+    assert (
+        "about 150 training rows"
+        in sfi.load_results(one.write(tmp_path)).info.sampling["drop_column"][0]
+    )
+
+
+def test_spark_ml_models_that_cannot_be_refitted_are_refused(train):
+    estimator = pipeline(regression.LinearRegression(), "price", NUMBERS)
+    with pytest.raises(sfi.OptionError, match="pass the unfitted Pipeline"):
+        sfi.drop_column_importance(PipelineModel([]), train, TEST, "price")
+    formula = Pipeline(stages=[feature.RFormula(formula="price ~ area"), estimator])
+    with pytest.raises(sfi.ModelError, match="out of a RFormula stage"):
+        sfi.drop_column_importance(formula, train, TEST, "price")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         shap_interactions,
         shap_values,
     )
-    from spark_featimp.models.loading import load_model
+    from spark_featimp.api.loading import load_model
     from spark_featimp.results import load_results
 
 __version__ = "0.1.0"
@@ -53,7 +53,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that a worker, or a reader of stored runs, loads only what it needs."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {"load_model": "models.loading", "load_results": "results"}.get(name, "api.functions")
+    module = {"load_model": "api.loading", "load_results": "results"}.get(name, "api.functions")
     return getattr(import_module(f"{__name__}.{module}"), name)
 
 

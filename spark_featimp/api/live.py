@@ -18,7 +18,7 @@ from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
 from spark_featimp.api.parsing import described
 from spark_featimp.api.refitting import DropColumn, fitted
 from spark_featimp.api.study import Problems, Study, open_model
-from spark_featimp.errors import OptionError, SetupError
+from spark_featimp.errors import OptionError
 from spark_featimp.methods import options as o
 from spark_featimp.methods.job import Block, Method, PerRowMethod, Results, SampleKey
 from spark_featimp.methods.partials import Sample
@@ -28,6 +28,7 @@ from spark_featimp.models.hashing import hash_rows
 from spark_featimp.results.runs import StoredRun, new_run_id
 from spark_featimp.spark import row_tables
 from spark_featimp.spark.dataset import changed_input
+from spark_featimp.spark.row_forms import RowForms
 from spark_featimp.storage import Location, PathLike
 
 if TYPE_CHECKING:
@@ -104,16 +105,14 @@ class LiveRun(FinishedRun):
             raise changed_input()
         self._checksums |= checksums
 
-    def _writer(self, method: PerRowMethod) -> row_tables.RowWriter:
-        return row_tables.RowWriter(
-            method, self.study.dataset.layout, self.study.predictor.features
-        )
+    def _forms(self, method: PerRowMethod) -> RowForms:
+        return RowForms(method, self.study.dataset.layout, self.study.predictor.features)
 
     def _tables_of(self, method: Method, results: Results) -> Tables:
         made = method.tables(results)
         if isinstance(method, PerRowMethod) and method.table.sample and method.sample_rows:
             samples = [(labels, results[SampleKey(labels)]) for labels in method.chunk_labels()]
-            made[method.table.sample] = self._writer(method).arrow_table(samples)
+            made[method.table.sample] = self._forms(method).arrow_table(samples)
         return made
 
     def _summarise(self, methods: list[Method]) -> Iterator[str]:
@@ -179,7 +178,7 @@ class LiveRun(FinishedRun):
         method = self._per_row(name)
         if method.table is tables.SHAP_INTERACTION_VALUES:  # asking for them is the request
             method = _covering_all_rows(method)
-        table = row_tables.compute_rows(self.study.engine, self.study.dataset, self._writer(method))
+        table = row_tables.compute_rows(self.study.engine, self.study.dataset, self._forms(method))
         self.study.engine.shipper.leave_to_lazy_table()
         return table
 
@@ -195,7 +194,7 @@ class LiveRun(FinishedRun):
             (chunk.labels, Sample(1, block.keys, block.ids, block.frame, chunk.columns))
             for chunk in method.chunks(block)
         ]
-        return self._writer(method).arrow_table(samples)
+        return self._forms(method).arrow_table(samples)
 
     def write(self, output: PathLike, *, resume: bool = False) -> Location:
         """To a new folder under `output`; with `resume`, `output` is an interrupted run's folder."""
@@ -207,6 +206,8 @@ class LiveRun(FinishedRun):
         else:
             Location.of(output).check_writable()
             checkpoints.start()
+        checkpoints.note_staging(shipper.folder_name)
+        checkpoints.save("started", {}, self._checksums)
         given_staging = shipper.staging_dir
         if self.study.common.staging_dir is None:
             shipper.staging_dir = checkpoints.folder
@@ -216,7 +217,7 @@ class LiveRun(FinishedRun):
             shipper.clean_up()
             shipper.staging_dir = given_staging
         self.write_small_tables(folder)
-        checkpoints.delete()
+        checkpoints.delete(given_staging)
         return folder
 
     def _work(self, folder: Location, checkpoints: Checkpoints) -> None:
@@ -233,15 +234,19 @@ class LiveRun(FinishedRun):
                 target.write_table(self.finished[method.name][method.table.sample or ""])
             elif not checkpoints.has(method.table.name):
                 target.delete()  # whatever an interrupted attempt left
-                writer = self._writer(method)
-                row_tables.write_rows(engine, dataset, writer, target, method.name)
-                _require_visible(target)
-                if method.name not in self.finished:
-                    title = f"{method.name} summary"
-                    results, checksums = row_tables.summarise_stored(
-                        engine, dataset, writer, target, title
-                    )
+                summary = row_tables.write_rows(
+                    engine,
+                    dataset,
+                    self._forms(method),
+                    target,
+                    with_summary=method.name not in self.finished,
+                )
+                results, checksums = summary or (None, {})
+                if results is not None:
                     self._confirm(checksums)
+                if len(checksums) <= 1 and dataset.held is None:
+                    self._compare_rows()  # a bare count does not show which rows were read
+                if results is not None:
                     self.finished[method.name] = self._tables_of(method, results)
                     checkpoints.save(method.name, self.finished[method.name], self._checksums)
                 checkpoints.save(method.table.name, {}, self._checksums)
@@ -253,17 +258,18 @@ class LiveRun(FinishedRun):
             "model": self.record.model_fingerprint,
             "options": options,
             "background": [int(np.sum(hash_rows(frame))) for frame in self._backgrounds],
+            "training data": self.drop_column and self.drop_column.training_digest(),
             "number of rows": self.record.n_rows,
         }
+
+    def _compare_rows(self) -> None:
+        engine, jobs = self.study.engine, [Checksums(has_whole_rows=True)]
+        self._confirm(*engine.run(self.study.dataset, jobs, "comparing the data", asks_model=False))
 
     def _resume(self, checkpoints: Checkpoints) -> None:
         finished, before = checkpoints.load()
         if "pairing" not in self._checksums:
-            jobs = [Checksums(has_whole_rows=True)]
-            (now,) = self.study.engine.run(
-                self.study.dataset, jobs, "comparing the data", asks_model=False
-            )
-            self._confirm(now)
+            self._compare_rows()
         if any(self._checksums.get(key) != value for key, value in before.items()):
             raise checkpoints.differs("data")
         self.finished |= {name: made for name, made in finished.items() if made}
@@ -273,11 +279,3 @@ def _covering_all_rows(method: PerRowMethod) -> PerRowMethod:
     whole = copy.copy(method)
     whole.table_rows = whole.n_rows
     return whole
-
-
-def _require_visible(table: Location) -> None:
-    if not any(name.endswith(".parquet") for name in table.children()):
-        raise SetupError(
-            f"Spark wrote {table}, but the driver finds no files there. On a cluster, output must be "
-            "storage that all machines share, such as a Volume or an s3:// path."
-        )

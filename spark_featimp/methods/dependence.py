@@ -111,7 +111,7 @@ class Curves(PerRowMethod):
             for grid in grids
         ]
         self.seconds_per_row = _seconds_per_row(sizes, predictor)
-        self.state_bytes = 8 * cells_per_row * (2 * len(facts.segments) + self.sample_rows)
+        self.state_bytes = (16 * cells_per_row + 1_000 * len(grids)) * len(facts.segments)
         sampling = _notes(grids) + facts.sample_note("data_share")
         if 0 < stored < facts.n_rows:
             sampling.append(f"ICE curves are stored for a seeded sample of {stored:,} rows")

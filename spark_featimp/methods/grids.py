@@ -170,10 +170,7 @@ def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: i
     is_time = ordered.dtype.kind == "M"
     numbers = ((ordered - ends[0]).dt.total_seconds() if is_time else ordered).to_numpy(float)
     if spacing == "uniform":
-        from scipy.stats.mstats import mquantiles  # scikit-learn's choice of interpolation
-
-        low, high = mquantiles(numbers, [0.05, 0.95])
-        points = np.linspace(*((low, high) if low < high else numbers[[0, -1]]), resolution)
+        points = np.linspace(*_scikit_learns_ends(numbers), resolution)
     else:
         points = _centroids(numbers, resolution)
     if is_time:
@@ -181,12 +178,26 @@ def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: i
     return list(np.rint(points) if ordered.dtype.kind in "iu" else points)
 
 
+def _scikit_learns_ends(ordered: np.ndarray) -> np.ndarray:
+    """The 5th and 95th percentile. How they are interpolated differs between its versions."""
+    from sklearn.dummy import DummyRegressor
+    from sklearn.inspection import partial_dependence
+
+    constant = DummyRegressor().fit([[0.0]], [0.0])
+    try:
+        return partial_dependence(constant, ordered[:, None], [0], grid_resolution=2).grid_values[
+            0
+        ][[0, -1]]
+    except ValueError:  # the two coincide, in a column that is nearly all one value
+        return ordered[[0, -1]]
+
+
 def _centroids(ordered: np.ndarray, resolution: int) -> np.ndarray:
     """Points that each stand at the mean of the values nearest to them (Lloyd's algorithm), and
     so keep nearly all of the column's variance."""
     sums = np.append(0.0, np.cumsum(ordered - ordered[0]))
     cuts = np.linspace(0, len(ordered), resolution + 1).astype(int)
-    for _ in range(20):
+    for _ in range(100):
         cuts = np.unique(cuts)
         points = ordered[0] + np.diff(sums[cuts]) / np.diff(cuts)
         inner = np.searchsorted(ordered, (points[1:] + points[:-1]) / 2, side="right")

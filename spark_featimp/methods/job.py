@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -167,20 +167,25 @@ class PerRowMethod(Method):
 
     def run(self, block: Block) -> Partials:
         for step in block.steps(self.step_rows):
-            yield from self.absorb(self.chunks(step), step)
+            summarise = self.summariser(step)
+            for chunk in self.chunks(step):
+                yield from summarise(chunk)
 
-    def absorb(self, chunks: Iterator[Chunk], block: Block) -> Partials:
+    def summariser(self, block: Block) -> Callable[[Chunk], Partials]:
+        """What each chunk of this block adds to the summary and the sample."""
         segments = list(block.segments(self.by))
         rows = np.flatnonzero(block.keys <= key_bound(self.sample_rows, self.n_rows))
-        is_sampled = self.sample_rows > 0 and len(rows) > 0
         kept = block.predictor.features if self.table.has_values else []
         kept = list(dict.fromkeys([*kept, *([self.by] if self.by else [])]))
         keys, ids, frame = block.keys[rows], block.ids.iloc[rows], block.frame[kept].iloc[rows]
-        for chunk in chunks:
+
+        def partials(chunk: Chunk) -> Partials:
             yield from self.summarise(chunk, segments)
-            if is_sampled:
+            if self.sample_rows and len(rows):
                 arrays = {name: values[..., rows] for name, values in chunk.columns.items()}
                 yield SampleKey(chunk.labels), Sample(self.sample_rows, keys, ids, frame, arrays)
+
+        return partials
 
     def finish(self, key: Any, partial: Any) -> Any:
         return partial.smallest() if isinstance(key, SampleKey) else partial

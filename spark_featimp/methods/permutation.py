@@ -50,8 +50,8 @@ class Permutation(Method):
         # Windows are a function of the options alone, so that every block makes the same keys.
         cells = min(self.n_rows, facts.block_rows) * len(self._outputs)
         most = min(_MOST_WINDOW, _WINDOW_CELLS // cells) or 1
-        if predictor.fast is None:  # a black box gains nothing from long windows; many cores do
-            most = min(most, max(1, n_tasks // 16))
+        if predictor.fast is None:  # a black box is slow enough to share even a few tasks
+            most = min(most, max(1, n_tasks // 4))
         n_windows = -(-self._n_repeats // most)
         self._starts = [self._n_repeats * i // n_windows for i in range(n_windows + 1)]
         self.most_parts = len(self._groups) * n_windows

@@ -28,6 +28,7 @@ class FastPath:
         core = LinearCore if structure.trees is None else TreeCore
         self.core = core(structure, self.player_of_column, len(columns))
         self.link, self.cutoff, self.inputs = structure.link, structure.cutoff, structure.inputs
+        self.class_thresholds = structure.class_thresholds
         self.transform, self.derive = structure.transform, structure.derive
         self.units = {
             column.name: np.flatnonzero(self.core.player_of_unit == player)
@@ -105,7 +106,9 @@ class FastPath:
         if "prediction" in answers:
             answers["prediction"] = self.link(raw)
         if "label" in answers:
-            answers["label"] = most_likely(raw, self.cutoff)[..., None]
+            thresholds = self.class_thresholds
+            scores = raw if thresholds is None else self.link(raw) / thresholds
+            answers["label"] = most_likely(scores, self.cutoff)[..., None]
         return answers
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from spark_featimp.errors import ModelError, listing
 from spark_featimp.models.links import Link, scale_name
@@ -35,6 +36,8 @@ class Hint:
     as_category: bool = False
     missing_is_none: bool = False
     unused: bool = False
+    refuses: frozenset[str] = frozenset()
+    """The kinds of odd value (missing, infinite, unseen) that the reader itself rejects here."""
 
     @staticmethod
     def of_levels(levels: Any, *, as_category: bool = False) -> Hint:
@@ -102,6 +105,9 @@ class Model:
 
     def meet_data(self, vectors: Mapping[str, list[str]] | None, staging: Location | None) -> None:
         """Learn the elements of the data's vector columns, and where files may be shared."""
+
+    def meet_types(self, types: Mapping[str, pa.DataType]) -> None:
+        """Learn the type that each input has in the data, by the model's name for it."""
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         """By input position. `sample` is a few rows of the data, when there is data yet."""

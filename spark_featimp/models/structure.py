@@ -99,6 +99,8 @@ class Structure:
     divisor: float = 1.0
     cutoff: float = 0.0
     """A binary classifier picks its positive class when the raw output is above this."""
+    class_thresholds: np.ndarray | None = None
+    """Of several classes, the one with the largest probability / threshold is picked."""
     inputs: Inputs = field(default_factory=Inputs)
     transform: Callable[[Matrix], Matrix] | None = None
     """A pipeline's steps in front of the estimator."""

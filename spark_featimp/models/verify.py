@@ -101,6 +101,8 @@ def _odd_value_probes(
             is_category = isinstance(values.dtype, pd.CategoricalDtype)
             plain = values.astype(object) if is_category or not is_number else values.astype(float)
             changes["unseen"][name] = plain.mask(cells, unseen)
+        for kind in column.hint.refuses:
+            changes[kind].pop(name, None)
     for kind, changed in changes.items():
         if changed:
             yield kind, conform(with_columns(rows, changed), columns)

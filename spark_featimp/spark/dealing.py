@@ -22,7 +22,8 @@ from spark_featimp.spark.wire import ID
 UNIT = "unit"
 _TASK_SECONDS = 15.0  # short enough for progress to move and for a retry to be cheap
 _LEAST_TASK_SECONDS = 0.05
-_ARROW_BATCH_ROWS = 10_000
+WIDE = 800
+"""With more columns than this, one Arrow batch of 10,000 rows would crowd a worker."""
 
 
 def n_tasks(seconds: float, cores: int) -> int:
@@ -64,7 +65,7 @@ def spread(
     cores = n_cores(rows.sparkSession)
     wanted = n_tasks(seconds, cores)
     # An Arrow batch has a fixed number of rows however wide they are, but ends with its partition.
-    most_rows = BLOCK_CELLS // width if width * _ARROW_BATCH_ROWS > 2 * BLOCK_CELLS else n_rows
+    most_rows = BLOCK_CELLS // width if width > WIDE else n_rows
     if largest_partition is not None and largest_partition <= most_rows:
         longest = seconds * largest_partition / n_rows
         if longest <= min(1.3 * seconds / cores + 0.5, 20 * _TASK_SECONDS):

@@ -93,7 +93,7 @@ class Engine:
         if dealings:
             return dealing.deal(dataset, dealings, seconds, most_parts)
         rows, largest = dataset.distributed, dataset.largest_partition
-        if seconds == 0 and width <= 800:  # a shuffle would cost more than the job itself
+        if seconds == 0 and width <= dealing.WIDE:  # a shuffle would cost more than the job itself
             return rows, None
         seconds += dataset.n_rows * width * _SECONDS_PER_CELL
         return dealing.spread(rows, dataset.n_rows, width, seconds, largest), None

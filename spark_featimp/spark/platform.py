@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from inspect import signature
+from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
@@ -27,6 +29,14 @@ def is_local(spark: SparkSession) -> bool:
 def broadcast(spark: SparkSession, value: Any) -> Any | None:
     """A broadcast variable, or None where there are none."""
     return None if is_connect(spark) else spark.sparkContext.broadcast(value)
+
+
+def accumulator(spark: SparkSession, zero: Any, add: Callable[[Any, Any], Any]) -> Any | None:
+    """A variable that tasks add to beside their output, or None where there are none."""
+    if is_connect(spark):
+        return None
+    rule: Any = SimpleNamespace(zero=lambda value: type(value)(), addInPlace=add)
+    return spark.sparkContext.accumulator(zero, rule)
 
 
 def n_cores(spark: SparkSession) -> int:
@@ -71,7 +81,9 @@ def collect_arrow(frame: DataFrame) -> pa.Table:
 def arrow_schema(schema: StructType) -> pa.Schema:
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    return to_arrow_schema(schema)
+    # Timestamps are in UTC, which the newest Spark no longer assumes.
+    needs_zone = "timezone" in signature(to_arrow_schema).parameters
+    return to_arrow_schema(schema, timezone="UTC") if needs_zone else to_arrow_schema(schema)
 
 
 def from_pandas(spark: SparkSession, frame: pd.DataFrame, schema: StructType | str) -> DataFrame:

@@ -1,238 +1,149 @@
-"""Per-row tables: made by a UDF as flat columns, nested in Spark, and summarised from storage."""
+"""Computing and writing a per-row table, and getting its summary without computing it again."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
-from spark_featimp import tables
-from spark_featimp.methods.job import (
-    Block,
-    Chunk,
-    Job,
-    PerRowMethod,
-    Results,
-    groups_of,
-    segment_names,
-)
-from spark_featimp.methods.partials import Sample, merge_into
+from spark_featimp.errors import SetupError
+from spark_featimp.methods.job import Block, Chunk, Job, Partials, Results
+from spark_featimp.methods.partials import merge_into
 from spark_featimp.methods.survey import Checksums
 from spark_featimp.spark import dealing
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.fanout import Engine
-from spark_featimp.spark.platform import n_cores
+from spark_featimp.spark.platform import accumulator, n_cores
 from spark_featimp.spark.progress import progress
-from spark_featimp.spark.wire import ID, Layout, spark_type
+from spark_featimp.spark.row_forms import RowForms
+from spark_featimp.spark.wire import Layout
 from spark_featimp.spark.worker import PACKETS, Frames, Packer, Task
 from spark_featimp.storage import Location
 
-_SEGMENT = "segment"
-_FRAME_CELLS = 500_000
+_ACCUMULATED_BYTES = 300_000_000  # they count towards Spark's limit on the size of a job's results
+_READ_BACK_CELLS = 2_000_000
 
 
-@dataclass(eq=False)
-class RowWriter:
-    """The forms of one method's per-row table. It travels to the workers."""
+@dataclass
+class _Summary:
+    """Partial results of the method (job 0) and the checksums (job 1), and whose they are."""
 
-    method: PerRowMethod
-    layout: Layout
-    features: Sequence[str]
+    partials: dict[Any, Any] = field(default_factory=dict)
+    partitions: set[int] = field(default_factory=set)
 
-    @cached_property
-    def _values(self) -> list[str]:
-        """The features whose values the table repeats."""
-        return list(self.features) if self.method.table.has_values else []
+    def add(self, job: int, partials: Partials) -> None:
+        merge_into(self.partials, (((job, key), partial) for key, partial in partials))
 
-    def _flat_names(self, column: str) -> list[str]:
-        return [f"{column}{i}" for i in range(len(self.features))]
-
-    def flat_schema(self) -> T.StructType:
-        table, layout = self.method.table, self.layout
-        types: dict[str, T.DataType] = {ID: spark_type(layout.id.wire)}
-        types |= {f"label{i}": T.StringType() for i in range(len(table.labels))}
-        for name, shape in table.columns:
-            if shape == "struct":
-                types |= dict.fromkeys(self._flat_names(name), T.DoubleType())
-            else:
-                types[name] = T.ArrayType(T.DoubleType()) if shape == "array" else T.DoubleType()
-        types |= {layout.wire_names[n]: spark_type(layout.by_name[n].wire) for n in self._values}
-        if self.method.by is not None:
-            types[_SEGMENT] = T.StringType()
-        return T.StructType([T.StructField(name, kind) for name, kind in types.items()])
-
-    def flat_frames(self, wire: pd.DataFrame, block: Block) -> Frames:
-        method = self.method
-        passed = [self.layout.wire_names[name] for name in self._values]
-        for step in block.steps(method.step_rows):
-            if method.table_rows < method.n_rows:
-                step = step.take(np.flatnonzero(step.keys <= method.table_bound))
-            if not len(step):
-                continue
-            own = wire[[ID, *passed]].take(step.frame.index).reset_index(drop=True)
-            if method.by is not None:
-                own[_SEGMENT] = np.asarray(segment_names(step.frame[method.by]), object)
-            for chunk in method.chunks(step):
-                labels = {f"label{i}": label for i, label in enumerate(chunk.labels)}
-                parts = [own[[ID]].assign(**labels), *self._numbers(chunk), own.iloc[:, 1:]]
-                frame = pd.concat(parts, axis=1)
-                # Small frames let the JVM write one while Python converts the next.
-                n_rows = max(
-                    _FRAME_CELLS * len(frame) // sum(a.size for a in chunk.columns.values()), 500
-                )
-                yield from (frame.iloc[i : i + n_rows] for i in range(0, len(frame), n_rows))
-
-    def _numbers(self, chunk: Chunk) -> Frames:
-        for name, shape in self.method.table.columns:
-            values = chunk.columns[name]
-            if shape == "struct":
-                yield pd.DataFrame(values.T, columns=self._flat_names(name), copy=False)
-            else:
-                yield pd.DataFrame({name: list(values.T.copy()) if shape == "array" else values})
-
-    def nested(self, flat: DataFrame) -> DataFrame:
-        """The table as users see it. Names are attached by casts, never spelled in SQL."""
-        table, layout = self.method.table, self.layout
-
-        def struct(expressions: list[str], types: list[T.DataType]) -> F.Column:
-            named = T.StructType(
-                [T.StructField(*f) for f in zip(self.features, types, strict=True)]
-            )
-            return F.expr(f"struct({', '.join(expressions)})").cast(named)
-
-        columns = [F.expr(layout.id.sql_from_wire(ID)).alias(layout.id.name)]
-        columns += [F.col(f"label{i}").alias(name) for i, name in enumerate(table.labels)]
-        for name, shape in table.columns:
-            doubles: list[T.DataType] = [T.DoubleType()] * len(self.features)
-            columns.append(
-                struct(self._flat_names(name), doubles).alias(name)
-                if shape == "struct"
-                else F.col(name)
-            )
-        if fields := [layout.by_name[name] for name in self._values]:
-            restored = [field.sql_from_wire(layout.wire_names[field.name]) for field in fields]
-            columns.append(struct(restored, [spark_type(f.stored) for f in fields]).alias("value"))
-        return flat.select(*columns, *([_SEGMENT] if self.method.by is not None else []))
-
-    def flattened(self, stored: DataFrame) -> DataFrame:
-        """The inverse of `nested`."""
-        table, layout = self.method.table, self.layout
-        stored = stored.toDF(ID, *stored.columns[1:])
-        parts = {name: self._flat_names(name) for name, shape in table.columns if shape == "struct"}
-        if self._values:
-            parts["value"] = [layout.wire_names[name] for name in self._values]
-        for name, flat_names in parts.items():
-            fields = zip(flat_names, stored.schema[name].dataType, strict=True)  # type: ignore[call-overload]
-            positional = T.StructType([T.StructField(flat, one.dataType) for flat, one in fields])
-            stored = stored.withColumn(name, F.col(name).cast(positional))
-        stored = stored.select("*", *(f"{name}.*" for name in parts))
-        sql = {ID: layout.id.sql_to_wire(ID)} | {f"label{i}": n for i, n in enumerate(table.labels)}
-        sql |= {(w := layout.wire_names[n]): layout.by_name[n].sql_to_wire(w) for n in self._values}
-        return stored.selectExpr(
-            *(f"{sql.get(name, name)} AS {name}" for name in self.flat_schema().names)
-        )
-
-    def stored_chunks(self, flat: pd.DataFrame) -> Iterator[tuple[Chunk, pd.DataFrame, pd.Series]]:
-        """From rows of `flattened`: each chunk, with its rows' frame and ids."""
-        table = self.method.table
-        labels = flat[[f"label{i}" for i in range(len(table.labels))]]
-        for _, rows in groups_of(labels.groupby(list(labels), sort=False).ngroup().to_numpy()):
-            part, columns = flat if len(rows) == len(flat) else flat.take(rows), {}
-            for name, shape in table.columns:
-                values = part[self._flat_names(name) if shape == "struct" else name].to_numpy()
-                columns[name] = (np.stack(values) if shape == "array" else values).T
-            frame, ids = self.layout.restore(part)
-            if self.method.by is not None and self.method.by not in frame:
-                frame[self.method.by] = part[_SEGMENT]
-            yield Chunk(tuple(labels.iloc[rows[0]]), columns), frame, ids
-
-    def arrow_table(self, samples: Sequence[tuple[tuple[str, ...], Sample]]) -> pa.Table:
-        """The same table, built on the driver from samples of its chunks, in id order."""
-        layout, by, parts = self.layout, self.method.by, []
-        ids, extra, keys, order = pa.array([]), {}, np.zeros(0), np.zeros(0, int)
-        for labels, sample in samples:
-            if not np.array_equal(keys, sample.keys):  # chunks share their rows
-                keys, order = sample.keys, sample.ids.argsort(kind="stable").to_numpy()
-                frame, ids = sample.frame.iloc[order], layout.id.to_arrow(sample.ids.iloc[order])
-                if self._values:
-                    values = [layout.by_name[name].to_arrow(frame[name]) for name in self._values]
-                    extra["value"] = pa.StructArray.from_arrays(values, self._values)
-                if by is not None:
-                    extra[_SEGMENT] = pa.array(np.asarray(segment_names(frame[by]), object))
-            columns = {name: array[..., order] for name, array in sample.arrays.items()}
-            named_ids = layout.id.name, ids
-            parts.append(
-                tables.row_table(
-                    self.method.table, self.features, named_ids, labels, columns, extra
-                )
-            )
-        return pa.concat_tables(parts)
+    def include(self, other: _Summary) -> _Summary:
+        if self.partitions.isdisjoint(other.partitions):  # a task may run twice
+            merge_into(self.partials, other.partials.items())
+            self.partitions |= other.partitions
+        return self
 
 
-def compute_rows(engine: Engine, dataset: Dataset, writer: RowWriter) -> DataFrame:
-    """The table, lazily."""
-    method = writer.method
-    cost = Job()
+def compute_rows(
+    engine: Engine, dataset: Dataset, forms: RowForms, summary: Any = None
+) -> DataFrame:
+    """The table, lazily. Each task adds its part of the summary to the accumulator, if given."""
+    method, cost = forms.method, Job()
     cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / method.n_rows
     rows, units = engine.plan(dataset, [cost])
-    return writer.nested(
-        engine.map(dataset, rows, units, _flat_frames, writer, writer.flat_schema())
-    )
+    consumer = partial(_flat_frames, summary)
+    return forms.nested(engine.map(dataset, rows, units, consumer, forms, forms.flat_schema()))
 
 
 def _flat_frames(
-    writer: RowWriter, _layout: Layout, blocks: Iterator[tuple[pd.DataFrame, Block]]
+    summary: Any, forms: RowForms, _layout: Layout, blocks: Iterator[tuple[pd.DataFrame, Block]]
 ) -> Frames:
+    method, own = forms.method, _Summary()
+
+    def summarised(chunks: Iterable[Chunk], step: Block) -> Iterator[Chunk]:
+        own.add(1, Checksums(has_whole_rows=True).run(step))
+        summarise = method.summariser(step)
+        for chunk in chunks:
+            own.add(0, summarise(chunk))
+            yield chunk
+
     for wire, block in blocks:
-        yield from writer.flat_frames(wire, block)
+        for step in block.steps(method.step_rows):
+            if method.table_rows < method.n_rows:
+                step = step.take(np.flatnonzero(step.keys <= method.table_bound))
+            if len(step):
+                chunks = method.chunks(step)
+                yield from forms.flat_frames(
+                    wire, step, summarised(chunks, step) if summary else chunks
+                )
+    if summary and (context := TaskContext.get()):
+        own.partitions.add(context.partitionId())
+        summary.add(own)
 
 
 def write_rows(
-    engine: Engine, dataset: Dataset, writer: RowWriter, folder: Location, title: str
-) -> None:
-    table = compute_rows(engine, dataset, writer)
-    with progress(dataset.spark, title):
+    engine: Engine, dataset: Dataset, forms: RowForms, folder: Location, *, with_summary: bool
+) -> list[Results] | None:
+    """`with_summary` also returns the method's results and the checksums.
+
+    They come back beside the rows where Spark has accumulators, and otherwise from a second job,
+    which reads the table just written.
+    """
+    method, spark, summary = forms.method, dataset.spark, None
+    n_tasks = max(n_cores(spark), dataset.n_rows // dataset.block_rows)
+    is_small = method.state_bytes * n_tasks <= _ACCUMULATED_BYTES
+    if with_summary and is_small and engine.predictor.path != "transform":  # which runs twice
+        summary = accumulator(spark, _Summary(), _Summary.include)
+    table = compute_rows(engine, dataset, forms, summary)
+    with progress(spark, method.name):
         table.write.parquet(folder.for_spark)
+    if not any(name.endswith(".parquet") for name in folder.children()):
+        raise SetupError(
+            f"Spark wrote {folder}, but the driver finds no files there. On a cluster, output must "
+            "be storage that all machines share, such as a Volume or an s3:// path."
+        )
+    if summary is None:
+        return _summarise_stored(engine, dataset, forms, folder) if with_summary else None
+    partials, summary.value = summary.value.partials, _Summary()  # pyspark never frees it
+    return [
+        {key: job.finish(key, partial) for (owner, key), partial in partials.items() if owner == i}
+        for i, job in enumerate([method, Checksums(has_whole_rows=True)])
+    ]
 
 
-def summarise_stored(
-    engine: Engine, dataset: Dataset, writer: RowWriter, folder: Location, title: str
+def _summarise_stored(
+    engine: Engine, dataset: Dataset, forms: RowForms, folder: Location
 ) -> list[Results]:
-    """The method's results and the checksums, from its stored table rather than from the model."""
-    method, spark = writer.method, dataset.spark
-    schema = writer.nested(spark.createDataFrame([], writer.flat_schema())).schema
-    flat = writer.flattened(spark.read.schema(schema).parquet(folder.for_spark_reading))
+    method, spark = forms.method, dataset.spark
+    schema = forms.nested(spark.createDataFrame([], forms.flat_schema())).schema
+    flat = forms.flattened(spark.read.schema(schema).parquet(folder.for_spark_reading))
     n_rows, width = method.n_rows * len(method.chunk_labels()), method.table_width
-    if width > 800:
+    if width > dealing.WIDE:
         flat = dealing.spread(flat, n_rows, width, 0.0, None)
-    jobs = [method, Checksums(has_whole_rows=False)]
 
     def packets(n_buckets: int) -> DataFrame:
-        task = engine.task(replace(dataset, held=None), None, (writer, n_buckets))
-        task.block_rows = max(1, 2_000_000 // width)
+        task = engine.task(replace(dataset, held=None), None, (forms, n_buckets))
+        task.block_rows = max(1, _READ_BACK_CELLS // width)
         return flat.mapInPandas(partial(_summarise, task), PACKETS)
 
-    return engine.merged(jobs, packets, max(n_cores(spark), n_rows * width // 10_000_000), title)
+    n_sources = max(n_cores(spark), n_rows * width // (5 * _READ_BACK_CELLS))
+    jobs = [method, Checksums(has_whole_rows=False)]
+    return engine.merged(jobs, packets, n_sources, f"{method.name} summary")
 
 
 def _summarise(task: Task, batches: Frames) -> Frames:
     with relayed_errors():
-        predictor, _, (writer, n_buckets) = task.open()
-        method, merged = writer.method, {}  # type: ignore[var-annotated]
-        first_labels = method.chunk_labels()[0]
+        predictor, _, (forms, n_buckets) = task.open()
+        summary, first_labels = _Summary(), forms.method.chunk_labels()[0]
         for flat, _ in task.pieces(batches):
-            for chunk, frame, ids in writer.stored_chunks(flat):
+            for chunk, frame, ids in forms.stored_chunks(flat):
                 block = Block(frame, ids, predictor, task.seed)
-                merge_into(merged, (((0, k), p) for k, p in method.absorb(iter([chunk]), block)))
+                summary.add(0, forms.method.summariser(block)(chunk))
                 if chunk.labels == first_labels:
-                    values = replace(block, frame=frame[writer._values])
-                    merge_into(merged, (((1, k), p) for k, p in Checksums(False).run(values)))
-        yield from Packer(n_buckets).add_all(merged.items())
+                    values = replace(block, frame=frame[forms.value_fields])
+                    summary.add(1, Checksums(has_whole_rows=False).run(values))
+        yield from Packer(n_buckets).add_all(summary.partials.items())

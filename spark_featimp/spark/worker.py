@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -84,6 +85,9 @@ class Task:
 @cache
 def _use_threads(n_threads: int) -> None:
     original.n_threads = n_threads
+    # For libraries that load later, with the model; `threadpool_limits` reaches the loaded ones.
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ[f"{library}_NUM_THREADS"] = str(n_threads)
     pa.set_cpu_count(n_threads)
     threadpool_limits(n_threads)
 

@@ -35,7 +35,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def step(function: Callable[..., Any]) -> Any:
     """A part of a kernel, called from compiled code only."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    # Steps allocate nothing. Counting references to their arrays would halve a kernel's speed.
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function)
 
 
 @intrinsic

@@ -112,7 +112,8 @@ def _fill(
 
     values, unit = ensemble.fixed_point
     own = np.zeros((ensemble.n_outputs, n_rows), np.int64)
-    steps = np.zeros((len(batch), ensemble.n_outputs, n_rows, counts.max() + 1), np.int64)
+    # Padded, since rows a power of two apart would all fall into one set of the cache.
+    steps = np.zeros((len(batch), ensemble.n_outputs, counts.max() + 1, n_rows + 8), np.int64)
     _add_departures(
         ensemble.nodes, ensemble.category_table, ensemble.roots, ensemble.tree_output, values,
         chunk, swap_of_feature, candidates, counts, own, steps, *workspace(ensemble),
@@ -183,8 +184,8 @@ def _add_to_runs(steps: np.ndarray, slot: int, output: int, entry: int, change: 
     row, bits = entry & _ROW, np.int64(np.uint64(entry) >> np.uint64(ROW_BITS))
     while True:
         carried = bits + (bits & -bits)  # clears the lowest run and sets the bit above it
-        steps[np.uint64(slot), np.uint64(output), row, trailing_zeros(bits)] += change
-        steps[np.uint64(slot), np.uint64(output), row, trailing_zeros(carried)] -= change
+        steps[np.uint64(slot), np.uint64(output), trailing_zeros(bits), row] += change
+        steps[np.uint64(slot), np.uint64(output), trailing_zeros(carried), row] -= change
         bits &= carried
         if bits == 0:
             break
@@ -330,17 +331,14 @@ def _sum_steps(
     """Turn differences into predictions, back in the caller's order of candidates."""
     n_candidates, n_rows = len(result), own.shape[1]
     for output in range(len(own)):
-        for start in range(0, n_rows, 64):  # few enough rows to transpose within the cache
-            stop = min(start + 64, n_rows)
-            for row in range(start, stop):
-                total = own[output, row]
-                for k in range(n_candidates):
-                    total += steps[output, row, k]
-                    steps[output, row, k] = total
-            for k in range(n_candidates):
-                for row in range(np.uint64(start), np.uint64(stop)):
-                    rank = ranks[row if len(ranks) > 1 else np.uint64(0), k]
-                    total = steps[output, row, rank]
-                    result[k, np.uint64(first_row) + row, output] = (
-                        total * unit / divisor + base[output]
-                    )
+        for row in range(n_rows):
+            steps[output, 0, row] += own[output, row]
+        for k in range(1, n_candidates):
+            for row in range(n_rows):
+                steps[output, k, row] += steps[output, k - 1, row]
+        for k in range(n_candidates):
+            for row in range(n_rows):
+                total = steps[output, ranks[row, k] if len(ranks) > 1 else k, row]
+                result[k, np.uint64(first_row + row), output] = (
+                    total * unit / divisor + base[output]
+                )

@@ -111,6 +111,8 @@ def build_metric(name: str, scorer: Any, predictor: Predictor, labels: list[Any]
 
     if known == "accuracy_score" and not options:
         return cl.Accuracy(**shared)
+    if known.endswith("_likelihood_ratio"):
+        return cl.FromConfusion(function=partial(_likelihood_ratio, known), **shared)
     if known in _ON_CONFUSION:
         return cl.FromConfusion(function=function, **shared)
     table = _REGRESSION if predictor.classes is None else _ON_SCORES if response != "label" else {}
@@ -122,6 +124,15 @@ def build_metric(name: str, scorer: Any, predictor: Predictor, labels: list[Any]
     if isinstance(metric, cl.LogLoss):
         metric.epsilon = predictor.epsilon
     return metric
+
+
+def _likelihood_ratio(name: str, *labels: Any, **options: Any) -> float:
+    """scikit-learn's scorer functions for these take no weights, which confusion counts need."""
+    from sklearn.metrics import class_likelihood_ratios
+
+    if "replace_undefined_by" in inspect.signature(class_likelihood_ratios).parameters:
+        options["replace_undefined_by"] = 1.0
+    return float(class_likelihood_ratios(*labels, **options)[name.startswith("negative")])
 
 
 def _response(name: str, scorer: Any, known: str, predictor: Predictor) -> Response:

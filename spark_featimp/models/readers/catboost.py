@@ -11,6 +11,7 @@ from typing import Any
 import catboost
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
 from spark_featimp.models.model import NUMBER, Hint, Model
@@ -105,15 +106,11 @@ class CatBoostModel(Model):
             trees=trees,
             base=np.zeros(trees[0].value.shape[1]) + (bias or 0.0),
             link=self.link,
-            cutoff=_logit(fitted.get_probability_threshold()) if self._loss == "Logloss" else 0.0,
+            cutoff=float(logit(getattr(fitted, "get_probability_threshold", lambda: 0.5)())),
             sources=np.array([*range(self.n_inputs), *(split[0] for split in derived)]),
             inputs=Inputs(float32=True),
             derive=_CategoryDecisions(fitted, categorical, derived) if categorical else None,
         )
-
-
-def _logit(probability: float) -> float:
-    return float(np.log(probability / (1 - probability)))
 
 
 class _Splits:

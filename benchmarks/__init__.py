@@ -1,0 +1,1 @@
+"""The product beside its peers. `make bench` runs this and rewrites docs/performance.md."""

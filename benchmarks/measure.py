@@ -1,0 +1,52 @@
+"""Timing, and the record of one comparison."""
+
+import statistics
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Effort:
+    runs: int = 3
+    scale: float = 1.0
+    """Multiplies every number of rows."""
+
+    def rows(self, n_rows):
+        return max(int(n_rows * self.scale), min(n_rows, 1_000))
+
+    def seconds(self, work, warm_up=None):
+        """The median time of `work`."""
+        if warm_up is not None:
+            warm_up()
+        times = []
+        for _ in range(self.runs):
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times)
+
+
+@dataclass
+class Comparison:
+    work: str
+    n_rows: int
+    seconds: float
+    must_reach: float | None = None
+    aim: float | None = None
+    peers: dict = field(default_factory=dict)
+    """By name: the seconds for `n_rows`, and the rows that were timed to find that."""
+
+    def beside(self, peer, n_rows, seconds):
+        self.peers[peer] = seconds * self.n_rows / n_rows, n_rows
+        print(
+            f"  {self.work}: {self.seconds:.2f} s, {self.peers[peer][0] / self.seconds:.1f}x {peer}",
+            flush=True,
+        )
+        return self
+
+
+def require_equal(ours, theirs, share=1e-4):
+    """Values come before times. The default allows for peers that sum in float32."""
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max())

@@ -1,0 +1,194 @@
+"""The layers below Spark against each peer, on one core. Our times include reading the model."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import shap
+import xgboost
+from sklearn.inspection import partial_dependence
+from threadpoolctl import threadpool_limits
+from woodelf import WoodelfExplainer
+from woodelf.pdp import woodelf_pdp
+
+from benchmarks.measure import Comparison, require_equal
+from spark_featimp.methods.shap import step_rows
+from spark_featimp.models.explainer import Explainer
+from spark_featimp.models.rows import Replacement
+from tests import local, oracles
+
+
+def our_shap(model, X, background=None):
+    predictor = local.predictor_of(model, X[:200])
+    explainer, step = Explainer(predictor, background), step_rows(X.shape[1])
+    keys = np.arange(len(X))
+    parts = [
+        explainer.shap(predictor, X[i : i + step], keys[i : i + step])
+        for i in range(0, len(X), step)
+    ]
+    return np.concatenate([part.values[0].T for part in parts])
+
+
+def shap_peers(model, background=None):
+    """By name, a function from rows to their SHAP values."""
+    masker = None if background is None else shap.maskers.Independent(background, len(background))
+    peers = {
+        "woodelf": lambda X: WoodelfExplainer(model, background).shap_values(X, verbose=False),
+        "shap": lambda X: shap.TreeExplainer(model, masker).shap_values(X, check_additivity=False),
+    }
+    if isinstance(model, xgboost.XGBModel) and background is None:
+        booster = model.get_booster()
+        peers["XGBoost"] = lambda X: booster.predict(xgboost.DMatrix(X), pred_contribs=True)[:, :-1]
+    return peers
+
+
+def compare(effort, work, ours, X, peers, bars):
+    """`peers` maps a name to its function and the number of rows to time it on."""
+    values = ours(X)
+    result = Comparison(work, len(X), effort.seconds(lambda: ours(X)), *bars)
+    for name, (peer, n_rows) in peers.items():
+        rows = X[:n_rows]
+        # On deep trees woodelf departs from shap, which we equal, by a thousandth of the range.
+        require_equal(
+            values[:50], peer(rows[:50]), 1e-2 if name == "woodelf" and "forest" in work else 1e-4
+        )
+        result.beside(name, len(rows), effort.seconds(partial(peer, rows)))
+    return result
+
+
+def tree_shap(effort, work, model, X, sizes, bars, background=None):
+    known = shap_peers(model, background)
+    peers = {name: (known[name], n_rows) for name, n_rows in sizes.items()}
+    return compare(effort, work, lambda rows: our_shap(model, rows, background), X, peers, bars)
+
+
+def interactions(effort, model, X):
+    def ours(rows):
+        predictor = local.predictor_of(model, rows[:200])
+        explainer = Explainer(predictor, None)
+        first, second = explainer.interacting_pairs(predictor).T
+        values = explainer.interactions(predictor, rows)[0, rows.shape[1] :].T
+        full = np.zeros((len(rows), rows.shape[1], rows.shape[1]))
+        full[:, first, second] = values
+        return full
+
+    def woodelf(rows):
+        explainer = WoodelfExplainer(model)
+        return np.triu(
+            explainer.shap_interaction_values(
+                rows, include_interaction_with_itself=False, verbose=False
+            ),
+            1,
+        )
+
+    def shaps(rows):
+        return np.triu(shap.TreeExplainer(model).shap_interaction_values(rows), 1)
+
+    peers = {"woodelf": (woodelf, len(X)), "shap": (shaps, 300)}
+    return compare(effort, "SHAP interactions", ours, X, peers, (3, 10))
+
+
+def ice(effort, model, X):
+    feature = X.columns[model.feature_importances_.argmax()]  # the most work for us
+    grid = np.linspace(*X[feature].quantile([0.05, 0.95]), 50)
+
+    def ours(rows):
+        predictor, pool = local.predictor_of(model, rows[:200]), pd.DataFrame({feature: grid})
+        (answers,) = predictor.bind(rows).replaced([Replacement((feature,), pool)], ["prediction"])
+        return answers["prediction"][..., 0].T
+
+    def theirs(rows):
+        options = {"custom_values": {feature: grid}, "kind": "individual"}
+        return partial_dependence(model, rows, [feature], **options)["individual"][0]
+
+    peers = {"scikit-learn": (theirs, len(X) // 10)}
+    return compare(effort, "ICE, 50 grid points", ours, X, peers, (20, 50))
+
+
+def pdp(effort, model, X):
+    def theirs(rows):
+        return woodelf_pdp(model, rows, k=50, centered=False, verbose=False)
+
+    # woodelf's own grid for both: 50 points for every feature, less any repeats.
+    means, points = theirs(X[:2_000])
+    grids = {name: np.unique(points[name].dropna(), return_index=True) for name in means}
+    options = {"custom_values": {name: grid for name, (grid, _) in grids.items()}, "ice_rows": 0}
+    curves = local.run(model, X[:2_000], "dependence", options).table.groupby("feature")["mean"]
+    for name, (_, positions) in grids.items():
+        require_equal(curves.get_group(name), means[name][positions], share=1e-3)
+    seconds = effort.seconds(lambda: local.run(model, X, "dependence", options))
+    result = Comparison("PDP of all features, 50 grid points", len(X), seconds, 3, 10)
+    return result.beside("woodelf", len(X), effort.seconds(lambda: theirs(X)))
+
+
+def agnostic(effort, workload):
+    """A peer's budget doubles while its error exceeds ours; it is timed at the last such one."""
+    model, X = workload.network(slice(13)), workload.features(104).iloc[:, :13]
+    X = X.fillna(X.mean())
+    rows, background = X[:4], X[4:]
+    exact = oracles.shapley(oracles.interventional_worth(model.predict, rows, background), 13)[
+        ..., 0
+    ].T
+
+    def error(values):
+        return np.sqrt(np.mean((values - exact) ** 2))
+
+    def predict(matrix):
+        return model.predict(pd.DataFrame(matrix, columns=X.columns))
+
+    def permutation(budget):
+        explainer = shap.PermutationExplainer(predict, background.to_numpy(), seed=0)
+        return explainer(rows.to_numpy(), max_evals=budget, silent=True).values
+
+    def kernel(budget):
+        np.random.seed(0)
+        explainer = shap.KernelExplainer(predict, background.to_numpy())
+        return explainer.shap_values(rows.to_numpy(), nsamples=budget, l1_reg=False, silent=True)
+
+    our_error = error(our_shap(model, rows, background))
+    assert our_error < 0.02 * model.predict(background).std()
+    seconds = effort.seconds(lambda: our_shap(model, rows, background))
+    result = Comparison("model-agnostic SHAP at equal error", len(rows), seconds, 2, 5)
+    for name, peer in {"shap permutation": permutation, "shap kernel": kernel}.items():
+        budget = 28
+        while budget < 1_000 and error(peer(2 * budget)) > our_error:
+            budget *= 2
+        result.beside(name, len(rows), effort.seconds(partial(peer, budget)))
+    return result
+
+
+@threadpool_limits.wrap(limits=1)
+def run(effort, workload):
+    model, X = workload.boosted, workload.features(effort.rows(100_000))
+    half, forest = X[: len(X) // 2], workload.forest(4)
+    return [
+        tree_shap(
+            effort,
+            "tree SHAP, boosted",
+            model,
+            X,
+            {"woodelf": len(X), "shap": 1_000, "XGBoost": 1_000},
+            (5, 10),
+        ),
+        tree_shap(
+            effort,
+            "tree SHAP, fully grown forest",
+            forest,
+            X[:20_000],
+            {"woodelf": 300, "shap": 100},
+            (50, 100),
+        ),
+        tree_shap(
+            effort,
+            "interventional tree SHAP, 100 background rows",
+            model,
+            half,
+            {"woodelf": len(half)},
+            (4, 10),
+            X[-100:],
+        ),
+        interactions(effort, model, X[: len(X) // 10]),
+        ice(effort, model, X),
+        pdp(effort, model, X),
+        agnostic(effort, workload),
+    ]

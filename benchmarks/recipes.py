@@ -1,0 +1,69 @@
+"""What people run today, and the floor under any job that passes rows through Python."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import pandas as pd
+from sklearn.inspection import partial_dependence, permutation_importance
+
+CORES = 2
+
+
+@dataclass
+class Bench:
+    """A session and a scratch folder."""
+
+    spark: object
+    folder: Path
+
+    def save(self, frame, name="rows"):
+        path = self.folder / f"{name}.parquet"
+        frame.to_parquet(path, index=False, row_group_size=max(1_000, 1_000_000 // frame.shape[1]))
+        return str(path)
+
+    def read(self, path):
+        return self.spark.read.parquet(str(path))
+
+    def output(self):
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        return str(self.folder / "out")
+
+    def floor(self, path):
+        rows = self.read(path)
+        rows.mapInPandas(lambda batches: batches, rows.schema).write.parquet(self.output())
+
+    def shap_in_udf(self, path, explain, features):
+        """A peer inside `mapInPandas`, on a whole partition at a time, which suits all of them."""
+        shipped = self.spark.sparkContext.broadcast(joblib.wrap_non_picklable_objects(explain))
+
+        def on_partition(batches):
+            rows = pd.concat(batches, ignore_index=True)
+            values = pd.DataFrame(shipped.value(rows[features]), dtype=float).add_prefix("shap")
+            yield rows.join(values)
+
+        rows = self.read(path).repartition(CORES)
+        added = "".join(f", shap{i} double" for i in range(len(features)))
+        schema = ", ".join(f"`{name}` {kind}" for name, kind in rows.dtypes) + added
+        rows.mapInPandas(on_partition, schema).write.parquet(output := self.output())
+        return output
+
+
+def scikit_learn_permutation(model, X, y, n_repeats=10):
+    return permutation_importance(
+        model, X, y, n_repeats=n_repeats, n_jobs=CORES, random_state=0
+    ).importances_mean
+
+
+def scikit_learn_pdp(model, X):
+    def one(position):
+        is_text = isinstance(X, pd.DataFrame) and X.dtypes.iloc[position].kind == "O"
+        options = {
+            "method": "brute",
+            "grid_resolution": 20,
+            "categorical_features": [position] if is_text else None,
+        }
+        return partial_dependence(model, X, [position], **options)["average"][0]
+
+    return joblib.Parallel(CORES)(joblib.delayed(one)(position) for position in range(X.shape[1]))

@@ -1,0 +1,108 @@
+"""Time and peak memory as rows, width and executors grow. Each run is a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import joblib
+import numpy as np
+import psutil
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.width import boosted
+from benchmarks.workloads import generated
+
+_PROGRAM = """
+import json, sys, time
+import spark_featimp as sfi
+from spark_featimp.spark.session import get_session
+model, rows, options = sfi.load_model(sys.argv[1]), get_session().read.parquet(sys.argv[2]), json.loads(sys.argv[3])
+if options.pop("warm_up", False):
+    sfi.explain(model, rows.limit(2_000), "label", id_col="key", **options)
+start = time.perf_counter()
+sfi.explain(model, rows, "label", id_col="key", **options)
+print(time.perf_counter() - start)
+"""
+
+
+def watched(bench, work, model, path, submit="", **options):
+    """The seconds that `explain` takes, and the peak resident memory of each kind of process."""
+    joblib.dump(model, saved := bench.folder / "model.joblib")
+    line = [
+        sys.executable,
+        "-c",
+        _PROGRAM,
+        saved,
+        path,
+        json.dumps({"output": bench.output(), **options}),
+    ]
+    environment = os.environ | {
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_SUBMIT_ARGS": f"{submit} pyspark-shell",
+    }
+    child, peaks = psutil.Popen(line, stdout=subprocess.PIPE, env=environment), defaultdict(int)
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            for process in [child, *child.children(recursive=True)]:
+                kind = (
+                    "driver"
+                    if process is child
+                    else "JVM"
+                    if process.name() == "java"
+                    else "worker"
+                )
+                peaks[kind] = max(peaks[kind], process.memory_info().rss // 1_000_000)
+        time.sleep(0.1)
+    if child.returncode:
+        raise RuntimeError(f"{work} failed")
+    row = {"work": work, "seconds": float(child.stdout.read().split()[-1]), **peaks}
+    print(" ", row, flush=True)
+    return row
+
+
+def run(bench, effort):
+    train = generated(10_000, 10)
+    model = boosted(4, 50).fit(train.iloc[:, :10], train["label"])
+    n_rows, folder = effort.rows(1_000_000), bench.folder / "parts"
+    folder.mkdir()
+    for part in range(10):
+        rows = generated(n_rows, 10, seed=part)
+        bench.save(rows.assign(key=rows["key"] + part * n_rows), f"parts/{part}")
+        if part in (0, 9):
+            yield watched(bench, f"explain, {(part + 1) * n_rows:,} rows", model, folder)
+
+    wide = generated(effort.rows(4_000), 5_000)
+    wide["label"] = np.arange(len(wide)) % 10
+    model = LogisticRegression(max_iter=3).fit(wide.iloc[:500, :-2], wide["label"][:500])
+    methods = {
+        "permutation": {"n_repeats": 2},
+        "dependence": {"grid_resolution": 5, "ice_rows": 10},
+        "shap": {},
+    }
+    yield watched(
+        bench,
+        f"5,000 features, 10 classes, {len(wide):,} rows",
+        model,
+        bench.save(wide),
+        methods=methods,
+    )
+
+    rows = generated(effort.rows(10_000), 500)
+    model = boosted(4, 50).fit(rows.iloc[:2_000, :-2], rows["label"][:2_000])
+    methods = {"dependence": {"grid_resolution": 100, "ice_rows": "all"}}
+    work = f"ICE of 500 features x 100 points, all {len(rows):,} rows"
+    yield watched(bench, work, model, bench.save(rows[: len(rows)]), methods=methods)
+
+    rows = generated(effort.rows(130_000), 20)
+    model = RandomForestRegressor(5, random_state=0).fit(
+        rows.iloc[:8_000, :-2], rows["label"][:8_000]
+    )
+    for n_executors in (1, 2):
+        submit = f"--master local-cluster[{n_executors},1,1024] --conf spark.default.parallelism={n_executors}"
+        work = f"SHAP of a forest, {n_executors} executor(s)"
+        yield watched(bench, work, model, bench.save(rows), submit, methods=["shap"], warm_up=True)

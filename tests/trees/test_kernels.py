@@ -1,0 +1,155 @@
+"""Each kernel against a plain reference, on generated trees."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from spark_featimp.trees import shapley
+from spark_featimp.trees.ensemble import Tree
+from spark_featimp.trees.flatten import flatten
+from spark_featimp.trees.pieces import cut
+from spark_featimp.trees.predict import CHUNK_ROWS, predict
+from spark_featimp.trees.replace import Swap, predict_replaced
+from tests import oracles
+
+PLAYERS = [0, 1, 2, 3, 3]  # the last two columns are one player; column 0 holds categories
+BASE = np.array([0.5, -1.0])
+
+
+def random_tree(random, depth):
+    nodes, categories = [], {}
+
+    def grow(level):
+        index = len(nodes)
+        nodes.append([-1, -1, -1, 0.0, False, random.integers(1, 9)])
+        if level < depth and (level == 0 or random.random() < 0.8):
+            left, right, column = grow(level + 1), grow(level + 1), random.integers(5)
+            cover = nodes[left][5] + nodes[right][5]
+            nodes[index] = [left, right, column, random.integers(5), random.random() < 0.5, cover]
+            if column == 0:
+                categories[index] = random.choice(6, 3, replace=False)
+        return index
+
+    grow(0)
+    columns = map(np.array, zip(*nodes, strict=True))
+    return Tree(*columns, random.normal(size=(len(nodes), 2)), categories=categories)
+
+
+def expected_output(tree, row, known=range(4), node=0):
+    """The prediction; for players outside `known`, its mean by cover."""
+    sides, column = [tree.left[node], tree.right[node]], tree.feature[node]
+    if sides[0] < 0:
+        return tree.value[node]
+    if PLAYERS[column] not in known:
+        return np.average(
+            [expected_output(tree, row, known, n) for n in sides], 0, tree.cover[sides]
+        )
+    if np.isnan(row[column]):
+        is_left = tree.missing_left[node]
+    elif node in tree.categories:
+        is_left = row[column] in tree.categories[node]
+    else:
+        is_left = row[column] <= tree.threshold[node]
+    return expected_output(tree, row, known, sides[not is_left])
+
+
+class Case:
+    def __init__(self, seed):
+        self.random = random = np.random.default_rng(seed)
+        self.trees = [random_tree(random, depth) for depth in (0, 1, 4, 2 + seed)]
+        self.ensemble = flatten(
+            self.trees, base=BASE, player_of_column=PLAYERS, n_players=4, divisor=4
+        )
+
+    def rows(self, n_rows):
+        return self.random.choice([np.nan, -1, 0, 1, 2, 3, 4, 5, 7], (n_rows, 5))
+
+    def codes(self, rows):
+        return self.ensemble.encode(rows.T[self.ensemble.features], len(rows))
+
+    def outputs(self, rows, known=range(4)):
+        sums = [sum(expected_output(tree, row, known) for tree in self.trees) for row in rows]
+        return BASE + np.array(sums) / 4
+
+
+@pytest.fixture(params=range(6))
+def case(request):
+    return Case(request.param)
+
+
+def test_predict(case):
+    rows = case.rows(200)
+    assert_allclose(predict(case.ensemble, case.codes(rows)), case.outputs(rows), atol=1e-14)
+
+
+@pytest.mark.parametrize("n_candidates", [1, 16, 52, 53, 110])
+def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates):
+    ensemble, n_rows = case.ensemble, CHUNK_ROWS + 5 if n_candidates == 16 else 40
+    codes, pool = case.codes(case.rows(n_rows)), case.codes(case.rows(n_candidates))
+    picks = case.random.integers(n_candidates, size=(n_candidates, n_rows))
+    groups = [np.flatnonzero(np.isin(ensemble.player_of_feature, g)) for g in (0, 1, 3, [1, 2], [])]
+    swaps = [Swap(group, pool[group], own) for own in (picks, None) for group in groups]
+    swaps.append(Swap(groups[0], pool[groups[0], :1], None))
+    for swap, raw in zip(swaps, predict_replaced(ensemble, codes, swaps), strict=True):
+        assert len(raw) == swap.n_candidates
+        for k, answer in enumerate(raw):
+            changed = codes.copy()
+            changed[swap.features] = swap.pool[:, [k] if swap.picks is None else swap.picks[k]]
+            assert_array_equal(answer, predict(ensemble, changed))
+
+
+@pytest.mark.parametrize("n_rows", [4, 20_000])
+def test_shapley_values_equal_enumeration_with_and_without_shared_pieces(case, n_rows):
+    ensemble, rows, background = case.ensemble, case.rows(n_rows), case.rows(5)
+    assert any(piece.shared for piece in cut(ensemble, n_rows)[0]) == (n_rows > 4)
+    codes, last = case.codes(rows), rows[-4:]
+    worth = cache(lambda known: case.outputs(last, known))
+    values = shapley.path_dependent_shap(ensemble, codes)[..., -4:]
+    assert_allclose(values, oracles.shapley(worth, 4).transpose(2, 0, 1), atol=1e-12)
+    assert_allclose(ensemble.expected_value, worth(frozenset())[0])
+
+    full = oracles.shapley_interactions(worth, 4)
+    first, second = np.concatenate(
+        [[[i, i] for i in range(4)], shapley.interacting_pairs(ensemble)]
+    ).T
+    values = shapley.interaction_values(ensemble, codes)[..., -4:]
+    assert_allclose(values, full[first, second].transpose(2, 0, 1), atol=1e-12)
+
+    def mixed(known):
+        is_own = np.isin(PLAYERS, list(known))
+        return [case.outputs(np.where(is_own, row, background)).mean(axis=0) for row in last]
+
+    values = shapley.interventional_shap(ensemble, codes, case.codes(background))[..., -4:]
+    assert_allclose(values, oracles.shapley(mixed, 4).transpose(2, 0, 1), atol=1e-12)
+
+
+def chain(columns, thresholds):
+    """Each split sends its low values to a leaf, and the rest on to the next split."""
+    n = len(columns)
+    padding = np.full(n + 1, -1)
+    left, right = np.arange(n, 2 * n), np.append(np.arange(1, n), 2 * n)
+    arrays = (np.append(one, padding) for one in (left, right, columns, thresholds))
+    cover = np.append(np.arange(n + 1, 1, -1), np.ones(n + 1))
+    return Tree(*arrays, np.zeros(2 * n + 1, bool), cover, np.cos(np.arange(2 * n + 1)))
+
+
+def test_a_path_of_200_players_stays_exact():
+    ensemble = flatten(
+        [chain(range(200), np.zeros(200))], base=[0], player_of_column=range(200), n_players=200
+    )
+    codes = ensemble.encode(np.random.default_rng(0).normal(2.5, size=(200, 30)), 30)
+    total = ensemble.expected_value + shapley.path_dependent_shap(ensemble, codes).sum(axis=1).T
+    assert_allclose(total, predict(ensemble, codes), atol=1e-11)
+
+
+def test_more_thresholds_than_sixteen_bits_can_number():
+    trees = [chain(np.zeros(70, int), np.arange(70) * 1000 + i) for i in range(1000)]
+    ensemble = flatten(trees, base=[0], player_of_column=[0], n_players=1)
+    x = np.array([5.5, 66_000.5, 69_998.5])
+    codes = ensemble.encode([x], 3)
+    expected = [sum(t.value[70 + np.searchsorted(t.threshold[:70], v)] for t in trees) for v in x]
+    assert_allclose(predict(ensemble, codes)[:, 0], expected)
+    (raw,) = predict_replaced(ensemble, codes, [Swap(np.array([0]), codes, np.array([[2, 0, 1]]))])
+    assert_allclose(raw[0, :, 0], np.array(expected)[[2, 0, 1]])

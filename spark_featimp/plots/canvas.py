@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from spark_featimp.errors import OptionError
 from spark_featimp.plots import fonts
 from spark_featimp.plots.data.axis import Axis
 from spark_featimp.plots.data.bars import Bars
@@ -22,11 +23,20 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def axes_for(ax: Axes | None, height: float = 4.8, width: float = 8.5, **options: Any) -> Axes:
+def axes_for(ax: Axes | None, height: float = 4.8, width: float = 8.5) -> Axes:
     if ax is None:
-        ax = plt.figure(figsize=(width, height), layout="constrained").add_subplot(**options)
+        ax = plt.figure(figsize=(width, height), layout="constrained").add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_axisbelow(True)
+    return ax
+
+
+def space_for(ax: Axes | None) -> Any:
+    """3-D axes. They get fixed margins, since matplotlib 3.7 cannot lay them out."""
+    if ax is None:
+        return plt.figure(figsize=(8, 6.5)).add_axes((0.02, 0.04, 0.96, 0.9), projection="3d")
+    if ax.name != "3d":
+        raise OptionError('A surface needs 3-D axes: figure.add_subplot(projection="3d").')
     return ax
 
 

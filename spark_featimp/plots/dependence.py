@@ -13,7 +13,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from spark_featimp.errors import OptionError
 from spark_featimp.plots import canvas
 from spark_featimp.plots.data import bars, choices
 from spark_featimp.plots.data.contributions import jitter
@@ -118,9 +117,7 @@ class DependencePlots(Plots):
     ) -> Axes:
         """A pair's PDP in three dimensions. An `ax` must have `projection="3d"`."""
         surface = Surfaces(self._run).surface(x, y, output, segment, max_categories)
-        if ax is not None and ax.name != "3d":
-            raise OptionError('A surface needs 3-D axes: figure.add_subplot(projection="3d").')
-        space: Any = canvas.axes_for(ax, 6.5, projection="3d")
+        space = canvas.space_for(ax)
         across, up = np.meshgrid(surface.x.ticks or [], surface.y.ticks or [])
         space.plot_surface(across, up, surface.mean, cmap="viridis", rstride=1, cstride=1)
         for side, axis in ((space.xaxis, surface.x), (space.yaxis, surface.y)):
@@ -129,9 +126,10 @@ class DependencePlots(Plots):
             canvas.set_ticks(side, replace(axis, labels=labels), most)
             side.labelpad = 4 + 1.3 * max(map(len, labels))
         space.tick_params(labelsize="small")
-        space.set_zlabel(canvas.literal(surface.unit), labelpad=8)
+        space.zaxis.set_rotate_label(False)  # which would turn it upside down
+        space.set_zlabel(canvas.literal(surface.unit), labelpad=8, rotation=90)
         space.view_init(elev=25, azim=-125)
-        space.set_box_aspect(None, zoom=0.85)  # or the figure cuts off the labels
+        space.set_box_aspect(None, zoom=0.9)  # or the figure cuts off the labels
         title = in_segment("Partial dependence", segment)
         return canvas.finish(space, title, shorten(surface.x.title), shorten(surface.y.title))
 

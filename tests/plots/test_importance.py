@@ -29,7 +29,7 @@ def test_permutation_bars_and_error_bars_are_scikit_learns(houses):
     assert ax.yaxis_inverted()
     whiskers = np.array(ax.collections[0].get_segments())[:, :, 0]
     assert np.ptp(whiskers, axis=1) / 2 == pytest.approx(expected.importances_std[order])
-    assert ax.get_xlabel() == "drop in R² when shuffled (± 1 std over 5 repeats)"
+    assert ax.get_xlabel() == "drop in R² when shuffled (±1 std over 5 repeats)"
 
 
 def test_every_repeat_is_a_dot(houses):

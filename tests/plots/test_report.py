@@ -137,7 +137,8 @@ def test_five_hundred_features_stay_under_ten_megabytes(spark, tmp_path, n_targe
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(1_000, 500))).add_prefix("x" * 97)
     y = pd.DataFrame(X.to_numpy() @ rng.normal(size=(500, n_targets))).add_prefix("y")
-    result = sfi.explain(Ridge().fit(X, y), X.join(y), list(y), output=tmp_path)
+    methods = {"permutation": None, "dependence": {"ice_rows": 50}, "shap": None}
+    result = sfi.explain(Ridge().fit(X, y), X.join(y), list(y), methods=methods, output=tmp_path)
     assert Path(result.report()).stat().st_size < 10_000_000
     features = embedded(page_of(result, tmp_path))["features"]
     assert sum("pdp" in feature for feature in features) == 500

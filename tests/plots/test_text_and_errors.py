@@ -39,8 +39,9 @@ PLOTS = {
 @pytest.mark.filterwarnings("error:constrained_layout")
 @pytest.mark.parametrize("name", PLOTS)
 def test_hostile_names_are_drawn_as_text_on_the_given_axes(hostile, name):
-    figure = plt.figure(figsize=(9, 5), dpi=40, layout="constrained")
-    ax = figure.add_subplot(projection="3d" if name == "surface" else None)
+    is_flat = name != "surface"
+    figure = plt.figure(figsize=(9, 5), dpi=40, layout="constrained" if is_flat else None)
+    ax = figure.add_subplot(projection=None if is_flat else "3d")
     assert PLOTS[name](hostile.result, ax=ax) is ax
     assert plt.get_fignums() == [figure.number]
     figure.canvas.draw()  # these names are broken formulas, which would raise

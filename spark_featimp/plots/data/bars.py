@@ -98,7 +98,7 @@ def importance(
         return Bars(top, unit, len(totals))
     over = "trees" if method == "impurity" else f"{rows['n_repeats'].iloc[0]:.0f} repeats"
     errors = rows.set_index("feature")["std"][top.index]
-    return Bars(top, f"{unit} (± 1 std over {over})", len(totals), errors)
+    return Bars(top, f"{unit} (±1 std over {over})", len(totals), errors)
 
 
 def repeats(run: Run, method: str, *, metric: str | None, segment: Any, most: int) -> Bars:

@@ -7,7 +7,8 @@ CONSTRAINTS := conf/constraints-$(STACK).txt
 WANTED_PYTHON := $(if $(filter dbr15.4,$(STACK)),3.11,3.12)
 PYTHON ?= $(shell sh conf/find-python.sh $(WANTED_PYTHON))
 PYTEST := $(BIN)/python -m pytest
-CROSS_SECTION := tests/cluster
+CROSS_SECTION := tests/spark/test_main_job.py tests/trees tests/methods/test_permutation.py \
+	tests/data/test_types.py tests/plots/test_report.py tests/cluster/test_storage.py
 
 .PHONY: demo test test-quick test-slow test-all lint bench bench-quick java clean
 

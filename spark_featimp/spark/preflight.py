@@ -29,11 +29,11 @@ _ALWAYS = frozenset(
 def check_workers(spark: SparkSession, model: Model) -> None:
     """Otherwise a missing package would show only after the data had been counted and surveyed."""
     if not is_local(spark):
-        _check(spark, _ALWAYS | (set() if model.runs_in_spark else packages_of(model)))
+        _check(spark, _ALWAYS | (set() if model.runs_in_spark else modules_of(model)))
 
 
-def packages_of(value: Any) -> set[str]:
-    """The packages that unpickling `value` imports."""
+def modules_of(value: Any) -> set[str]:
+    """The modules that unpickling `value` imports."""
     found = set()
 
     class Recorder(cloudpickle.Pickler):
@@ -41,20 +41,21 @@ def packages_of(value: Any) -> set[str]:
             reduced = super().reducer_override(part)
             is_definition = callable(part) and hasattr(part, "__qualname__")
             if is_definition and reduced is NotImplemented:  # so it is pickled by name
-                found.add((getattr(part, "__module__", None) or "builtins").partition(".")[0])
+                found.add(getattr(part, "__module__", None))
             return reduced
 
     # Shipping says why a model cannot be pickled.
     with open(os.devnull, "wb") as nowhere, suppress(Exception):
         Recorder(nowhere).dump(value)
-    return {name for name in found - sys.stdlib_module_names if name in sys.modules}
+    imported = (name for name in sys.modules.copy() if name in found)
+    return {name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names}
 
 
 @lru_cache(maxsize=8)
-def _check(spark: SparkSession, packages: frozenset[str]) -> None:
+def _check(spark: SparkSession, modules: frozenset[str]) -> None:
     cores, schema = n_cores(spark), "package string, version string, python string"
     with progress(spark, "checking the workers"):
-        found = spark.range(0, cores, 1, cores).mapInPandas(_probe(packages), schema).collect()
+        found = spark.range(0, cores, 1, cores).mapInPandas(_probe(modules), schema).collect()
     if missing := [row for row in found if row.version is None]:
         raise SetupError(
             f"The Spark workers cannot import {listing(sorted({row.package for row in missing}))}; "
@@ -70,7 +71,7 @@ def _check(spark: SparkSession, packages: frozenset[str]) -> None:
             logger.warning("%s Pickled models and results may not load, or may differ.", problem)
 
 
-def _probe(packages: frozenset[str]) -> Callable[[Any], Iterator[Any]]:
+def _probe(modules: frozenset[str]) -> Callable[[Any], Iterator[Any]]:
     # A nested function is pickled by value, so it runs where this package is missing.
     def probe(_batches: Any) -> Iterator[Any]:
         import importlib
@@ -79,12 +80,15 @@ def _probe(packages: frozenset[str]) -> Callable[[Any], Iterator[Any]]:
         import pandas as pd
 
         rows = []
-        for name in packages:
+        for name in modules:
+            package = name.partition(".")[0]
             try:
-                version = str(getattr(importlib.import_module(name), "__version__", ""))
-            except ImportError:
-                version = None
-            rows.append((name, version, sys.executable))
+                version = str(getattr(importlib.import_module(package), "__version__", ""))
+                # Private modules move between versions, and then unpickling fails.
+                importlib.import_module(name)
+            except ImportError as error:
+                package, version = error.name or name, None
+            rows.append((package, version, sys.executable))
         yield pd.DataFrame(rows, columns=["package", "version", "python"])
 
     return probe

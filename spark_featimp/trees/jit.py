@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numba.extending
 from llvmlite import ir
-from numba.extending import intrinsic
 
 # No fastmath flag that changes NaN, a division or the order of a sum: ties must stay ties.
 # Kernels are serial, since Spark owns the cores.
@@ -21,6 +21,9 @@ _OPTIONS: dict[str, Any] = {
 
 LANES = 16
 """How many codes `lanes_in_range` compares at once."""
+
+
+intrinsic: Any = numba.extending.intrinsic  # its stubs do not drop the first argument
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -36,7 +39,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 def step(function: Callable[..., Any]) -> Any:
     """A part of a kernel, called from compiled code only."""
     # Steps allocate nothing. Counting references to their arrays would halve a kernel's speed.
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function)
+    inlined: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    return numba.njit(**inlined, **_OPTIONS)(function)
 
 
 @intrinsic

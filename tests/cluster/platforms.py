@@ -113,7 +113,9 @@ def connect_server(folder):
     }
     command = [SPARK_HOME / "bin/spark-submit", "--master", "local[2]", *conf_flags(settings)]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
-    with running([*command, "spark-internal"], folder / "server.log", ready="server started"):
+    command.append("spark-internal")
+    # Connect's workers take their environment from the server, not from spark.executorEnv.
+    with running(command, folder / "server.log", ready="server started", PYTHONPATH=str(ROOT)):
         yield f"sc://127.0.0.1:{port}"
 
 

@@ -22,7 +22,8 @@ def planned(data, model=None, methods=None, common=COMMON):
         return LiveRun(model or scenarios.Formula(), data, common, methods, with_ranking=True)
 
 
-def interrupt(*_args):
+def write_then_interrupt(*args, write=row_tables.write_rows, **kwargs):
+    write(*args, **kwargs)
     raise KeyboardInterrupt
 
 
@@ -30,7 +31,7 @@ def interrupt(*_args):
 def interrupted_once(spark, tmp_path_factory):
     output = tmp_path_factory.mktemp("interrupted")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(row_tables, "summarise_stored", interrupt)
+        patch.setattr(row_tables, "write_rows", write_then_interrupt)
         planned(scenarios.rows()).write(output)
     return next(output.iterdir())
 
@@ -47,8 +48,7 @@ def test_resume_does_only_what_is_left(interrupted, clean_run, caplog):
     (name,) = (interrupted / "_staging/staged").iterdir()
     (interrupted.parent / name.name).mkdir()  # as a driver that was killed on Connect leaves it
 
-    with caplog.at_level("INFO", "spark_featimp"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("spark_featimp.cli.logger.propagate", True)
+    with caplog.at_level("INFO", "spark_featimp"):
         planned(scenarios.rows().sample(frac=1, random_state=0)).write(interrupted, resume=True)
     assert "shap ..." in caplog.messages
     assert "permutation ..." not in caplog.messages

@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import spark_featimp as sfi
-from spark_featimp.spark.preflight import packages_of
+from spark_featimp.spark.preflight import modules_of
 from tests.cluster import scenarios
 
 slow = pytest.mark.slow
@@ -73,11 +73,13 @@ def test_missing_package_is_found_before_any_row_is_read(request, platform):
         request.getfixturevalue(platform)(explain_a_model_that_only_the_driver_can_import)
 
 
-def test_packages_of_a_model_leave_out_what_travels_by_value():
+def test_modules_of_a_model_leave_out_what_travels_by_value():
     class Local:
         inner = LinearRegression().fit([[0], [1]], [0, 1])
 
-    assert packages_of(Local()) - {"cloudpickle"} == {"sklearn", "numpy"}
+    modules = modules_of(Local())
+    assert LinearRegression.__module__ in modules
+    assert {name.partition(".")[0] for name in modules} - {"cloudpickle"} == {"sklearn", "numpy"}
 
 
 class Constant(scenarios.Formula):

@@ -40,8 +40,9 @@ class Comparison:
 
     def beside(self, peer, n_rows, seconds):
         self.peers[peer] = seconds * self.n_rows / n_rows, n_rows
+        ratio = self.peers[peer][0] / self.seconds
         print(
-            f"  {self.work}: {self.seconds:.2f} s, {self.peers[peer][0] / self.seconds:.1f}x {peer}",
+            f"  {self.work}: {self.seconds:.2f} s, {ratio:.1f}x {peer}",
             flush=True,
         )
         return self

@@ -101,7 +101,7 @@ def run(bench, effort, workload):
 def one_hot(bench, effort):
     """The same trees behind an encoder and on columns that are encoded already."""
     data = flights.load().rename(columns={"flight_id": "key", flights.LABEL: "label"})
-    data, inputs = data[: effort.rows(300_000)], flights.NUMERIC + ["carrier", "origin"]
+    data, inputs = data[: effort.rows(300_000)], [*flights.NUMERIC, "carrier", "origin"]
     encoder = make_column_transformer(
         (OneHotEncoder(sparse_output=False), inputs[-2:]), remainder="passthrough"
     ).set_output(transform="pandas")

@@ -21,7 +21,8 @@ _PROGRAM = """
 import json, sys, time
 import spark_featimp as sfi
 from spark_featimp.spark.session import get_session
-model, rows, options = sfi.load_model(sys.argv[1]), get_session().read.parquet(sys.argv[2]), json.loads(sys.argv[3])
+model, options = sfi.load_model(sys.argv[1]), json.loads(sys.argv[3])
+rows = get_session().read.parquet(sys.argv[2])
 if options.pop("warm_up", False):
     sfi.explain(model, rows.limit(2_000), "label", id_col="key", **options)
 start = time.perf_counter()
@@ -103,6 +104,7 @@ def run(bench, effort):
         rows.iloc[:8_000, :-2], rows["label"][:8_000]
     )
     for n_executors in (1, 2):
-        submit = f"--master local-cluster[{n_executors},1,1024] --conf spark.default.parallelism={n_executors}"
+        submit = f"--master local-cluster[{n_executors},1,1024]"
+        submit += f" --conf spark.default.parallelism={n_executors}"
         work = f"SHAP of a forest, {n_executors} executor(s)"
         yield watched(bench, work, model, bench.save(rows), submit, methods=["shap"], warm_up=True)

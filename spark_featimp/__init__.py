@@ -50,7 +50,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that a worker, or a reader of stored runs, loads only what it needs."""
+    """Import on first use, so that a worker or a reader of stored runs loads little."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = {"load_model": "api.loading", "load_results": "results"}.get(name, "api.functions")

@@ -81,7 +81,7 @@ def summary(name: str, parts: Iterable[Mapping[str, Any]]) -> pa.Table:
             else np.full(next(iter(part.values())).shape, None)
             for part in filled
         ]
-        joined = np.concatenate([piece.ravel() for piece in pieces]) if pieces else []
+        joined: Any = np.concatenate([piece.ravel() for piece in pieces]) if pieces else []
         columns.append(pa.array(joined, field.type, from_pandas=True))
     return pa.Table.from_arrays(columns, schema=schema)
 
@@ -206,7 +206,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
 
 
 _JSON_FIELDS = (
-    "features", "outputs", "classes", "options", "paths", "sampling", "methods", "unseen", "versions",
+    "features", "outputs", "classes", "options", "paths", "sampling", "methods", "unseen",
+    "versions",
 )  # fmt: skip
 _TIME = pa.timestamp("us", "UTC")
 _RUN_TYPES = {"format_version": _COUNT, "n_rows": _COUNT, "started_at": _TIME, "finished_at": _TIME}

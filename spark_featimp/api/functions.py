@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from spark_featimp import results
 from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
 from spark_featimp.api.parsing import parse, parse_methods
-from spark_featimp.methods.options import CommonOptions
+from spark_featimp.methods.options import METHOD_OPTIONS, CommonOptions
 from spark_featimp.models.columns import input_names
 from spark_featimp.models.readers import read
 from spark_featimp.storage import Location, PathLike
@@ -26,13 +26,13 @@ Groups = Sequence[str] | Mapping[str, Sequence[str]] | None
 Labels = str | Sequence[str]
 
 
-def _run(model: Any, df: Any, method: str, options: dict[str, Any], **common: Any) -> LiveRun:
-    from spark_featimp.api.live import (
-        LiveRun,  # needs pyspark, which the rest of this file does not
-    )
+def _run(model: Any, df: Any, method: str, **arguments: Any) -> LiveRun:
+    """`arguments` are the method's own options and the shared ones."""
+    from spark_featimp.api.live import LiveRun  # needs pyspark, unlike impurity importance
 
-    shared = parse(CommonOptions, common, "this call")
-    return LiveRun(model, df, shared, parse_methods({method: options}))
+    own = {key: arguments.pop(key) for key in METHOD_OPTIONS[method].__struct_fields__}
+    common = parse(CommonOptions, arguments, "this call")
+    return LiveRun(model, df, common, parse_methods({method: own}))
 
 
 def impurity_importance(
@@ -77,21 +77,11 @@ def permutation_importance(
     `within` shuffles only among rows that share those columns' values. `by` adds a result for each
     segment.
     """
-    options = dict(
-        features=features, scoring=scoring, n_repeats=n_repeats, weight_col=weight_col,
-        max_samples=max_samples, within=within, within_bins=within_bins,
-    )  # fmt: skip
     run = _run(
-        model,
-        df,
-        "permutation",
-        options,
-        label_col=label_col,
-        by=by,
-        id_col=id_col,
-        random_state=random_state,
-        **common,
-    )
+        model, df, "permutation", features=features, scoring=scoring, n_repeats=n_repeats,
+        weight_col=weight_col, max_samples=max_samples, within=within, within_bins=within_bins,
+        label_col=label_col, by=by, id_col=id_col, random_state=random_state, **common,
+    )  # fmt: skip
     return results.ImportanceResult(run.compute(), "permutation")
 
 
@@ -113,23 +103,11 @@ def drop_column_importance(
 
     `model` may be unfitted, and a Spark ML one must be. `max_samples` samples the training rows.
     """
-    options = dict(
-        train_data=train_df,
-        features=features,
-        scoring=scoring,
-        n_repeats=n_repeats,
-        max_samples=max_samples,
-    )
     run = _run(
-        model,
-        test_df,
-        "drop_column",
-        options,
-        label_col=label_col,
-        id_col=id_col,
-        random_state=random_state,
-        **common,
-    )
+        model, test_df, "drop_column", train_data=train_df, features=features, scoring=scoring,
+        n_repeats=n_repeats, max_samples=max_samples, label_col=label_col, id_col=id_col,
+        random_state=random_state, **common,
+    )  # fmt: skip
     return results.ImportanceResult(run.compute(), "drop_column")
 
 
@@ -152,13 +130,11 @@ def partial_dependence(
 
     With `ice_rows="all"` the work waits for `.table` or `.write`, so that it is done once.
     """
-    options = dict(
-        features=features, grid=grid, grid_resolution=grid_resolution, custom_values=custom_values,
-        ice_rows=ice_rows, centered=centered,
-    )  # fmt: skip
     run = _run(
-        model, df, "dependence", options, by=by, id_col=id_col, random_state=random_state, **common
-    )
+        model, df, "dependence", features=features, grid=grid, grid_resolution=grid_resolution,
+        custom_values=custom_values, ice_rows=ice_rows, centered=centered, by=by, id_col=id_col,
+        random_state=random_state, **common,
+    )  # fmt: skip
     return results.DependenceResult(
         run if ice_rows == "all" else run.compute(), run.planned[0].name
     )
@@ -174,9 +150,11 @@ def accumulated_local_effects(
     random_state: int = 0,
     **common: Any,
 ) -> results.AleResult:
-    """Each numeric feature's effect, from small moves of real rows; sound for correlated features."""
-    options = dict(features=features, grid_resolution=grid_resolution)
-    run = _run(model, df, "ale", options, id_col=id_col, random_state=random_state, **common)
+    """Each numeric feature's effect, from small moves of real rows; right for correlated ones."""
+    run = _run(
+        model, df, "ale", features=features, grid_resolution=grid_resolution, id_col=id_col,
+        random_state=random_state, **common,
+    )  # fmt: skip
     return results.AleResult(run.compute(), "ale")
 
 
@@ -192,16 +170,10 @@ def interaction_strength(
     **common: Any,
 ) -> results.InteractionStrengthResult:
     """Pairs of features ranked by Friedman's H: by default, the pairs of the 10 strongest."""
-    options = dict(features=features, grid_resolution=grid_resolution, max_samples=max_samples)
     run = _run(
-        model,
-        df,
-        "interaction_strength",
-        options,
-        id_col=id_col,
-        random_state=random_state,
-        **common,
-    )
+        model, df, "interaction_strength", features=features, grid_resolution=grid_resolution,
+        max_samples=max_samples, id_col=id_col, random_state=random_state, **common,
+    )  # fmt: skip
     return results.InteractionStrengthResult(run.compute(), "interaction_strength")
 
 
@@ -218,10 +190,10 @@ def shap_values(
     **common: Any,
 ) -> results.ShapResult:
     """SHAP values of every row. The work waits for `.table`, `.write` or an action on `.values`."""
-    options = dict(background=background, model_output=model_output, tolerance=tolerance)
     run = _run(
-        model, df, "shap", options, by=by, id_col=id_col, random_state=random_state, **common
-    )
+        model, df, "shap", background=background, model_output=model_output, tolerance=tolerance,
+        by=by, id_col=id_col, random_state=random_state, **common,
+    )  # fmt: skip
     return results.ShapResult(run, "shap")
 
 
@@ -235,11 +207,11 @@ def shap_interactions(
     random_state: int = 0,
     **common: Any,
 ) -> results.ShapInteractionResult:
-    """Mean SHAP interaction values over all rows. With `per_row`, `.write` stores each row's too."""
-    options = dict(background=background, per_row=per_row)
+    """Mean SHAP interaction values over all rows. With `per_row`, `.write` stores each row's."""
     run = _run(
-        model, df, "shap_interactions", options, id_col=id_col, random_state=random_state, **common
-    )
+        model, df, "shap_interactions", background=background, per_row=per_row, id_col=id_col,
+        random_state=random_state, **common,
+    )  # fmt: skip
     return results.ShapInteractionResult(run if per_row else run.compute(), "shap_interactions")
 
 
@@ -263,17 +235,10 @@ def explain(
     """
     from spark_featimp.api.live import LiveRun
 
-    common |= dict(
-        label_col=label_col,
-        by=by,
-        prune_share=prune_share,
-        id_col=id_col,
-        random_state=random_state,
-    )
-    shared, chosen = (
-        parse(CommonOptions, common, "this call"),
-        None if methods is None else parse_methods(methods),
-    )
+    common |= {"label_col": label_col, "by": by, "prune_share": prune_share}
+    common |= {"id_col": id_col, "random_state": random_state}
+    shared = parse(CommonOptions, common, "this call")
+    chosen = None if methods is None else parse_methods(methods)
     if output is not None:
         Location.of(output).check_writable()
     run = LiveRun(model, df, shared, chosen, with_ranking=True, output=output)

@@ -20,8 +20,7 @@ from spark_featimp.api.refitting import DropColumn, fitted
 from spark_featimp.api.study import Problems, Study, open_model
 from spark_featimp.errors import OptionError
 from spark_featimp.methods import options as o
-from spark_featimp.methods.job import Block, Method, PerRowMethod, Results, SampleKey
-from spark_featimp.methods.partials import Sample
+from spark_featimp.methods.job import Block, Chunk, Method, PerRowMethod, Results, SampleKey
 from spark_featimp.methods.ranking import TWIN_ROWS, ranking_table
 from spark_featimp.methods.survey import Checksums
 from spark_featimp.models.hashing import hash_rows
@@ -83,20 +82,21 @@ class LiveRun(FinishedRun):
             self.drop_column = DropColumn(estimator, refitting, study, self.facts)
 
         predictor = study.predictor
-        options = {**described(common), "data": described(data), "methods": described(given)}
-        record = base_record(model, predictor.features, predictor.outputs, options, started)
+        asked = {**described(common), "data": described(data), "methods": described(given)}
+        record = base_record(model, predictor.features, predictor.outputs, asked, started)
         record.why_not_fast, record.unseen = predictor.why_not_fast, self.facts.survey.unseen
         record.n_rows, record.id_col = study.dataset.n_rows, study.dataset.layout.id.name
         super().__init__(record, predictor.fingerprint)
-        self._backgrounds = [
-            m.background for m in methods.values() if getattr(m, "background", None) is not None
-        ]  # type: ignore[attr-defined]
+        backgrounds = (getattr(options, "background", None) for options in methods.values())
+        self._backgrounds = [frame for frame in backgrounds if frame is not None]
         if "impurity" in methods:
             names = {column.position: column.name for column in study.columns}
             self.finished["impurity"], made = impurity_result(model, names, predictor.outputs)
             self.note("impurity", made)
-        for method in [*self.planned, *filter(None, [self.drop_column])]:
-            self.note(method.name, method.record)  # type: ignore[attr-defined]
+        for method in self.planned:
+            self.note(method.name, method.record)
+        if self.drop_column is not None:
+            self.note(self.drop_column.name, self.drop_column.record)
 
     def _confirm(self, checksums: dict[str, int]) -> None:
         """Every pass must have seen the same rows."""
@@ -111,8 +111,10 @@ class LiveRun(FinishedRun):
     def _tables_of(self, method: Method, results: Results) -> Tables:
         made = method.tables(results)
         if isinstance(method, PerRowMethod) and method.table.sample and method.sample_rows:
-            samples = [(labels, results[SampleKey(labels)]) for labels in method.chunk_labels()]
-            made[method.table.sample] = self._forms(method).arrow_table(samples)
+            labels = method.chunk_labels()
+            chunks = [Chunk(own, results[SampleKey(own)].parts) for own in labels]
+            ids, frame = (results[SampleKey(labels[0])].parts[name] for name in ("ids", "frame"))
+            made[method.table.sample] = self._forms(method).arrow_table(ids, frame, chunks)
         return made
 
     def _summarise(self, methods: list[Method]) -> Iterator[str]:
@@ -190,14 +192,10 @@ class LiveRun(FinishedRun):
         if wire.empty:
             return pa.table({})
         block = Block(*dataset.layout.restore(wire), self.study.predictor, dataset.seed)
-        samples = [
-            (chunk.labels, Sample(1, block.keys, block.ids, block.frame, chunk.columns))
-            for chunk in method.chunks(block)
-        ]
-        return self._forms(method).arrow_table(samples)
+        return self._forms(method).arrow_table(block.ids, block.frame, method.chunks(block))
 
     def write(self, output: PathLike, *, resume: bool = False) -> Location:
-        """To a new folder under `output`; with `resume`, `output` is an interrupted run's folder."""
+        """To a new folder under `output`; with `resume`, to `output`, an interrupted run."""
         folder = Location.of(output) if resume else Location.of(output) / new_run_id()
         shipper = self.study.engine.shipper
         checkpoints = Checkpoints(folder, self._identity())

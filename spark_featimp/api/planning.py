@@ -103,8 +103,8 @@ def check_with_model(options: o.Options, study: Study) -> None:
         check_explainable(predictor, getattr(options, "model_output", "raw"))
         if len({name.lower() for name in predictor.features}) < len(predictor.features):
             raise OptionError(
-                "Two features differ only in letter case, which Spark cannot tell apart in the SHAP "
-                "table. Rename one and fit again."
+                "Two features differ only in letter case, which Spark cannot tell apart in the "
+                "SHAP table. Rename one and fit again."
             )
     if isinstance(options, o.ShapInteractionOptions):
         limits.INTERACTION_FEATURES.check(len(predictor.features))

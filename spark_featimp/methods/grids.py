@@ -57,10 +57,11 @@ class Grid:
         """The grid's columns of a result table."""
         missing = self.values.isna().to_numpy()
         text = np.array([_spelled(value) for value in self.values], object)
+        text[missing | (self.kind == "number")] = None
         columns = {
             "grid_index": np.arange(len(self)),
             "value": self.numbers(self.values),
-            "category": np.where(missing | (self.kind == "number"), None, text),
+            "category": text,
             "is_missing": missing,
             "kind": np.full(len(self), self.kind, object),
         }
@@ -170,7 +171,8 @@ def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: i
     is_time = ordered.dtype.kind == "M"
     numbers = ((ordered - ends[0]).dt.total_seconds() if is_time else ordered).to_numpy(float)
     if spacing == "uniform":
-        points = np.linspace(*_scikit_learns_ends(numbers), resolution)
+        low, high = _scikit_learns_ends(numbers)
+        points = np.linspace(low, high, resolution)
     else:
         points = _centroids(numbers, resolution)
     if is_time:

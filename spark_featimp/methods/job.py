@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from spark_featimp.methods.partials import Partial, Sample, key_bound
+from spark_featimp.methods.partials import Partial, Sample, key_bound, rows_of
 from spark_featimp.models.hashing import hash_column, mix
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.tables import MethodRecord, RowTable
@@ -177,13 +177,16 @@ class PerRowMethod(Method):
         rows = np.flatnonzero(block.keys <= key_bound(self.sample_rows, self.n_rows))
         kept = block.predictor.features if self.table.has_values else []
         kept = list(dict.fromkeys([*kept, *([self.by] if self.by else [])]))
-        keys, ids, frame = block.keys[rows], block.ids.iloc[rows], block.frame[kept].iloc[rows]
+        first_labels = self.chunk_labels()[0]
 
         def partials(chunk: Chunk) -> Partials:
             yield from self.summarise(chunk, segments)
             if self.sample_rows and len(rows):
-                arrays = {name: values[..., rows] for name, values in chunk.columns.items()}
-                yield SampleKey(chunk.labels), Sample(self.sample_rows, keys, ids, frame, arrays)
+                parts: dict[str, Any] = dict(chunk.columns)
+                if chunk.labels == first_labels:  # all chunks sample the same rows
+                    parts |= {"ids": block.ids, "frame": block.frame[kept]}
+                parts = {name: rows_of(part, rows) for name, part in parts.items()}
+                yield SampleKey(chunk.labels), Sample(self.sample_rows, block.keys[rows], parts)
 
         return partials
 

@@ -112,35 +112,33 @@ class Sample:
 
     size: int
     keys: np.ndarray
-    ids: pd.Series
-    frame: pd.DataFrame
-    arrays: dict[str, np.ndarray]
-    """With the rows on the last axis."""
+    parts: dict[str, Any]
+    """Pandas objects, or arrays with the rows on the last axis."""
 
     def merge(self, other: Self) -> Sample:
-        merged = Sample(
-            self.size,
-            np.concatenate([self.keys, other.keys]),
-            pd.concat([self.ids, other.ids], ignore_index=True),
-            pd.concat([self.frame, other.frame], ignore_index=True),
-            {name: np.concatenate([a, other.arrays[name]], -1) for name, a in self.arrays.items()},
-        )
+        parts = {name: _joined(part, other.parts[name]) for name, part in self.parts.items()}
+        merged = Sample(self.size, np.concatenate([self.keys, other.keys]), parts)
         return merged.smallest() if len(merged.keys) > 2 * self.size else merged
 
     def smallest(self) -> Sample:
         """Cut to size, in key order."""
-        return self.take(np.argsort(self.keys, kind="stable")[: self.size])
+        rows = np.argsort(self.keys, kind="stable")[: self.size]
+        parts = {name: rows_of(part, rows) for name, part in self.parts.items()}
+        return Sample(self.size, self.keys[rows], parts)
 
-    def take(self, rows: np.ndarray) -> Sample:
-        return Sample(
-            self.size,
-            self.keys[rows],
-            self.ids.iloc[rows].reset_index(drop=True),
-            self.frame.iloc[rows].reset_index(drop=True),
-            {name: array[..., rows] for name, array in self.arrays.items()},
-        )
+
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, np.ndarray):
+        return np.concatenate([first, second], axis=-1)
+    return pd.concat([first, second], ignore_index=True)
+
+
+def rows_of(part: Any, rows: np.ndarray) -> Any:
+    return (
+        part[..., rows] if isinstance(part, np.ndarray) else part.take(rows).reset_index(drop=True)
+    )
 
 
 def key_bound(size: int, n_rows: int) -> np.uint64:
-    """A key that at least `size` of `n_rows` uniform keys lie at or below, but for odds of 1e-15."""
+    """At least `size` of `n_rows` uniform keys lie at or below this, but for odds of 1e-15."""
     return np.uint64(min(int((size + 8 * size**0.5 + 36) / n_rows * 2**64), 2**64 - 1))

@@ -54,7 +54,7 @@ class Scoring:
             predictor.outputs
         )
         self.sampling = [
-            f"{metric.name} is pooled over blocks through fine bins, to within {metric.approximation}"
+            f"{metric.name} is pooled through fine bins, to within {metric.approximation}"
             for metric in self.metrics
             if metric.approximation and n_rows > facts.block_rows
         ]
@@ -76,8 +76,8 @@ class Scoring:
         if isinstance(metric, RocAuc) and len(set(found)) < len(classes):
             absent = [label for i, label in enumerate(classes) if i not in found]
             raise DataError(
-                f"{metric.name} is undefined, since no row of {name!r} is of class {listing(absent)}. "
-                "Use data with every class, or another metric."
+                f"{metric.name} is undefined, since no row of {name!r} is of class "
+                f"{listing(absent)}. Use data with every class, or another metric."
             )
 
     @staticmethod
@@ -93,7 +93,7 @@ class Scoring:
             )
         if isinstance(metric, OnModel) and n_rows > facts.block_rows:
             raise LimitError(
-                f"The scorer {metric.name} needs all {n_rows:,} rows at once, and the limit here is "
+                f"The scorer {metric.name} needs all {n_rows:,} rows at once, and the limit is "
                 f"{facts.block_rows:,}. Set max_samples, or wrap a function of labels and "
                 "predictions in make_scorer."
             )

@@ -84,7 +84,7 @@ class ShapInteractions(PerRowMethod):
                     "output": output,
                     "mean_abs": mean_abs[order],
                     "mean": mean[order],
-                    "rank": np.where(first == second, None, rank)[order],
+                    "rank": np.where(first == second, np.nan, rank)[order],
                     "n_rows": self.n_rows,
                 }
             )

@@ -102,15 +102,14 @@ class SurveyJob(Job):
             ("last_key", self.n_keys, []),
         ):
             if size and len(rows := np.flatnonzero(block.keys <= key_bound(size, self.n_rows))):
-                no_ids = pd.Series(np.zeros(len(rows), bool))
-                frame = block.frame[columns].iloc[rows]
-                yield (name, ""), Sample(size, block.keys[rows], no_ids, frame, {})
+                frame = block.frame[columns].take(rows)
+                yield (name, ""), Sample(size, block.keys[rows], {"frame": frame})
 
     def finish(self, key: Any, partial: Any) -> Any:
         if key[0] == "last_key":
             return partial.smallest().keys[-1]
         if key[0] == "sample":
-            return partial.smallest().frame
+            return partial.smallest().parts["frame"]
         return int(partial.value) if key[0] == "unseen" else partial
 
     @staticmethod

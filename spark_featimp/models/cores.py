@@ -84,7 +84,7 @@ class LinearCore:
             state[unit] = column
         start = len(self._kept)
         for columns, coefficients in self._folded:
-            part = getattr(matrix, "iloc", matrix)[:, columns]
+            part = matrix.iloc[:, columns] if hasattr(matrix, "iloc") else matrix[:, columns]
             part = part if sparse.issparse(part) else np.asarray(part, float)
             state[start : (start := start + len(self.base))] = (part @ coefficients).T
         return state

@@ -107,7 +107,7 @@ class Explainer:
             return shapley.interacting_pairs(predictor.ensemble)
         if n_players > coalitions.MOST_ENUMERATED:
             raise LimitError(
-                f"Interventional SHAP interactions are enumerated, and {n_players} features is past "
+                f"These SHAP interactions need enumeration, and {n_players} features is past "
                 f"the limit of {coalitions.MOST_ENUMERATED}. For a tree model leave background "
                 "out; otherwise use interaction_strength."
             )

@@ -74,7 +74,7 @@ class FastPath:
             is_numeric = stored.dtype.kind in "biuf" and not self.inputs.levels
             if is_numeric and np.abs(stored).max(initial=0) < 1e38:
                 return []
-        rows = set()
+        rows: set[int] = set()
         for position in range(matrix.shape[1]):
             column = self.inputs.numbers(matrix, position)
             tests = {"missing": np.isnan, "infinite": np.isinf}

@@ -23,7 +23,8 @@ def hash_column(values: pd.Series) -> np.ndarray:
     """Depends on the column's name too, so that a sum over columns tells (0, 1) from (1, 0)."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
         numbers = values.to_numpy(float)
-        words = np.where(np.isnan(numbers), np.nan, numbers).view(np.uint64)  # one NaN, not many
+        # One NaN and one zero, as after a Spark shuffle.
+        words = np.where(np.isnan(numbers), np.nan, numbers + 0.0).view(np.uint64)
     elif isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
         words = values.to_numpy()
     else:

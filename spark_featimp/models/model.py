@@ -216,12 +216,12 @@ def parts_of(original: Any, depth: int = 0) -> Iterator[Any]:
     if isinstance(original, list | tuple):
         for item in original:
             yield from parts_of(item, depth)
-    elif hasattr(original, "__dict__") and not isinstance(original, type) and depth < 8:
-        if depth == 0 or any(
-            hasattr(original, name) for name in ("fit", "predict", "predict_proba")
-        ):
-            yield original
-            yield from parts_of(list(vars(original).values()), depth + 1)
+        return
+    is_estimator = any(hasattr(original, name) for name in ("fit", "predict", "predict_proba"))
+    is_instance = hasattr(original, "__dict__") and not isinstance(original, type)
+    if is_instance and (is_estimator or depth == 0) and depth < 8:  # parts may refer back
+        yield original
+        yield from parts_of(list(vars(original).values()), depth + 1)
 
 
 def _classes_of(original: Any) -> list[Any] | None:

@@ -42,10 +42,15 @@ def models_own_errors(who: str = "The model") -> Iterator[None]:
 
 
 def model_input(frame: pd.DataFrame, names: Sequence[str] | None) -> Matrix:
-    """The frame under the model's own column names, or as an array if it has none."""
+    """The frame under the model's own column names, or as an array if it has none.
+
+    Always a copy, since a step such as `StandardScaler(copy=False)` changes what it is given.
+    """
     if names is None:
-        return frame.to_numpy()
-    return frame if list(frame.columns) == names else frame.set_axis(names, axis=1)
+        return frame.to_numpy(copy=True)
+    copy = frame.copy()
+    copy.columns = names
+    return copy
 
 
 class Original:
@@ -65,8 +70,8 @@ class Original:
             pickled = cloudpickle.dumps(self._model)
         except Exception as error:
             raise ModelError(
-                f"The model cannot be pickled for the workers: {error}. Keep connections, locks and "
-                "Spark objects out of it, or open them on first use."
+                f"The model cannot be pickled for the workers: {error}. Keep connections, locks "
+                "and Spark objects out of it, or open them on first use."
             ) from error
         limits.MODEL_BYTES.check(len(pickled))
         return pickled

@@ -96,8 +96,9 @@ def _odd_value_probes(
             changes["zero"][name] = values.mask(cells, 0)
         elif values.dtype.kind in "iufO":
             changes["missing"][name] = values.mask(cells)
-            is_number = column.hint.kind == "number" and column.hint.levels is not None
-            unseen = int(column.hint.levels.max()) + 1 if is_number else "never seen"
+            levels = column.hint.levels if column.hint.kind == "number" else None
+            is_number = levels is not None
+            unseen = "never seen" if levels is None else int(levels.max()) + 1
             is_category = isinstance(values.dtype, pd.CategoricalDtype)
             plain = values.astype(object) if is_category or not is_number else values.astype(float)
             changes["unseen"][name] = plain.mask(cells, unseen)

@@ -81,7 +81,8 @@ def deal(
 
     Which rows share a block depends on their ids and the seed, never on the cluster.
     """
-    rows, counts, numbers = dataset.distributed, [], []
+    rows, numbers = dataset.distributed, []
+    counts: list[int] = []
     draw = f"xxhash64({dataset.id_for_hashing}, {dataset.seed}L, 'block')"
     for i, strata in enumerate(dealings):
         if strata is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,6 @@ from spark_featimp.methods.job import (
     groups_of,
     segment_names,
 )
-from spark_featimp.methods.partials import Sample
 from spark_featimp.spark.wire import ID, Layout, spark_type
 from spark_featimp.spark.worker import Frames
 
@@ -67,21 +67,29 @@ class RowForms:
         own = wire[[ID, *passed]].take(step.frame.index).reset_index(drop=True)
         if self.method.by is not None:
             own[_SEGMENT] = np.asarray(segment_names(step.frame[self.method.by]), object)
-        # Small frames let the JVM write one while Python converts the next.
-        n_rows = max(_FRAME_CELLS // self.method.table_width, 500)
-        for chunk in chunks:
-            labels = {f"label{i}": label for i, label in enumerate(chunk.labels)}
-            parts = [own[[ID]].assign(**labels), *self._numbers(chunk), own.iloc[:, 1:]]
-            frame = pd.concat(parts, axis=1)
+        # Each frame has a fixed cost, but the JVM can write one while Python converts the next.
+        n_rows = max(_FRAME_CELLS // self.method.table_width, 200)
+        for run in _runs(chunks, max(1, n_rows // len(own))):
+            # Not `concat`: pyspark cannot convert a text column that is in several pieces.
+            rows = (
+                own
+                if len(run) == 1
+                else own.take(np.tile(own.index, len(run))).reset_index(drop=True)
+            )
+            labels = np.array([chunk.labels for chunk in run], object).repeat(len(own), axis=0)
+            parts = [rows[[ID]], pd.DataFrame(labels).add_prefix("label"), *self._numbers(run)]
+            frame = pd.concat([*parts, rows.iloc[:, 1:]], axis=1)
             yield from (frame.iloc[i : i + n_rows] for i in range(0, len(frame), n_rows))
 
-    def _numbers(self, chunk: Chunk) -> Frames:
+    def _numbers(self, chunks: list[Chunk]) -> Frames:
         for name, shape in self.method.table.columns:
-            values = chunk.columns[name]
-            if shape == "struct":
-                yield pd.DataFrame(values.T, columns=self._flat_names(name), copy=False)
-            else:
-                yield pd.DataFrame({name: list(values.T.copy()) if shape == "array" else values})
+            arrays = [chunk.columns[name] for chunk in chunks]
+            if shape == "array":
+                yield pd.DataFrame({name: [row for array in arrays for row in array.T.copy()]})
+                continue
+            values = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
+            names = self._flat_names(name) if shape == "struct" else [name]
+            yield pd.DataFrame(values.T, columns=names, copy=False)
 
     def nested(self, flat: DataFrame) -> DataFrame:
         """The table as users see it. Names are attached by casts, never spelled in SQL."""
@@ -141,26 +149,28 @@ class RowForms:
                 frame[self.method.by] = part[_SEGMENT]
             yield Chunk(tuple(labels.iloc[rows[0]]), columns), frame, ids
 
-    def arrow_table(self, samples: Sequence[tuple[tuple[str, ...], Sample]]) -> pa.Table:
-        """The same table, built on the driver from samples of its chunks, in id order."""
-        layout, by, parts = self.layout, self.method.by, []
-        ids, extra, keys, order = pa.array([]), {}, np.zeros(0), np.zeros(0, int)
-        for labels, sample in samples:
-            if not np.array_equal(keys, sample.keys):  # chunks share their rows
-                keys, order = sample.keys, sample.ids.argsort(kind="stable").to_numpy()
-                frame, ids = sample.frame.iloc[order], layout.id.to_arrow(sample.ids.iloc[order])
-                if self.value_fields:
-                    values = [
-                        layout.by_name[name].to_arrow(frame[name]) for name in self.value_fields
-                    ]
-                    extra["value"] = pa.StructArray.from_arrays(values, self.value_fields)
-                if by is not None:
-                    extra[_SEGMENT] = pa.array(np.asarray(segment_names(frame[by]), object))
-            columns = {name: array[..., order] for name, array in sample.arrays.items()}
-            named_ids = layout.id.name, ids
+    def arrow_table(self, ids: pd.Series, frame: pd.DataFrame, chunks: Iterable[Chunk]) -> pa.Table:
+        """The same table, built on the driver for a few rows, in id order."""
+        layout, order = self.layout, ids.argsort(kind="stable").to_numpy()
+        frame, extra = frame.take(order), {}
+        if self.value_fields:
+            values = [layout.by_name[name].to_arrow(frame[name]) for name in self.value_fields]
+            extra["value"] = pa.StructArray.from_arrays(values, self.value_fields)
+        if self.method.by is not None:
+            extra[_SEGMENT] = pa.array(np.asarray(segment_names(frame[self.method.by]), object))
+        named_ids = layout.id.name, layout.id.to_arrow(ids.take(order))
+        parts = []
+        for labels, columns in chunks:
+            ordered = {name: columns[name][..., order] for name, _ in self.method.table.columns}
             parts.append(
                 tables.row_table(
-                    self.method.table, self.features, named_ids, labels, columns, extra
+                    self.method.table, self.features, named_ids, labels, ordered, extra
                 )
             )
         return pa.concat_tables(parts)
+
+
+def _runs(chunks: Iterable[Chunk], size: int) -> Iterator[list[Chunk]]:
+    remaining = iter(chunks)
+    while run := list(islice(remaining, size)):
+        yield run

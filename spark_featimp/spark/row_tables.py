@@ -72,14 +72,12 @@ def _flat_frames(
             yield chunk
 
     for wire, block in blocks:
+        if method.table_rows < method.n_rows:
+            stored = block.take(np.flatnonzero(block.keys <= method.table_bound))
+            block = replace(stored, part=block.part, n_parts=block.n_parts)
         for step in block.steps(method.step_rows):
-            if method.table_rows < method.n_rows:
-                step = step.take(np.flatnonzero(step.keys <= method.table_bound))
-            if len(step):
-                chunks = method.chunks(step)
-                yield from forms.flat_frames(
-                    wire, step, summarised(chunks, step) if summary else chunks
-                )
+            chunks = summarised(method.chunks(step), step) if summary else method.chunks(step)
+            yield from forms.flat_frames(wire, step, chunks)
     if summary and (context := TaskContext.get()):
         own.partitions.add(context.partitionId())
         summary.add(own)

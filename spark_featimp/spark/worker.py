@@ -94,7 +94,8 @@ def _use_threads(n_threads: int) -> None:
 
 def _runs(batches: Frames, most_rows: int) -> Iterator[list[pd.DataFrame]]:
     """Arrow's batches, regrouped into runs of up to `most_rows` rows."""
-    run, n_rows = [], 0
+    run: list[pd.DataFrame] = []
+    n_rows = 0
     for batch in batches:
         for start in range(0, len(batch), most_rows):
             part = batch.iloc[start : start + most_rows]

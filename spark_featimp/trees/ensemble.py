@@ -8,7 +8,7 @@ missing markers and its categories are all settled before a kernel runs.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -94,9 +94,9 @@ class Ensemble:
         most = max(map(len, self.thresholds), default=0) + 2
         return np.uint16 if most <= np.iinfo(np.uint16).max else np.uint32
 
-    def encode(self, columns: Sequence[np.ndarray] | np.ndarray, n_rows: int) -> np.ndarray:
+    def encode(self, columns: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
         """Codes of shape (features, rows), from one float array for each of `features`."""
-        codes = np.empty((len(self.features), n_rows), self.code_dtype)
+        codes: np.ndarray = np.empty((len(self.features), n_rows), self.code_dtype)
         for row, thresholds, column in zip(codes, self.thresholds, columns, strict=True):
             row[:] = (np.searchsorted(thresholds, column) + 1) * ~np.isnan(column)
         return codes
@@ -131,7 +131,7 @@ class Ensemble:
 
 
 @step
-def goes_left(code: Any, low: int, count: int, table: int, category_table: np.ndarray) -> bool:
+def goes_left(code: Any, low: int, count: int, table: int, category_table: np.ndarray) -> Any:
     """A split's decision. Takes scalars, so that a loop over rows keeps them in registers."""
     if table >= 0:
         return category_table[np.uint64(table + code)] != 0

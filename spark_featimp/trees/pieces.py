@@ -154,6 +154,6 @@ def add_to_rows(
             out[first, row] += table[slot, group]
             out[second, row] += table[slot + 1, group]
     if len(targets) % 2:
-        slot, last = np.uint64(len(targets) - 1), np.uint64(targets[len(targets) - 1])
+        odd, last = np.uint64(len(targets) - 1), np.uint64(targets[len(targets) - 1])
         for row in range(len(group_of_row)):
-            out[last, row] += table[slot, group_of_row[row]]
+            out[last, row] += table[odd, group_of_row[row]]

@@ -141,7 +141,7 @@ def _go_down(
 
 @step
 def _a_gap(cover: float, t: float) -> float:
-    """a(t) for a satisfying row minus a(t) for a failing one, which is -1 / (1 - t) at any cover."""
+    """a(t) for a satisfying row minus that for a failing one: -1 / (1 - t) at any cover."""
     return 1 / ((cover + t * (1 - cover)) * (1 - t))
 
 

@@ -168,7 +168,7 @@ def _left_candidates(
     bits = 0
     if table >= 0:
         for k in range(min(width, _MOST_CANDIDATES)):
-            bits |= np.int64(category_table[table + candidates[place, row, k]]) << k
+            bits |= int(category_table[table + candidates[place, row, k]] != 0) << k
         return bits << ROW_BITS
     start = (place * candidates.shape[1] + row) * width
     bits = lanes_in_range(candidates, start, low, count)
@@ -240,7 +240,7 @@ def _add_departures(
                 stays, leaves = (index + 1, node.right) if side == 0 else (node.right, index + 1)
                 n_entries = np.uint64(0)
                 for at in range(np.uint64(spans[stays - root, 0]), spans[stays - root, 1]):
-                    row = np.int64(dealt[0, at])
+                    row = dealt[0, at] & _ROW
                     if not shared:
                         left = _left_candidates(
                             candidates, place, row, low, count, table, category_table
@@ -272,7 +272,7 @@ def _follow(
     pending: np.ndarray,
     steps: np.ndarray,
 ) -> None:
-    """Take entries down a subtree. `entries[level]` waits at the node and count `pending[level]`."""
+    """Take entries down a subtree. `pending[level]` is the node and count of `entries[level]`."""
     shared = candidates.shape[1] == 1
     level = 0
     while level >= 0:

@@ -15,7 +15,7 @@ from sklearn import linear_model as lm
 from sklearn.compose import make_column_transformer
 from sklearn.inspection import permutation_importance
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
@@ -311,6 +311,19 @@ def test_a_subclass_that_predicts_in_its_own_way_is_not_read_as_its_base():
     X, y = make_data()
     options = {"features": "size", "custom_values": {"size": [1000]}}
     assert local.run(Capped().fit(X, y), X, "dependence", options).table["mean"].item() == 100
+
+
+@pytest.mark.parametrize("path", ["linear", "predict"])
+def test_a_step_that_changes_its_input_in_place_harms_nothing(path):
+    def doubled(frame):
+        frame["size"] *= 2
+        return frame
+
+    X, y = make_data()
+    X = X.astype(float)
+    step = StandardScaler(copy=False) if path == "linear" else FunctionTransformer(doubled)
+    model = make_pipeline(step, lm.Ridge()).fit(X.copy(), y)
+    assert_allclose(totals(model, X[:9], path), model.predict(X[:9].copy()))
 
 
 def shifted_leaves(tree):

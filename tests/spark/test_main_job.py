@@ -55,12 +55,14 @@ def test_explain_writes_the_declared_tables_with_the_right_numbers(model, frame,
     result, X = sfi.load_results(tmp_path), frame[model.feature_names_in_]
     stored = {path.name: pd.read_parquet(path) for path in Path(result.path).iterdir()}
     contract = {
-        "importance": "method metric output feature mean variance std stderr normalized share rank n_repeats n_rows",
+        "importance": "method metric output feature mean variance std stderr "
+        "normalized share rank n_repeats n_rows",
         "importance_repeats": "method metric feature repeat baseline_score score importance",
         "pdp": "feature output grid_index value category mean variance n_rows",
         "ice": "key feature output predictions",
         "shap_values": "key output base_value prediction shap value",
-        "run": "format_version run_id started_at finished_at versions model_fingerprint options paths sampling",
+        "run": "format_version run_id started_at finished_at versions "
+        "model_fingerprint options paths sampling",
     }
     for name, columns in contract.items():
         assert set(columns.split()) <= set(stored[name]), name
@@ -212,6 +214,12 @@ def test_max_samples_is_one_seeded_sample(model, table, request, is_large):
     assert_frame_equal(plain.table, weighted.table, rtol=1e-9)
     assert set(plain.table["n_rows"]) == {1200}
     assert "1,200 rows" in plain.info.sampling["permutation"][0]
+
+
+def test_a_negative_zero_is_not_taken_for_a_changed_input(spark, many_blocks):
+    rows = spark.range(1000).selectExpr("id / 1000 AS x", "-(id % 2 * 1D) AS y")
+    result = sfi.permutation_importance(lambda f: 0 * f["x"], rows, "y", feature_cols=["x"])
+    assert_allclose(result.repeats["baseline_score"], -1)
 
 
 def test_long_form_top_reasons_and_single_rows(model, frame, table, many_blocks):

@@ -77,8 +77,9 @@ def _scorer(scorer: Any) -> Any:
     if isinstance(scorer, str):
         name = _SHORT_NAMES.get(scorer.lower(), scorer)
         if name not in get_scorer_names():
+            close = near_matches(scorer, [*get_scorer_names(), *_SHORT_NAMES])
             raise OptionError(
-                f"Unknown metric {scorer!r}{near_matches(scorer, [*get_scorer_names(), *_SHORT_NAMES])}. "
+                f"Unknown metric {scorer!r}{close}. "
                 "Use one of sklearn.metrics.get_scorer_names(), such as r2, accuracy or roc_auc."
             )
         return get_scorer(name)
@@ -86,8 +87,9 @@ def _scorer(scorer: Any) -> Any:
         inspect.signature(scorer).bind("model", "X", "y")
     except (TypeError, ValueError):
         raise OptionError(
-            f"scoring got {getattr(scorer, '__name__', scorer)!r}, which is not a scorer(model, X, y). "
-            "Wrap a metric in sklearn.metrics.make_scorer, which says whether greater is better."
+            f"scoring got {getattr(scorer, '__name__', scorer)!r}, which is not a "
+            "scorer(model, X, y). Wrap a metric in sklearn.metrics.make_scorer, which says whether "
+            "greater is better."
         ) from None
     return scorer
 

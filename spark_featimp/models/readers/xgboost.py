@@ -119,7 +119,7 @@ class XGBoostModel(Model):
         return levels
 
     def _dump(self) -> tuple[dict[str, Any], list[tuple[dict[str, Any], int, float]]]:
-        """The model's parameters, and (tree, output, weight) for the trees that it predicts with."""
+        """The parameters, and (tree, output, weight) for the trees that it predicts with."""
         learner = msgspec.json.decode(
             bytes(self._booster.save_raw("json")).replace(b"NaN", b"null")
         )

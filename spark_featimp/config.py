@@ -60,9 +60,10 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.plain_boolean)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.plain_integer)
+_STRUCTS: list[type[msgspec.Struct]] = [JobFile, *METHOD_OPTIONS.values()]
 _SWITCHES = {"header", "multiLine"} | {
     field.name
-    for kind in [*METHOD_OPTIONS.values(), JobFile]
+    for kind in _STRUCTS
     for field in msgspec.structs.fields(kind)
     if isinstance(field.default, bool)
 }

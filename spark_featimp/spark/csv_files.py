@@ -47,10 +47,9 @@ def read_cells(
     options["sep"] = header.separator
 
     encoding = encoding_of(options)
-    is_small = len(first) < _FIRST_LINES
     n_open = 0 if encoding in _WIDE_ENCODINGS else _count_open_lines(lines, first, options)
     # Only a file in which no line ends inside quotes can be split among tasks.
-    is_whole = is_small or n_open > 0 or encoding in _WIDE_ENCODINGS
+    is_whole = n_open > 0 or encoding in _WIDE_ENCODINGS
     options.setdefault("multiline", str(is_whole).lower())
     cells = [f"_c{i}" for i in range(len(header.names))]
     schema = StructType([StructField(n, StringType()) for n in [*cells, _UNEVEN, *partitions]])
@@ -103,19 +102,13 @@ def _is_data(
     joined = F.btrim(F.expr(f"concat_ws('', {', '.join(cells)})"), F.lit(BLANKS))
     heading = {"".join(row[: len(cells)]).strip(BLANKS) for row in header.heading}
     keep = F.when(joined.isin("", *heading), False)
-    if options.get("mode", "").upper() == "DROPMALFORMED":
-        keep = keep.when(F.col(_UNEVEN).isNotNull(), False)
-    elif options.get("mode", "").upper() != "PERMISSIVE":
-        uneven = raised(
-            f"A row does not have the header's {len(cells)} cells: ",
-            F.trim(F.substring(_UNEVEN, 1, 100)),
-            ". Correct or remove it, and quote values that hold the separator. The reader "
-            "options sep, quote and escape describe other dialects.",
-        )
-        keep = keep.when(F.col(_UNEVEN).isNotNull(), uneven)
+    mode = options.get("mode", "").upper()
+    for is_faulty, error in [] if mode == "PERMISSIVE" else _stray_rows(cells, header):
+        keep = keep.when(is_faulty, False if mode == "DROPMALFORMED" else error)
     if has_open_quote:  # in the last column, it would swallow the rest of the file unnoticed
         last = F.col(cells[-1])
-        unclosed = raised("A quote is never closed, at ", F.substring(last, 1, 40), ". Close it.")
+        start = F.substring_index(F.substring(last, 1, 40), "\n", 1)
+        unclosed = raised("A quote is never closed, before ", start, ". Close it.")
         keep = keep.when(last.contains("\n") & last.contains(header.separator), unclosed)
     if header.heading and len(cells) > 1:
         other = raised(
@@ -125,6 +118,25 @@ def _is_data(
         )
         keep = keep.when(_is_another_header(cells, header), other)
     return keep.otherwise(True)
+
+
+def _stray_rows(cells: list[str], header: Header) -> Iterator[tuple[Column, Column]]:
+    """Tests for rows that the option `mode` can keep or drop, each with its error."""
+    uneven = raised(
+        f"A row does not have the header's {len(cells)} cells: ",
+        F.trim(F.substring(_UNEVEN, 1, 100)),
+        ". Correct or remove it, and quote values that hold the separator. The reader options "
+        "sep, quote and escape describe other dialects.",
+    )
+    yield F.col(_UNEVEN).isNotNull(), uneven
+    if header.totals:
+        totals = raised(
+            "A row starts with ",
+            F.col(cells[0]),
+            ", as a row of totals does. Remove it or, if it is data, set the reader option "
+            "mode=PERMISSIVE.",
+        )
+        yield F.lower(F.trim(cells[0])).isin(*header.totals), totals
 
 
 def _is_another_header(cells: list[str], header: Header) -> Column:

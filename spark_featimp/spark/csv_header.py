@@ -14,6 +14,7 @@ from spark_featimp.errors import DataError, OptionError
 from spark_featimp.models.columns import folded
 
 _SEPARATORS = ",;\t|"
+_TOTALS = ("total", "totals", "grand total", "subtotal")
 ENCODING_REMEDY = (
     "Name its encoding in the reader option `encoding`, such as cp1252, cp949 or utf-16 "
     "(--data-option encoding=cp1252), or save it as UTF-8."
@@ -27,6 +28,8 @@ class Header:
     """One for each cell of a data row."""
     heading: list[list[str]]
     """The rows that are not data: any title, and then the header."""
+    totals: list[str]
+    """The words that would mark a row of totals: those that the first column does not repeat."""
 
 
 def encoding_of(options: Mapping[str, str]) -> str:
@@ -54,9 +57,11 @@ def find_header(start: bytes, wanted: Collection[str], options: Mapping[str, str
         raise DataError("The data has no rows. Check its path and any filter on it.")
     _, from_top, width, separator = max(candidates, key=lambda candidate: candidate[:3])
     if options.get("header", "").lower() == "false":
-        return Header(separator, [f"_c{i}" for i in range(width)], [])
+        return Header(separator, [f"_c{i}" for i in range(width)], [], [])
     rows, end = tables[separator], 1 - from_top
-    return Header(separator, _names(rows[end - 1], rows[end:]), rows[:end])
+    first_cells = Counter(row[0].strip().lower() for row in rows[end:])
+    totals = [word for word in _TOTALS if first_cells[word] < 2]
+    return Header(separator, _names(rows[end - 1], rows[end:]), rows[:end], totals)
 
 
 def _decoded(start: bytes, encoding: str) -> str:
@@ -64,7 +69,7 @@ def _decoded(start: bytes, encoding: str) -> str:
         text = codecs.getincrementaldecoder(encoding)().decode(start)
     except UnicodeError:
         text = None
-    if text is None or "\0" in text:
+    if text is None or "\0" in text[:20]:  # UTF-16 without its mark decodes as UTF-8
         raise DataError(f"The data is not {encoding} text. {ENCODING_REMEDY}")
     return text.removeprefix("\ufeff")
 

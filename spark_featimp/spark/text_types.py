@@ -48,7 +48,7 @@ _DECIMAL_REMEDY = "the reader option `decimal` (--data-option decimal=, or decim
 _REMEDIES = {
     "number": "Correct it or, if it stands for a missing value, name it in the reader option "
     "`nullValue`. If the column is text, pass the whole pipeline, or say so in dtypes.",
-    "boolean": "Write true or false, or 1 or 0.",
+    "boolean": "Write the whole column as true and false, or as 1 and 0.",
     "date": "Write dates as 2024-01-31, or give their pattern in the reader option `dateFormat`, "
     "such as dd/MM/yyyy.",
     "timestamp": "Write times as 2024-01-31 14:30:00, all with an offset or all without, or give "
@@ -205,8 +205,10 @@ def _typed(column: str, text: _Text, mark: str, options: Mapping[str, str]) -> C
     if text.kind == "number":
         return _as_number(cell, text, mark)
     if text.kind == "boolean":
-        text.require({"boolean", "integer"})
-        return cell.cast("bigint") if text.shapes == {"integer"} else cell.cast("boolean")
+        if text.shapes == {"integer"}:
+            return cell.cast("bigint")
+        text.require({"boolean"})
+        return cell.cast("boolean")
     return _as_time(cell, text, options)
 
 

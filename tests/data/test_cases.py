@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 import spark_featimp as sfi
 from spark_featimp.spark import fanout
 from tests.data.helpers import FEATURES, means, predictions
+from tests.plots.drawn import row_names
 
 slow = pytest.mark.slow
 MSE = "neg_mean_squared_error"
@@ -75,6 +76,8 @@ def test_odd_names_stay_in_every_table_and_plot(explain):
     assert result.shap.values.schema["shap"].dataType.names == ODD_NAMES
     assert result.shap.values.columns[0] == "the `id`"
     assert result.shap.to_shap().feature_names == ODD_NAMES
+    drawn = row_names(result.permutation.plot.bar())
+    assert {name[:20] for name in drawn} == {name[:20] for name in ODD_NAMES}  # long ones are cut
 
 
 @slow

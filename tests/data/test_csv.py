@@ -50,6 +50,10 @@ MORE_FORMS = {
     "reordered.csv.bz2": lambda cars: bz2.compress(saved(cars.iloc[:, ::-1])),
     "thousands.csv": lambda cars: saved(cars.assign(price=cars["price"].map("{:,}".format))),
 }
+ONE_LINE_FORMS = {
+    "mixed line ends.csv": lambda cars: saved(cars).replace(b"\n", b"\r\n", 9),
+    "cr.csv": lambda cars: saved(cars, lineterminator="\r"),
+}
 
 
 def car_rows(model, path, **options):
@@ -69,11 +73,10 @@ def test_each_saved_form_gives_the_original_rows(spark, tmp_path, cars, car_mode
 
 
 @slow
-@pytest.mark.parametrize("name", [*FORMS, *MORE_FORMS])
+@pytest.mark.parametrize("name", [*FORMS, *MORE_FORMS, *ONE_LINE_FORMS])
 def test_each_saved_form_when_it_can_be_split_among_tasks(spark, tmp_path, car_model, name):
-    cars = make_cars().query("note != 'two\\nlines'")
-    cars = pd.concat([cars, cars.assign(id=cars["id"] + 1000)])
-    path = file_of(tmp_path, (FORMS | MORE_FORMS)[name](cars), name)
+    cars = make_cars(200).replace({"two\nlines": "one line", '17" rims': '"17" rims'})
+    path = file_of(tmp_path, (FORMS | MORE_FORMS | ONE_LINE_FORMS)[name](cars), name)
     assert_same(car_rows(car_model, path), cars.set_index("id"))
 
 
@@ -124,6 +127,7 @@ def test_another_encoding_is_refused_until_it_is_named(spark, tmp_path, encoding
         pytest.param(b'3,"4,5",b', "both decimal points.*'4,5' in column 'x'", marks=slow),
         pytest.param(b'3,4,"a \\"b\\" c"', r"escape=\\", marks=slow),
         pytest.param(b'3,4,"open\n4,5,b\n5,6,c\n', "quote", marks=slow),
+        pytest.param(b"Total,1250,", "starts with Total, as a row of totals", marks=slow),
         pytest.param(b"x,id,c", "different headers", marks=slow),
     ],
 )

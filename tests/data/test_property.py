@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import r2_score
 
@@ -26,7 +27,7 @@ KINDS = {
 }
 
 
-class Digest:
+class Digest(RegressorMixin, BaseEstimator):
     """Gives each value a number that changes if the value is altered in any way."""
 
     def __init__(self, kinds):
@@ -36,10 +37,12 @@ class Digest:
         return self
 
     def terms(self, X):
-        columns = [
-            X[name].astype(object).map(SCORES[k], "ignore") for name, k in self.kinds.items()
-        ]
-        return np.nan_to_num(np.column_stack(columns).astype(float), nan=-3)
+        return np.column_stack(
+            [
+                [-3.0 if pd.isna(value) else SCORES[kind](value) for value in X[name].tolist()]
+                for name, kind in self.kinds.items()
+            ]
+        ).astype(float)
 
     def predict(self, X):
         return self.terms(X).sum(axis=1)

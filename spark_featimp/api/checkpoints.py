@@ -39,7 +39,8 @@ class Checkpoints:
         before = json.loads((self.folder / _IDENTITY).read_bytes())
         if difference := _first_difference(before, self._identity):
             raise self.differs(difference)
-        finished, checksums = {}, {}
+        finished = {}
+        checksums: dict[str, int] = {}
         for step in filter(self.has, self.folder.children()):
             done = json.loads((self.folder / step / _DONE).read_bytes())
             finished[step] = {

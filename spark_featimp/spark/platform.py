@@ -23,7 +23,7 @@ def is_connect(spark: SparkSession) -> bool:
 
 def is_local(spark: SparkSession) -> bool:
     """Whether the workers are known to be children of this driver."""
-    return not is_connect(spark) and spark.sparkContext.master.partition("[")[0] == "local"
+    return not is_connect(spark) and str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 def broadcast(spark: SparkSession, value: Any) -> Any | None:

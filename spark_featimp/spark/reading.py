@@ -90,9 +90,7 @@ def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint])
         return frame
     remedy = "Write a Spark SQL condition, with text in single quotes and odd names in backticks."
     with spark_errors(OptionError, "The data's `where` is not valid", remedy):
-        frame = frame.where(spec.where)
-        frame.schema  # noqa: B018 - Connect analyses a query only when asked
-    return frame
+        return _analysed(frame.where(spec.where))
 
 
 def reading_errors(spec: DataSpec) -> AbstractContextManager[None]:
@@ -169,7 +167,8 @@ def _is_among(name: str, names: Iterable[str]) -> bool:
 
 
 def _analysed(frame: DataFrame) -> DataFrame:
-    frame.schema  # noqa: B018 - Connect analyses a query only when asked
+    """Connect finds a query's faults only when asked, and a filter keeps the known schema."""
+    frame.selectExpr("*").schema  # noqa: B018
     return frame
 
 

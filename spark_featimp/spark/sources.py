@@ -85,9 +85,9 @@ def open_source(data: Any, expected: Mapping[str, Hint], *, wants_vectors: bool 
             f"The data is a {type(data).__name__}. Pass a Spark or pandas DataFrame, or a path; "
             "columns are matched to the model by name."
         )
-    if data.isStreaming:
-        raise DataError("The data is a stream. Pass a table or a batch DataFrame.")
     with guard():
+        if data.isStreaming:
+            raise DataError("The data is a stream. Pass a table or a batch DataFrame.")
         return SparkSource(data, wants_vectors, guard)
 
 

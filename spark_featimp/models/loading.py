@@ -21,15 +21,14 @@ Session = Callable[[], Any]
 """Gives the Spark session. It is called only if the model or its storage needs one."""
 
 _MLFLOW_SCHEMES = ("models:/", "runs:/", "mlflow-artifacts:/")
+_CATALOG_NAME = re.compile(r"models:/[^/.@]+\.[^/.@]+\.[^/.@]+[/@]")
 
 
 def load_model(path: PathLike, *, session: Session) -> Any:
-    if os.fspath(path).startswith(_MLFLOW_SCHEMES):
-        with load_errors(os.fspath(path), "Check the URI, and MLFLOW_TRACKING_URI."):
-            from mlflow.artifacts import download_artifacts
-
-            folder = download_artifacts(os.fspath(path), dst_path=str(temporary_folder()))
-        return _load_mlflow(Path(folder), os.fspath(path), session)
+    if (uri := os.fspath(path)).startswith(_MLFLOW_SCHEMES):
+        with load_errors(uri, "Check the URI, and MLFLOW_TRACKING_URI."):
+            folder = _downloaded(uri)
+        return _load_mlflow(folder, uri, session)
 
     location = Location.of(path)
     seen = location if _driver_sees(location) else _fetched_by_spark(location, session)
@@ -100,6 +99,21 @@ def _load_spark_ml(location: Location, metadata: Location, session: Session) -> 
         session()
         module, _, name = saved_class.replace("org.apache.spark.", "pyspark.").rpartition(".")
         return getattr(import_module(module), name).load(location.for_spark)
+
+
+def _downloaded(uri: str) -> Path:
+    import mlflow.artifacts
+
+    # MLflow 2 looks in a workspace's own registry unless told, even for a Unity Catalog name.
+    registry = mlflow.get_registry_uri()
+    is_misdirected = _CATALOG_NAME.match(uri) and registry.partition(":")[0] == "databricks"
+    try:
+        if is_misdirected:
+            mlflow.set_registry_uri(registry.replace("databricks", "databricks-uc", 1))
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(temporary_folder())))
+    finally:
+        if is_misdirected:
+            mlflow.set_registry_uri(registry)
 
 
 def _load_mlflow(folder: Path, shown: str, session: Session) -> Any:

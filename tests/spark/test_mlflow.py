@@ -62,6 +62,20 @@ def test_a_logged_model_is_explained_from_its_uri(spark, tmp_path, scheme):
     assert means(result) == pytest.approx(dict(zip(X, expected, strict=True)))
 
 
+def test_a_three_level_name_is_looked_up_in_unity_catalog(monkeypatch):
+    registries = ["databricks"]
+
+    def download(_uri, dst_path):
+        raise OSError(f"looked in {registries[-1]}")
+
+    monkeypatch.setattr(mlflow, "get_registry_uri", lambda: registries[-1])
+    monkeypatch.setattr(mlflow, "set_registry_uri", registries.append)
+    monkeypatch.setattr(mlflow.artifacts, "download_artifacts", download)
+    with pytest.raises(sfi.ModelError, match="looked in databricks-uc"):
+        sfi.load_model("models:/main.ml.houses@champion")
+    assert registries[-1] == "databricks"
+
+
 def test_an_unknown_uri_gets_a_short_error():
     with pytest.raises(sfi.ModelError, match=r"models:/absent/1.*MLFLOW_TRACKING_URI"):
         sfi.load_model("models:/absent/1")

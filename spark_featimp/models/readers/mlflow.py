@@ -43,7 +43,7 @@ def remember_folder(pyfunc: Any, folder: Path) -> Any:
     """Workers load such a model from its files, which hold its code and artifacts too."""
     setattr(pyfunc, _FOLDER, folder)
     for module in list(sys.modules.values()):  # for a flavour that is unwrapped and pickled
-        if (vars(module).get("__file__") or "").startswith(f"{folder}/code/"):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(f"{folder}/code/"):
             cloudpickle.register_pickle_by_value(module)
     return pyfunc
 

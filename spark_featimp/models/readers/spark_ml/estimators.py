@@ -104,8 +104,11 @@ class Estimator(Model):
         return transformed.select(*carried, *outputs).selectExpr(*carried, *responses)
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
+        from pyspark.sql import functions as F
+
         def answers(rows: DataFrame) -> DataFrame:
-            vector = frames.as_vector(rows["row"], inputs_of(self.original)[0], matrix.shape[1])
+            array = F.expr("transform(row, x -> coalesce(x, double('NaN')))")  # 3.5 makes NaN null
+            vector = frames.as_vector(array, inputs_of(self.original)[0], matrix.shape[1])
             transformed = self.original.transform(rows.select(frames.POSITION, vector))
             return self.answers(transformed, [frames.POSITION])
 

@@ -1,11 +1,15 @@
+import re
 import sys
 from pathlib import Path
 
+import joblib
 import mlflow
 import pandas as pd
 import pytest
+import yaml
 
 import spark_featimp as sfi
+from spark_featimp import cli
 
 
 @pytest.fixture
@@ -41,3 +45,23 @@ def test_without_mlflow_the_error_gives_the_install_line(houses, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(sfi.SetupError, match="pip install mlflow"):
         houses.result.log_to_mlflow()
+
+
+def test_a_job_files_switches_log_a_report_without_rows(houses, store, tmp_path, capsys):
+    joblib.dump(houses.model, tmp_path / "model.joblib")
+    houses.frame.to_parquet(tmp_path / "houses.parquet")
+    job = {
+        "model": str(tmp_path / "model.joblib"),
+        "data": str(tmp_path / "houses.parquet"),
+        "output": str(tmp_path / "out"),
+        "methods": ["shap"],
+        "log_to_mlflow": True,
+        "report_rows": False,
+    }
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    cli.main(["run", "--config", str(tmp_path / "job.yaml")])
+    run_id = re.search(r"MLflow run: (\w+)", capsys.readouterr().out)[1]
+    assert store.get_run(run_id).info.status == "FINISHED"
+    written, logged = tmp_path.glob("out/*/report.html"), tmp_path.glob("mlruns/**/report.html")
+    for (report,) in (written, logged):
+        assert "holds no row-level data" in report.read_text("utf-8")

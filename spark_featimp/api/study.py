@@ -137,7 +137,9 @@ class Study:
         n_outputs = max(len(model.classes or []), len(self.common.labels))
         rows = block_rows(len(wanted) or 1, n_outputs)
         id_col = found.get(self.common.id_col or "")
-        return Request(wanted, id_col, rows, self.common.random_state, self._dtypes)
+        weights = {name for name, option in self._others.items() if option == "weight_col"}
+        weights -= {*(column.name for column in self.columns), *self.common.labels}
+        return Request(wanted, id_col, rows, self.common.random_state, self._dtypes, weights)
 
     def _with_given_id_name(self, dataset: Dataset) -> Dataset:
         """Name the id as the user did, whatever its spelling in a file's header."""

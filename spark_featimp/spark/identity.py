@@ -1,12 +1,13 @@
 """Row identity: the user's `id_col`, checked, or else ids made from the rows' content.
 
 Ids from content are (hash, occurrence among identical rows), so that duplicates stay distinct rows
-and nothing depends on the order or partitioning in which rows arrive.
+and nothing depends on the order or partitioning in which rows arrive. A weight of 1 is no part of
+the content, so that unit weights give the samples and shuffles of no weights.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,22 +23,26 @@ GENERATED_ID = Field("row_id", pa.int64())
 _RUN = 65_536  # identical rows are expanded in runs, so that no array gets long
 
 
-def content_ids(frame: pd.DataFrame) -> np.ndarray:
+def content_ids(frame: pd.DataFrame, weights: Collection[str] = ()) -> np.ndarray:
     """For rows on the driver. 3 and 3.0 hash alike, so a file's format does not change the ids."""
     hashes = np.zeros(len(frame), np.uint64)
-    for _, values in frame.items():
+    for name, values in frame.items():
         is_number = values.dtype.kind in "biuf" and not values.abs().max() > 2**53
-        hashes += hash_column(values.astype(float) + 0.0 if is_number else values)
+        own = hash_column(values.astype(float) + 0.0 if is_number else values)
+        hashes += np.where(values.isin([1]), np.uint64(0), own) if name in weights else own
     occurrence = pd.Series(hashes).groupby(hashes).cumcount().to_numpy()
     return mix(hashes + mix(occurrence)).view(np.int64)
 
 
-def with_content_ids(wire: DataFrame, layout: Layout) -> DataFrame:
+def with_content_ids(wire: DataFrame, layout: Layout, weights: Collection[str] = ()) -> DataFrame:
     """The same for rows in Spark, at the price of one shuffle."""
     named = list(zip(layout.wire_names.values(), layout.fields, strict=True))
     cleaned = [f"{comparable(name, field)} AS {name}" for name, field in named]
     names = [name for name, _ in named]
-    content = hash_of([_in_any_format(name, field) for name, field in named])
+    content = hash_of(
+        [_in_any_format(name, field) for name, field in named if field.name not in weights],
+        [f"nullif(try_cast({n} AS DOUBLE), 1)" for n, field in named if field.name in weights],
+    )
     return (
         wire.selectExpr(*cleaned)
         .groupBy(*names)
@@ -55,9 +60,10 @@ def comparable(name: str, field: Field) -> str:
     return f"IF(isnan({name}), NULL, {name})" if pa.types.is_floating(field.wire) else name
 
 
-def hash_of(expressions: Sequence[str]) -> str:
+def hash_of(expressions: Sequence[str], unless_null: Sequence[str] = ()) -> str:
     # xxhash64 skips nulls, so without the flags (null, 1) and (1, null) would be one row.
-    return f"xxhash64({', '.join(f'{one}, {one} IS NULL' for one in expressions)})"
+    flagged = [f"{one}, {one} IS NULL" for one in expressions]
+    return f"xxhash64({', '.join([*flagged, *unless_null])})"
 
 
 def _in_any_format(name: str, field: Field) -> str:

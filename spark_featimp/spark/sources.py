@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -52,6 +52,8 @@ class Request:
     block_rows: int
     seed: int
     dtypes: Mapping[str, Any] = field(default_factory=dict)
+    weights: Collection[str] = ()
+    """Those of `columns` that only weigh the rows."""
 
 
 class Source:
@@ -238,7 +240,7 @@ class SparkSource(Source):
             layout = Layout(fields, GENERATED_ID)
             wire = _wire_frame(layout, columns, None).assign(**{ID: 0})
             usual = Layout([replace(field, dtype=None) for field in fields], GENERATED_ID)
-            wire[ID] = identity.content_ids(usual.restore(wire)[0])
+            wire[ID] = identity.content_ids(usual.restore(wire)[0], request.weights)
         else:
             layout = Layout(fields, field_of(request.id_col, table[ID]))
             wire = _wire_frame(layout, columns, table[ID])
@@ -257,7 +259,7 @@ class SparkSource(Source):
         on_wire = [f"{field.sql_to_wire(f'c{i}')} AS c{i}" for i, field in enumerate(fields)]
         if request.id_col is None:
             layout, bare = Layout(fields, GENERATED_ID), frame.selectExpr(*on_wire)
-            rows = identity.with_content_ids(bare, layout)
+            rows = identity.with_content_ids(bare, layout, request.weights)
             return self._dataset(request, layout, sum(sizes), rows=rows, unidentified=bare)
         layout = Layout(fields, Field(request.id_col, types[-1]))
         identity.check_spark_ids(frame, layout.id)

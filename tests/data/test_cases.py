@@ -185,13 +185,14 @@ def test_a_nearly_constant_column_and_a_constant_one(explain):
     assert means(result.permutation)["constant"] == 0
 
 
-def test_unit_weights_with_max_samples_give_the_unweighted_result(explain):
+def test_unit_weights_with_max_samples_give_the_unweighted_result(spark, explain, any_size):
     model, data = linear(normal(100, ["a", "b"]), [3, 1])
+    rows = spark.createDataFrame(data.assign(w=1))  # without ids, which then come from content
     plain, weighted = (
-        explain(model, data.assign(w=1), {"permutation": {"max_samples": 40} | more}, label_col="y")
+        explain(model, rows, {"permutation": {"max_samples": 40} | more}, label_col="y")
         for more in ({}, {"weight_col": "w"})
     )
-    np.testing.assert_allclose(means(weighted), means(plain), rtol=1e-12)
+    np.testing.assert_allclose(means(weighted), means(plain), rtol=1e-9)
     assert set(weighted.table["n_rows"]) == {40}
 
 

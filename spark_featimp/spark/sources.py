@@ -30,7 +30,6 @@ from spark_featimp.spark.session import get_session
 from spark_featimp.spark.wire import (
     EXACT_IN_DOUBLE,
     ID,
-    INSTANT,
     TIME_ZONE,
     Field,
     Layout,
@@ -277,12 +276,7 @@ def _zoned(name: str, zone: str) -> pd.DatetimeTZDtype:
 
 
 def _stored_schema(frame: DataFrame) -> pa.Schema:
-    def stored(column: T.StructField) -> pa.DataType:
-        if isinstance(column.dataType, T.TimestampType):
-            return INSTANT
-        return arrow_schema(T.StructType([column])).types[0]
-
-    return pa.schema((column.name, stored(column)) for column in frame.schema)
+    return pa.schema((one.name, one.type) for one in arrow_schema(frame.schema))
 
 
 def _nulls_and_huge_values(

@@ -98,7 +98,8 @@ ALL_CURVES = {"dependence": {"features": ["a"], "grid_resolution": 2, "ice_rows"
     "methods",
     [
         {"permutation": {"n_repeats": 1}},
-        pytest.param({"shap": scenarios.black_box_methods()["shap"]}, marks=pytest.mark.slow),
+        # The default background comes from an earlier pass; with its own, SHAP would read once.
+        pytest.param({"shap": {}}, marks=pytest.mark.slow),
         pytest.param(ALL_CURVES, marks=pytest.mark.slow),
     ],
     ids=["permutation", "shap", "ice"],

@@ -50,4 +50,4 @@ class Comparison:
 
 def require_equal(ours, theirs, share=1e-4):
     """Values come before times. The default allows for peers that sum in float32."""
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max())
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(np.asarray(theirs)).max())

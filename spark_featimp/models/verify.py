@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -36,7 +37,9 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
     rejected = set()
     for kind, probe in _odd_value_probes(real, columns):
         try:
-            expected = path.original.ask(probe, "raw")
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about our probes, not the user's rows
+                expected = path.original.ask(probe, "raw")
         except FeatimpError:
             rejected.add(kind)
         else:

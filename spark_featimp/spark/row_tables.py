@@ -28,6 +28,7 @@ from spark_featimp.spark.worker import PACKETS, Frames, Packer, Task
 from spark_featimp.storage import Location
 
 _ACCUMULATED_BYTES = 300_000_000  # they count towards Spark's limit on the size of a job's results
+_DICTIONARY = "parquet.enable.dictionary"
 _READ_BACK_CELLS = 2_000_000
 
 
@@ -98,7 +99,9 @@ def write_rows(
         summary = accumulator(spark, _Summary(), _Summary.include)
     table = compute_rows(engine, dataset, forms, summary)
     with progress(spark, method.name):
-        table.write.parquet(folder.for_spark)
+        # Trying a dictionary on columns of distinct doubles takes a quarter of the JVM's time.
+        repetitive = {f"{_DICTIONARY}#{name}": True for name in [*method.table.labels, "segment"]}
+        table.write.options(**{_DICTIONARY: False}, **repetitive).parquet(folder.for_spark)
     if not any(name.endswith(".parquet") for name in folder.children()):
         raise SetupError(
             f"Spark wrote {folder}, but the driver finds no files there. On a cluster, output must "

@@ -135,4 +135,5 @@ def goes_left(code: Any, low: int, count: int, table: int, category_table: np.nd
     """A split's decision. Takes scalars, so that a loop over rows keeps them in registers."""
     if table >= 0:
         return category_table[np.uint64(table + code)] != 0
-    return np.uint32(code - low) < np.uint32(count)
+    narrow = type(code)  # unsigned, so one comparison tests both ends; and more fit a vector
+    return narrow(code - narrow(low)) < narrow(count)

@@ -87,3 +87,36 @@ def lanes_in_range(_typing: Any, codes: Any, start: Any, low: Any, count: Any) -
         return builder.zext(builder.bitcast(inside, ir.IntType(LANES)), ir.IntType(64))
 
     return numba.int64(codes, numba.int64, numba.int64, numba.int64), emit
+
+
+@intrinsic
+def add_transposed(_typing: Any, out: Any, starts: Any, table: Any, lines: Any) -> Any:
+    """`out.flat[starts[i] + k] += table[lines[k], i]` for i and k below 4, on doubles.
+
+    Four vector loads, a transpose in registers and four vector stores. Sixteen scalar stores take
+    three times as long, and LLVM keeps them, since it cannot rule out that the arrays overlap.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def address(argument: int, offset: Any) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, args[argument])
+            vector = ir.VectorType(ir.DoubleType(), 4)
+            return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+
+        def pick(first: Any, second: Any, lanes: list[int]) -> Any:
+            return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), 4)(lanes))
+
+        offsets = (
+            builder.shl(builder.extract_value(args[3], k), ir.IntType(64)(2)) for k in range(4)
+        )
+        a, b, c, d = (builder.load(address(2, offset), align=8) for offset in offsets)
+        for i in range(4):
+            pairs = [i % 2, 4 + i % 2, 2 + i % 2, 6 + i % 2]
+            halves = [0, 1, 4, 5] if i < 2 else [2, 3, 6, 7]
+            column = pick(pick(a, b, pairs), pick(c, d, pairs), halves)
+            target = address(0, builder.extract_value(args[1], i))
+            builder.store(builder.fadd(builder.load(target, align=8), column), target, align=8)
+        return context.get_dummy_value()
+
+    four = numba.types.UniTuple(numba.int64, 4)
+    return numba.void(out, four, table, four), emit

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_featimp.trees.ensemble import LEAF, Ensemble, goes_left
-from spark_featimp.trees.jit import kernel
+from spark_featimp.trees.jit import add_transposed, kernel
 from spark_featimp.trees.quadrature import next_edge
 
 PATTERN_BITS = 16
@@ -21,9 +21,9 @@ _BLOCK = 2048
 
 # Measured costs in nanoseconds. They choose the cut and so the speed, never the values.
 _EDGE, _EDGE_POINT = 1.0, 0.5  # per row, in the quadrature
-_PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.4  # per row, in a shared piece
+_PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.2  # per row, in a shared piece
 _CALL = 15_000.0
-_PATTERNS_SEEN = 0.85  # real rows show about 2 ** (0.85 * bits) patterns
+_PATTERNS_SEEN = 0.8  # real rows show about 2 ** (0.8 * bits) patterns
 
 
 class Piece(NamedTuple):
@@ -111,17 +111,19 @@ def group_rows(
                 if_left, if_right = (
                     (np.uint16(0), bit) if following == index + 1 else (bit, np.uint16(0))
                 )
-                column = codes[node.feature, start : start + n]
+                column = codes[node.feature][start : start + n]
                 low, count, table = node.low, node.count, node.table
                 for i in range(n):
                     is_left = goes_left(column[i], low, count, table, category_table)
                     patterns[i] |= if_left if is_left else if_right
             index = following
         for i in range(n):
-            if group_of_pattern[patterns[i]] < 0:
-                group_of_pattern[patterns[i]], examples[n_groups] = n_groups, start + i
+            group = group_of_pattern[patterns[i]]
+            if group < 0:
+                group = group_of_pattern[patterns[i]] = n_groups
+                examples[n_groups] = start + i
                 n_groups += 1
-            group_of_row[np.uint64(start + i)] = group_of_pattern[patterns[i]]
+            group_of_row[np.uint64(start + i)] = group
     return n_groups
 
 
@@ -146,14 +148,25 @@ def number_players(
 def add_to_rows(
     table: np.ndarray, group_of_row: np.ndarray, targets: np.ndarray, out: np.ndarray
 ) -> None:
-    """`out[targets] += table[:, group_of_row]`, two slots at a time to share the index loads."""
-    for slot in range(0, len(targets) - 1, 2):
-        first, second = np.uint64(targets[slot]), np.uint64(targets[slot + 1])
-        for row in range(len(group_of_row)):
-            group = group_of_row[row]
-            out[first, row] += table[slot, group]
-            out[second, row] += table[slot + 1, group]
-    if len(targets) % 2:
-        odd, last = np.uint64(len(targets) - 1), np.uint64(targets[len(targets) - 1])
-        for row in range(len(group_of_row)):
-            out[last, row] += table[odd, group_of_row[row]]
+    """`out[targets] += table[:, group_of_row]`, four slots by four rows at a time."""
+    n_rows, last = len(group_of_row), len(targets) - 1
+    whole = n_rows - n_rows % 4
+    quad = np.empty((table.shape[1], 4))
+    for slot in range(0, len(targets), 4):
+        for lane in range(4):  # lanes past the last slot add zeros to it
+            for group in range(len(quad)):
+                quad[group, lane] = table[slot + lane, group] if slot + lane <= last else 0.0
+        a, b = targets[slot] * n_rows, targets[min(slot + 1, last)] * n_rows
+        c, d = targets[min(slot + 2, last)] * n_rows, targets[min(slot + 3, last)] * n_rows
+        for step in range(whole // 4):
+            row = 4 * step
+            groups = (
+                np.int64(group_of_row[np.uint64(row)]),
+                np.int64(group_of_row[np.uint64(row + 1)]),
+                np.int64(group_of_row[np.uint64(row + 2)]),
+                np.int64(group_of_row[np.uint64(row + 3)]),
+            )
+            add_transposed(out, (a + row, b + row, c + row, d + row), quad, groups)
+    for row in range(whole, n_rows):
+        for slot in range(len(targets)):
+            out[targets[slot], row] += table[slot, group_of_row[row]]

@@ -50,10 +50,13 @@ def predict_replaced(
     for batch in _batches(swaps, n_rows * ensemble.n_outputs):
         results = [np.empty((swap.n_candidates, n_rows, ensemble.n_outputs)) for swap in batch]
         most = max(swap.n_candidates for swap in batch)
+        # Long lists of rows suit deep trees; else each row's own candidates should stay in cache.
+        is_deep = len(ensemble.nodes) > 1_000 * len(ensemble.roots)
+        at_once = CHUNK_ROWS if is_deep or batch[0].picks is None else CHUNK_ROWS // 2
         for first in range(0, most, _MOST_CANDIDATES):
             window = slice(first, first + _MOST_CANDIDATES)
-            for start in range(0, n_rows, CHUNK_ROWS):
-                rows = slice(start, start + CHUNK_ROWS)
+            for start in range(0, n_rows, at_once):
+                rows = slice(start, start + at_once)
                 _fill(ensemble, codes, batch, window, rows, results)
         while results:
             yield results.pop(0)

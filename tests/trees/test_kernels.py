@@ -100,7 +100,7 @@ def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates):
             assert_array_equal(answer, predict(ensemble, changed))
 
 
-@pytest.mark.parametrize("n_rows", [4, 20_000])
+@pytest.mark.parametrize("n_rows", [4, 20_001])
 def test_shapley_values_equal_enumeration_with_and_without_shared_pieces(case, n_rows):
     ensemble, rows, background = case.ensemble, case.rows(n_rows), case.rows(5)
     assert any(piece.shared for piece in cut(ensemble, n_rows)[0]) == (n_rows > 4)

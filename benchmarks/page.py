@@ -73,7 +73,7 @@ def write(results, folder):
     machine = f"{psutil.cpu_count()} cores of an {_processor()}, Python {platform.python_version()}"
     if "targets" in sections:
         _draw(sections, folder / "images" / "speed.png")
-    for name in ["performance.md", *(["sizing.md"] if {"width", "scale"} <= set(sections) else [])]:
+    for name in ["performance.md", *(["sizing.md"] if {"targets", "others", "scale"} <= set(sections) else [])]:
         text = environment.get_template(f"{name}.j2").render(
             machine=machine, versions=versions, **sections
         )

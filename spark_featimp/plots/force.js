@@ -18,11 +18,16 @@ function drawForce(place, data) {
 }
 
 function clearForce(place) {
+  const drawing = place.querySelector("svg");
   // shap's render returns a root from React 18 on. An unmounted plot stops listening for resizes.
   if (place.forceRoot?.unmount) place.forceRoot.unmount();
   else if (place.firstChild) SHAP.ReactDom.unmountComponentAtNode?.(place.firstChild);
   place.forceRoot = null;
   place.replaceChildren();
+  // A redraw that shap has already scheduled still measures the drawing's parent.
+  if (drawing && !drawing.parentNode) {
+    Object.defineProperty(document.createElement("div"), "offsetWidth", { value: 800 }).append(drawing);
+  }
 }
 
 function stackedRows(box, data) {

@@ -36,7 +36,7 @@ SECTIONS = {
     "width": width.run,
     "scale": scale.run,
 }
-QUICK_SECTIONS = ["targets", "others", "overhead"]
+QUICK_SECTIONS = ["targets"]
 
 
 def main():
@@ -59,7 +59,7 @@ def main():
                 asdict(row) if is_dataclass(row) else row for row in SECTIONS[name](bench, effort)
             ]
             (results / f"{name}.json").write_text(json.dumps(rows, indent=1))
-    print(f"Wrote {page.write(results, results if arguments.quick else Path('docs'))}")
+    print(f"Wrote {page.write(results, results if arguments.quick else Path('docs'), SECTIONS)}")
 
 
 main()

@@ -33,10 +33,11 @@ def _draw(sections, path):
     for name, shift, colour in [("targets", -0.19, "#0072B2"), ("held_out", 0.19, "#E69F00")]:
         if ratios := [row["ratio"] for row in sections.get(name, [])[1:]]:
             label = "tuned on" if name == "targets" else "held out"
+            shift = shift if "held_out" in sections else 0
             bars = axes.barh(
                 [i + shift for i in range(len(rows))], ratios, 0.36, color=colour, label=label
             )
-            axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3, fontsize=8)
+            axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3, fontsize=8)
     axes.scatter(
         [row["must_reach"] for row in rows], range(len(rows)), 330, "black", "|", label="target"
     )
@@ -50,7 +51,7 @@ def _draw(sections, path):
     figure.savefig(path, dpi=100)
 
 
-def write(results, folder):
+def write(results, folder, all_sections):
     sections = {
         path.stem: [_with_ratio(row) for row in json.loads(path.read_text())]
         for path in results.glob("*.json")
@@ -73,9 +74,15 @@ def write(results, folder):
     machine = f"{psutil.cpu_count()} cores of an {_processor()}, Python {platform.python_version()}"
     if "targets" in sections:
         _draw(sections, folder / "images" / "speed.png")
-    for name in ["performance.md", *(["sizing.md"] if {"targets", "others", "scale"} <= set(sections) else [])]:
+    for name in [
+        "performance.md",
+        *(["sizing.md"] if {"targets", "others", "scale"} <= set(sections) else []),
+    ]:
         text = environment.get_template(f"{name}.j2").render(
-            machine=machine, versions=versions, **sections
+            machine=machine,
+            versions=versions,
+            unmeasured=[f"`{one}`" for one in all_sections if one not in sections],
+            **sections,
         )
         (folder / name).write_text(text)
     return folder / "performance.md"

@@ -47,7 +47,7 @@ def interventional_worth(predict, rows, background):
         mixed = pd.concat([background] * len(rows), ignore_index=True)
         for position in members:
             mixed[rows.columns[position]] = own.iloc[:, position]
-        return np.reshape(predict(mixed), (len(rows), len(background), -1)).mean(axis=1)
+        return np.asarray(predict(mixed)).reshape(len(rows), len(background), -1).mean(axis=1)
 
     return worth
 
@@ -79,5 +79,5 @@ def ice(predict, frame, feature, values):
     for value in values:
         changed = frame.copy()
         changed[feature] = pd.Series([value] * len(frame), frame.index).astype(frame[feature].dtype)
-        curves.append(np.reshape(predict(changed), (len(frame), -1)))
+        curves.append(np.asarray(predict(changed)).reshape(len(frame), -1))
     return np.stack(curves, axis=1)

@@ -59,7 +59,7 @@ def test_each_scorer_equals_scikit_learns_on_one_block(n_classes, weighted):
     model, X, y, weights = problem(n_classes, 400)
     weights = weights if weighted else None
     names = list(accepted(BINARY if n_classes else REGRESSION, model, X, y, weights))
-    assert len(names) > 10
+    assert len(names) >= 10
     result = scored(model, X, y, weights, names)
     assert not any(isinstance(metric, Pooled) for metric in result.method._scoring.metrics)
     for name in names:

@@ -146,7 +146,12 @@ FAMILIES = {
     "sparse xgboost": xgb("text", behind(pp.OneHotEncoder, sparse_threshold=1.0)),
     "pandas lightgbm": lgb("text", behind(pp.OrdinalEncoder, pandas=True)),
     "target-encoded hist": pair(
-        *HIST, "trees", "text", around=behind(pp.TargetEncoder), max_iter=6
+        *HIST,
+        "trees",
+        "text",
+        around=behind(lambda: pp.TargetEncoder(target_type="continuous")),
+        text_labels=False,
+        max_iter=6,
     ),
     "category_encoders": xgb(
         "text", lambda model: make_pipeline(category_encoders.BinaryEncoder(cols=["city"]), model)

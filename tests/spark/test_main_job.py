@@ -112,11 +112,11 @@ def test_large_data_gives_one_result_for_any_partitioning(
     assert ids[0] == ids[1]
     assert len(ids[0]) == 300
 
-    values = first.shap.values.toPandas()
+    values = first.shap.values.selectExpr(first.info.id_col, "prediction", "value.*").toPandas()
     assert values.iloc[:, 0].nunique() == N_ROWS
     assert_allclose(
         values["prediction"],
-        model.predict(pd.DataFrame(list(values["value"])).astype(float)),
+        model.predict(values.iloc[:, 2:]),
         atol=1e-5,
     )
     baselines = (

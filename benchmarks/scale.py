@@ -7,10 +7,12 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 
 import joblib
 import numpy as np
 import psutil
+import pyspark
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 
@@ -31,6 +33,12 @@ print(time.perf_counter() - start)
 """
 
 
+def _kind(process):
+    if process.name() == "java":
+        return "JVM"
+    return "worker" if "pyspark.daemon" in process.cmdline() else "other"
+
+
 def watched(bench, work, model, path, submit="", **options):
     """The seconds that `explain` takes, and the peak resident memory of each kind of process."""
     joblib.dump(model, saved := bench.folder / "model.joblib")
@@ -45,20 +53,16 @@ def watched(bench, work, model, path, submit="", **options):
     environment = os.environ | {
         "PYSPARK_PYTHON": sys.executable,
         "PYSPARK_SUBMIT_ARGS": f"{submit} pyspark-shell",
+        "SPARK_HOME": str(Path(pyspark.__file__).parent),  # local-cluster starts executors from it
+        "SPARK_SCALA_VERSION": "2.13",
     }
     child, peaks = psutil.Popen(line, stdout=subprocess.PIPE, env=environment), defaultdict(int)
     while child.poll() is None:
         with suppress(psutil.Error):
             for process in [child, *child.children(recursive=True)]:
-                kind = (
-                    "driver"
-                    if process is child
-                    else "JVM"
-                    if process.name() == "java"
-                    else "worker"
-                )
+                kind = "driver" if process is child else _kind(process)
                 peaks[kind] = max(peaks[kind], process.memory_info().rss // 1_000_000)
-        time.sleep(0.1)
+        time.sleep(0.25)
     if child.returncode:
         raise RuntimeError(f"{work} failed")
     row = {"work": work, "seconds": float(child.stdout.read().split()[-1]), **peaks}
@@ -97,10 +101,10 @@ def run(bench, effort):
     model = boosted(4, 50).fit(rows.iloc[:2_000, :-2], rows["label"][:2_000])
     methods = {"dependence": {"grid_resolution": 100, "ice_rows": "all"}}
     work = f"ICE of 500 features x 100 points, all {len(rows):,} rows"
-    yield watched(bench, work, model, bench.save(rows[: len(rows)]), methods=methods)
+    yield watched(bench, work, model, bench.save(rows), methods=methods)
 
     rows = generated(effort.rows(130_000), 20)
-    model = RandomForestRegressor(5, random_state=0).fit(
+    model = RandomForestRegressor(8, random_state=0).fit(
         rows.iloc[:8_000, :-2], rows["label"][:8_000]
     )
     for n_executors in (1, 2):

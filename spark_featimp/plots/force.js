@@ -14,7 +14,9 @@ function drawForce(place, data) {
     : SHAP.React.createElement(SHAP.AdditiveForceVisualizer, {
       ...shared, labelMargin: 20, features: { ...data.effects.map((effect) => ({ effect })) },
     });
-  place.forceRoot = SHAP.ReactDom.render(element, box);
+  // Some versions of shap, such as 0.47, bundle React's `createRoot` without its `render`.
+  if (SHAP.ReactDom.render) place.forceRoot = SHAP.ReactDom.render(element, box);
+  else (place.forceRoot = SHAP.ReactDom.createRoot(box)).render(element);
 }
 
 function clearForce(place) {

@@ -125,7 +125,9 @@ def pyfunc_folder(tmp_path):
     class Pricer(mlflow.pyfunc.PythonModel):
         def load_context(self, context):
             with open(context.artifacts["factor"]) as file:
-                self.factor, self.lock = float(file.read()), threading.Lock()
+                self.factor = float(file.read())
+            if file.name != str(tmp_path / "factor.txt"):  # MLflow 3.0 also calls this to save
+                self.lock = threading.Lock()
 
         def predict(self, context, model_input, params=None):
             rows = model_input

@@ -7,29 +7,38 @@ function drawForce(place, data) {
     featureNames: data.names, baseValue: data.base, link: data.link, outNames: [data.unit],
     plot_cmap: data.colors,
   };
-  const element = data.rows
-    ? SHAP.React.createElement(SHAP.AdditiveForceArrayVisualizer, {
-      ...shared, explanations: stackedRows(box, data),
-    })
-    : SHAP.React.createElement(SHAP.AdditiveForceVisualizer, {
-      ...shared, labelMargin: 20, features: { ...data.effects.map((effect) => ({ effect })) },
-    });
-  // Some versions of shap, such as 0.47, bundle React's `createRoot` without its `render`.
-  if (SHAP.ReactDom.render) place.forceRoot = SHAP.ReactDom.render(element, box);
-  else (place.forceRoot = SHAP.ReactDom.createRoot(box)).render(element);
+  const [Plot, own] = data.rows
+    ? [SHAP.AdditiveForceArrayVisualizer, { explanations: stackedRows(box, data) }]
+    : [SHAP.AdditiveForceVisualizer, {
+      labelMargin: 20, features: { ...data.effects.map((effect) => ({ effect })) },
+    }];
+  place.force = new Plot();
+  place.force.props = { ...Plot.defaultProps, ...shared, ...own };
+  mount(place.force.render(), box);
+  place.force.componentDidMount();
+}
+
+// The components render a few empty elements once, and then draw with d3. They are mounted here
+// because some versions of shap, such as 0.47, bundle React without a renderer.
+function mount(element, parent) {
+  const { type, props } = element;
+  const node = parent.appendChild(type === "svg" || parent instanceof SVGElement
+    ? document.createElementNS("http://www.w3.org/2000/svg", type)
+    : document.createElement(type));
+  Object.assign(node.style, props.style);
+  if (props.className) node.setAttribute("class", props.className);
+  if (props.dangerouslySetInnerHTML) node.textContent = props.dangerouslySetInnerHTML.__html;
+  for (const child of [props.children ?? []].flat()) mount(child, node);
+  (props.ref ?? element.ref)?.(node);
 }
 
 function clearForce(place) {
-  const drawing = place.querySelector("svg");
-  // shap's render returns a root from React 18 on. An unmounted plot stops listening for resizes.
-  if (place.forceRoot?.unmount) place.forceRoot.unmount();
-  else if (place.firstChild) SHAP.ReactDom.unmountComponentAtNode?.(place.firstChild);
-  place.forceRoot = null;
-  place.replaceChildren();
-  // A redraw that shap has already scheduled still measures the drawing's parent.
-  if (drawing && !drawing.parentNode) {
-    Object.defineProperty(document.createElement("div"), "offsetWidth", { value: 800 }).append(drawing);
+  if (place.force) {
+    place.force.componentWillUnmount();
+    place.force.draw = () => {}; // one that is already scheduled would wait for ever for a width
   }
+  place.force = null;
+  place.replaceChildren();
 }
 
 function stackedRows(box, data) {

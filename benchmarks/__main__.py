@@ -7,7 +7,6 @@ import tempfile
 import warnings
 from dataclasses import asdict, is_dataclass
 from functools import cache
-from itertools import chain
 from pathlib import Path
 
 from benchmarks import on_spark, one_core, other_methods, overhead, page, scale, width, workloads
@@ -24,14 +23,16 @@ def targets(bench, effort, workload):
     yield from on_spark.run(bench, effort, workload)
 
 
+def others(bench, effort):
+    once = Effort(1, effort.scale)
+    for part in (on_spark.one_hot, on_spark.spark_ml_forest, other_methods.run):
+        yield from part(bench, once)
+
+
 SECTIONS = {
     "targets": lambda bench, effort: targets(bench, effort, tuned_on()),
     "held_out": lambda bench, effort: targets(bench, Effort(1, effort.scale), held_out()),
-    "others": lambda bench, effort: chain(
-        on_spark.one_hot(bench, effort),
-        on_spark.spark_ml_forest(bench, effort),
-        other_methods.run(bench, effort),
-    ),
+    "others": others,
     "overhead": lambda bench, effort: overhead.run(bench, effort, tuned_on()),
     "width": width.run,
     "scale": scale.run,

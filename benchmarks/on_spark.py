@@ -149,7 +149,10 @@ def spark_ml_forest(bench, effort):
 
     ours = our_permutation(bench, model, path, n_repeats=1)["x0"]
     require_equal(ours, one_step(path) - one_step(shuffled), 1e-9)
-    seconds = effort.seconds(lambda: our_permutation(bench, model, path, n_repeats=n_repeats))
+    # A copy, so that reading the model is timed too: the first call's reading is kept.
+    seconds = effort.seconds(
+        lambda: our_permutation(bench, model.copy(), path, n_repeats=n_repeats)
+    )
     result = Comparison("permutation, Spark ML forest", len(rows), seconds, 10)
     loop = effort.seconds(lambda: one_step(shuffled)) * (1 + len(features) * n_repeats)
     yield result.beside("a loop over transform (one step timed)", len(rows), loop)

@@ -76,7 +76,7 @@ def write(results, folder, all_sections):
         _draw(sections, folder / "images" / "speed.png")
     for name in [
         "performance.md",
-        *(["sizing.md"] if {"targets", "others", "scale"} <= set(sections) else []),
+        *(["sizing.md"] if {"targets", "others"} <= set(sections) else []),
     ]:
         text = environment.get_template(f"{name}.j2").render(
             machine=machine,

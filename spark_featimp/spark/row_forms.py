@@ -67,10 +67,11 @@ class RowForms:
         own = wire[[ID, *passed]].take(step.frame.index).reset_index(drop=True)
         if self.method.by is not None:
             own[_SEGMENT] = np.asarray(segment_names(step.frame[self.method.by]), object)
+        # pandas 3 keeps text from several Arrow batches in pieces, which pyspark cannot convert.
+        own = own.astype(dict.fromkeys(own.columns[[t.kind == "O" for t in own.dtypes]], object))
         # Each frame has a fixed cost, but the JVM can write one while Python converts the next.
         n_rows = max(_FRAME_CELLS // self.method.table_width, 200)
         for run in _runs(chunks, max(1, n_rows // len(own))):
-            # Not `concat`: pyspark cannot convert a text column that is in several pieces.
             rows = (
                 own
                 if len(run) == 1

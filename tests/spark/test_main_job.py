@@ -216,6 +216,18 @@ def test_max_samples_is_one_seeded_sample(model, table, request, is_large):
     assert "1,200 rows" in plain.info.sampling["permutation"][0]
 
 
+def test_text_columns_and_ids_that_span_several_arrow_batches(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 24_000)
+    model, X, _ = fitted("one-hot linear", "regression")
+    X = X.sample(50_000, replace=True, random_state=0, ignore_index=True)
+    X.assign(key=X.index.astype(str)).to_parquet(tmp_path / "rows.parquet")
+    result = sfi.shap_values(model, tmp_path / "rows.parquet", id_col="key")
+    stored = pd.read_parquet(f"{result.write(tmp_path)}/shap_values")
+    rows = X.loc[stored["key"].astype(int)]
+    assert_allclose(stored["prediction"], model.predict(rows), atol=1e-9)
+    assert [value["city"] for value in stored["value"]] == list(rows["city"])
+
+
 def test_a_negative_zero_is_not_taken_for_a_changed_input(spark, many_blocks):
     rows = spark.range(1000).selectExpr("id / 1000 AS x", "-(id % 2 * 1D) AS y")
     result = sfi.permutation_importance(lambda f: 0 * f["x"], rows, "y", feature_cols=["x"])

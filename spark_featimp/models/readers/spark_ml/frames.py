@@ -108,8 +108,11 @@ def _local_frame(table: pa.Table) -> DataFrame:
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
-    """Without turning a long column with nulls into floats."""
-    return table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+    """Without turning a long column with nulls into floats.
+
+    In one piece, since pyspark cannot convert a pandas 3 text column that is in several.
+    """
+    return table.combine_chunks().to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
 
 def require_in_order(positions: pd.Series, first: int, n_rows: int) -> None:

@@ -190,7 +190,9 @@ class Location:
     def write_table(self, table: pa.Table) -> None:
         """As a Parquet folder of one file."""
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink)
+        # Trying a dictionary on columns of distinct numbers takes most of the time.
+        text = [field.name for field in table.schema if pa.types.is_string(field.type)]
+        pq.write_table(table, sink, use_dictionary=text)
         (self / "part-00000.parquet").write_bytes(sink.getvalue())
 
     def copy_to(self, target: Location) -> None:

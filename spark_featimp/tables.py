@@ -123,14 +123,14 @@ SHAP_INTERACTION_VALUES = RowTable(
 )
 
 
-def row_table(
+def row_batch(
     table: RowTable,
     features: Sequence[str],
     ids: tuple[str, pa.Array],
     labels: Sequence[str],
     columns: Mapping[str, np.ndarray],
     extra: Mapping[str, pa.Array],
-) -> pa.Table:
+) -> pa.RecordBatch:
     """Rows that share their labels. Arrays and structs come with shape (width, rows)."""
     n_rows = len(ids[1])
     arrays = {ids[0]: ids[1]}
@@ -146,7 +146,7 @@ def row_table(
             arrays[name] = pa.ListArray.from_arrays(offsets, values.T.ravel())
         else:
             arrays[name] = pa.array(values)
-    return pa.table(arrays | dict(extra))
+    return pa.RecordBatch.from_pydict(arrays | dict(extra))
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:

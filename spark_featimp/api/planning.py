@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from spark_featimp import limits, tables
@@ -14,15 +15,16 @@ from spark_featimp.methods.ale import LocalEffects
 from spark_featimp.methods.dependence import plan_dependence, split_features
 from spark_featimp.methods.facts import Facts, check_features, feature_groups
 from spark_featimp.methods.interaction_strength import InteractionStrength
-from spark_featimp.methods.job import Block, Method
+from spark_featimp.methods.job import Block, Job, Method, Results
 from spark_featimp.methods.metrics.scorers import build_metric, named_scorers
 from spark_featimp.methods.permutation import Permutation
 from spark_featimp.methods.ranking import TWIN_ROWS
 from spark_featimp.methods.scoring import unseen_labels
 from spark_featimp.methods.shap import BACKGROUND_ROWS, Shap
 from spark_featimp.methods.shap_interactions import ShapInteractions
-from spark_featimp.methods.survey import MOST_LEVELS, SAMPLE_ROWS, Checksums, SurveyJob
+from spark_featimp.methods.survey import MOST_LEVELS, SAMPLE, SAMPLE_ROWS, Checksums, SurveyJob
 from spark_featimp.models.explainer import check_explainable, needs_background
+from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.fanout import run_on_driver
 
 logger = logging.getLogger(__name__)
@@ -120,23 +122,7 @@ def survey(
 ) -> tuple[Facts, dict[str, int]]:
     """Look at all rows, but only for what these methods need. Also returns the checksums."""
     dataset, predictor, common = study.dataset, study.predictor, study.common
-    job = _survey_job(study, methods, with_ranking)
-    with_levels = [c.name for c in predictor.columns if c.hint.levels is not None]
-    checksums: dict[str, int] = {}
-    if dataset.held is not None:
-        block = Block(*dataset.layout.restore(dataset.held), predictor, dataset.seed)
-        results, checksums = run_on_driver(job, block), run_on_driver(Checksums(True), block)
-    elif job.sample_rows or job.n_keys:
-        results, checksums = study.engine.run(
-            dataset, [job, Checksums(True)], "survey", asks_model=False
-        )
-    elif needed := [*job.others, *o.as_list(job.by), *with_levels]:
-        narrow = dataset.without_ids().only(needed)
-        results, checksums = study.engine.run(
-            narrow, [job, Checksums(False)], "survey", asks_model=False
-        )
-    else:
-        results = {}
+    results, checksums = _run_survey(study, _survey_job(study, methods, with_ranking))
     found = SurveyJob.survey(results)
     if found.segments is not None:
         n_segments = len(found.segments.counts or []) or 2 * MOST_LEVELS
@@ -154,6 +140,31 @@ def survey(
             "Column %r has a value that the model never saw in %s rows.", name, f"{count:,}"
         )
     return Facts(predictor, common, found, dataset.n_rows, dataset.block_rows), checksums
+
+
+def _run_survey(study: Study, job: SurveyJob) -> Sequence[Results]:
+    """The job's results and the checksums, with as few columns through Python as will do."""
+    dataset, predictor = study.dataset, study.predictor
+
+    def on_driver(own: Job, rows: Dataset) -> Results:
+        return run_on_driver(own, Block(*rows.layout.restore(rows.held), predictor, rows.seed))
+
+    if dataset.held is not None:
+        return on_driver(job, dataset), on_driver(Checksums(True), dataset)
+    if job.features or job.n_keys or job.sample_rows > BACKGROUND_ROWS:
+        return study.engine.run(dataset, [job, Checksums(True)], "survey", asks_model=False)
+    results: Results = {}
+    checksums: Results = {}
+    with_levels = [c.name for c in predictor.columns if c.hint.levels is not None]
+    if needed := [*job.others, *o.as_list(job.by), *with_levels]:
+        narrow, unsampled = dataset.without_ids().only(needed), replace(job, sample_rows=0)
+        results, checksums = study.engine.run(
+            narrow, [unsampled, Checksums(False)], "survey", asks_model=False
+        )
+    if job.sample_rows:
+        sampling = SurveyJob(n_rows=job.n_rows, sample_rows=job.sample_rows)
+        results[SAMPLE] = on_driver(sampling, dataset.lowest_keys(job.sample_rows))[SAMPLE]
+    return results, checksums
 
 
 def _survey_job(study: Study, methods: Mapping[str, o.Options], with_ranking: bool) -> SurveyJob:

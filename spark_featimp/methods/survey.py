@@ -17,6 +17,8 @@ from spark_featimp.models.hashing import hash_column, mix
 
 MOST_LEVELS = 1_000
 SAMPLE_ROWS = 100_000
+SAMPLE = ("sample", "")
+"""The key of the sample among a survey's results."""
 
 
 @dataclass
@@ -108,7 +110,7 @@ class SurveyJob(Job):
     def finish(self, key: Any, partial: Any) -> Any:
         if key[0] == "last_key":
             return partial.smallest().keys[-1]
-        if key[0] == "sample":
+        if key == SAMPLE:
             return partial.smallest().parts["frame"]
         return int(partial.value) if key[0] == "unseen" else partial
 

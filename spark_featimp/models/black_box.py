@@ -16,11 +16,14 @@ from spark_featimp.models.original import Ask
 from spark_featimp.models.rows import Answers, Replacement
 
 _CALL_CELLS = 1_000_000
-_MOST_CALL_ROWS = 32_768
+_MOST_CALL_ROWS = 8_192
 
 
 def rows_per_call(n_columns: int) -> int:
-    """Enough to hide the cost of a call; few enough for a model's own temporary arrays."""
+    """Enough to hide the cost of a call; few enough for a model's own temporary arrays.
+
+    The allocator reuses arrays of up to 32 MB. Larger ones cost a network a quarter of its speed.
+    """
     return int(np.clip(_CALL_CELLS // n_columns, 200, _MOST_CALL_ROWS))
 
 

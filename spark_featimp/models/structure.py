@@ -50,6 +50,8 @@ class Inputs:
         """The wanted columns as floats, with NaN for whatever the library takes as missing."""
         if sparse.issparse(matrix):
             matrix = matrix.tocsc()
+        elif isinstance(matrix, pd.DataFrame) and set(matrix.dtypes) == {np.dtype(float)}:
+            matrix = matrix.to_numpy()  # taking a column from a frame costs as much as 50,000 cells
         for position in wanted:
             column = self.numbers(matrix, position)
             if position in self.levels:

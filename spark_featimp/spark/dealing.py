@@ -22,7 +22,7 @@ from spark_featimp.spark.wire import ID
 UNIT = "unit"
 _TASK_SECONDS = 15.0  # short enough for progress to move and for a retry to be cheap
 _LEAST_TASK_SECONDS = 0.05
-WIDE = 800
+WIDE = 1_100
 """With more columns than this, one Arrow batch of 10,000 rows would crowd a worker."""
 
 
@@ -59,7 +59,12 @@ def over_held(
 
 
 def spread(
-    rows: DataFrame, n_rows: int, width: int, seconds: float, largest_partition: int | None
+    rows: DataFrame,
+    n_rows: int,
+    width: int,
+    seconds: float,
+    largest_partition: int | None,
+    keys: Sequence[str] = (ID,),
 ) -> DataFrame:
     """Rows in any grouping, repartitioned only if they would leave cores idle or fill a worker."""
     cores = n_cores(rows.sparkSession)
@@ -70,8 +75,7 @@ def spread(
         longest = seconds * largest_partition / n_rows
         if longest <= min(1.3 * seconds / cores + 0.5, 20 * _TASK_SECONDS):
             return rows
-    columns = [name for name in rows.columns if name == ID or name.startswith("label")]
-    return rows.repartition(max(wanted, math.ceil(n_rows / most_rows)), *columns)
+    return rows.repartition(max(wanted, math.ceil(n_rows / most_rows)), *keys)
 
 
 def deal(

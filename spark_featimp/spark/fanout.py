@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ from spark_featimp.spark.worker import (
     Frames,
     Packer,
     Task,
+    apply,
     merge_packets,
     run_jobs,
 )
@@ -126,16 +127,14 @@ class Engine:
         task = self.task(dataset, units, payload)
         if asks_model and self.predictor.path == "transform":
             return transform.map_through(self.predictor, rows, task, consumer, schema)
-        return rows.mapInPandas(partial(_consume, task, consumer), schema)
+        return apply(rows, partial(_consume, task, consumer), schema)
 
 
-def _consume(task: Task, consumer: Consumer, batches: Frames) -> Frames:
+def _consume(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
     with relayed_errors():
         predictor, layout, payload = task.open()
-        blocks = (
-            (piece[0], task.block(piece, layout, predictor)) for piece in task.pieces(batches)
-        )
-        yield from consumer(payload, layout, blocks)
+        blocks = (task.block(piece, layout, predictor) for piece in task.pieces(batches))
+        yield from consumer(payload, blocks)
 
 
 def _reduce(jobs: Shipment, batches: Frames) -> Frames:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from spark_featimp.errors import DataError, listing
 from spark_featimp.models.hashing import hash_column, mix
@@ -80,11 +81,21 @@ def check_ids(ids: pd.Series, name: str) -> None:
 
 
 def check_spark_ids(plain: DataFrame, field: Field) -> None:
+    if pa.types.is_integer(field.stored) and _are_distinct_integers(plain):
+        return
     counted = plain.selectExpr(f"{comparable(ID, field)} AS {ID}").groupBy(ID).count()
     # Sorting makes this one job, where a bare limit would scan in several growing rounds.
     bad = counted.where(f"count > 1 OR {ID} IS NULL").orderBy(ID).limit(6).collect()
     if bad:
         _refuse_ids(field.name, bad[0][0] is None, [row[0] for row in bad if row[0] is not None])
+
+
+def _are_distinct_integers(plain: DataFrame) -> bool:
+    """Each id sets one bit of a 64-bit word, so consecutive ids shuffle 64 times fewer rows."""
+    words = plain.groupBy(F.expr(f"shiftright({ID}, 6)")).agg(
+        F.expr(f"count(*) - coalesce(bit_count(bit_or(shiftleft(1L, int({ID} & 63)))), 0) AS lost")
+    )
+    return not words.where("lost > 0").count()
 
 
 def _refuse_ids(name: str, has_nulls: bool, repeated: Any) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
@@ -23,13 +23,13 @@ from spark_featimp.spark.fanout import Engine
 from spark_featimp.spark.platform import accumulator, n_cores
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.row_forms import RowForms
-from spark_featimp.spark.wire import Layout
-from spark_featimp.spark.worker import PACKETS, Frames, Packer, Task
+from spark_featimp.spark.wire import ID
+from spark_featimp.spark.worker import PACKETS, Packer, Task
 from spark_featimp.storage import Location
 
 _ACCUMULATED_BYTES = 300_000_000  # they count towards Spark's limit on the size of a job's results
 _DICTIONARY = "parquet.enable.dictionary"
-_READ_BACK_CELLS = 2_000_000
+_CELLS_PER_READ_TASK = 10_000_000
 
 
 @dataclass
@@ -56,13 +56,10 @@ def compute_rows(
     method, cost = forms.method, Job()
     cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / method.n_rows
     rows, units = engine.plan(dataset, [cost])
-    consumer = partial(_flat_frames, summary)
-    return forms.nested(engine.map(dataset, rows, units, consumer, forms, forms.flat_schema()))
+    return engine.map(dataset, rows, units, partial(_batches, summary), forms, forms.schema())
 
 
-def _flat_frames(
-    summary: Any, forms: RowForms, _layout: Layout, blocks: Iterator[tuple[pd.DataFrame, Block]]
-) -> Frames:
+def _batches(summary: Any, forms: RowForms, blocks: Iterator[Block]) -> Iterator[pa.RecordBatch]:
     method, own = forms.method, _Summary()
 
     def summarised(chunks: Iterable[Chunk], step: Block) -> Iterator[Chunk]:
@@ -72,13 +69,13 @@ def _flat_frames(
             own.add(0, summarise(chunk))
             yield chunk
 
-    for wire, block in blocks:
+    for block in blocks:
         if method.table_rows < method.n_rows:
             stored = block.take(np.flatnonzero(block.keys <= method.table_bound))
             block = replace(stored, part=block.part, n_parts=block.n_parts)
         for step in block.steps(method.step_rows):
             chunks = summarised(method.chunks(step), step) if summary else method.chunks(step)
-            yield from forms.flat_frames(wire, step, chunks)
+            yield from forms.batches(step.ids, step.frame, chunks)
     if summary and (context := TaskContext.get()):
         own.partitions.add(context.partitionId())
         summary.add(own)
@@ -120,31 +117,31 @@ def _summarise_stored(
     engine: Engine, dataset: Dataset, forms: RowForms, folder: Location
 ) -> list[Results]:
     method, spark = forms.method, dataset.spark
-    schema = forms.nested(spark.createDataFrame([], forms.flat_schema())).schema
-    flat = forms.flattened(spark.read.schema(schema).parquet(folder.for_spark_reading))
+    stored = spark.read.schema(forms.schema()).parquet(folder.for_spark_reading)
+    stored = stored.toDF(ID, *stored.columns[1:])  # a dot in the id's name would break the UDF
     n_rows, width = method.n_rows * len(method.chunk_labels()), method.table_width
     if width > dealing.WIDE:
-        flat = dealing.spread(flat, n_rows, width, 0.0, None)
+        stored = dealing.spread(stored, n_rows, width, 0.0, None, [ID, *method.table.labels])
 
     def packets(n_buckets: int) -> DataFrame:
         task = engine.task(replace(dataset, held=None), None, (forms, n_buckets))
-        task.block_rows = max(1, _READ_BACK_CELLS // width)
-        return flat.mapInPandas(partial(_summarise, task), PACKETS)
+        return stored.mapInArrow(partial(_summarise, task), PACKETS)
 
-    n_sources = max(n_cores(spark), n_rows * width // (5 * _READ_BACK_CELLS))
+    n_sources = max(n_cores(spark), n_rows * width // _CELLS_PER_READ_TASK)
     jobs = [method, Checksums(has_whole_rows=False)]
     return engine.merged(jobs, packets, n_sources, f"{method.name} summary")
 
 
-def _summarise(task: Task, batches: Frames) -> Frames:
+def _summarise(task: Task, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     with relayed_errors():
         predictor, _, (forms, n_buckets) = task.open()
         summary, first_labels = _Summary(), forms.method.chunk_labels()[0]
-        for flat, _ in task.pieces(batches):
-            for chunk, frame, ids in forms.stored_chunks(flat):
+        for batch in filter(len, batches):
+            for chunk, frame, ids in forms.chunks(batch):
                 block = Block(frame, ids, predictor, task.seed)
                 summary.add(0, forms.method.summariser(block)(chunk))
                 if chunk.labels == first_labels:
                     values = replace(block, frame=frame[forms.value_fields])
                     summary.add(1, Checksums(has_whole_rows=False).run(values))
-        yield from Packer(n_buckets).add_all(summary.partials.items())
+        packets = Packer(n_buckets).add_all(summary.partials.items())
+        yield from (pa.RecordBatch.from_pandas(frame, preserve_index=False) for frame in packets)

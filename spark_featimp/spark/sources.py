@@ -97,14 +97,6 @@ def _require_rows(n_rows: int) -> None:
         raise DataError("The data has no rows. Check its path and any filter on it.")
 
 
-def _wire_frame(layout: Layout, columns: list[Any], ids: Any | None) -> pd.DataFrame:
-    named = zip(layout.wire_names.values(), layout.fields, columns, strict=True)
-    arrays = {name: field.arrow_to_wire(values) for name, field, values in named}
-    if ids is not None:
-        arrays[ID] = layout.id.arrow_to_wire(ids)
-    return pa.table(arrays).to_pandas()
-
-
 class PandasSource(Source):
     """The model gets each column in the dtype that it has in this frame."""
 
@@ -122,23 +114,23 @@ class PandasSource(Source):
     def dataset(self, request: Request) -> Dataset:
         frame = self._frame
         _require_rows(len(frame))
-        fields, columns = [], []
+        fields, columns = [], {}
         for name, data_name in request.columns.items():
             values = frame[data_name]
-            columns.append(plain_arrow(values, name))
-            is_decimal = values.dtype == object and pa.types.is_floating(columns[-1].type)
+            columns[name] = plain_arrow(values, name)
+            is_decimal = values.dtype == object and pa.types.is_floating(columns[name].type)
             dtype = request.dtypes.get(name, None if is_decimal else values.dtype)
             is_none = (
                 values.dtype == object and values.hasnans and values[values.isna()].iloc[0] is None
             )
-            fields.append(field_of(name, columns[-1], dtype=dtype, missing_is_none=is_none))
+            fields.append(field_of(name, columns[name], dtype=dtype, missing_is_none=is_none))
         ids, id_field = pa.chunked_array([np.arange(len(frame))]), GENERATED_ID
         if request.id_col is not None:
             identity.check_ids(frame[request.id_col], request.id_col)
             ids = plain_arrow(frame[request.id_col], request.id_col, keep_decimals=True)
             id_field = field_of(request.id_col, ids)
         layout = Layout(fields, id_field)
-        wire = _wire_frame(layout, columns, ids)
+        wire = layout.to_wire(columns, ids)
         if len(wire) <= request.block_rows:
             return self._dataset(request, layout, len(wire), held=in_id_order(wire, layout))
         with spark_errors(DataError, "Cannot hand the frame to Spark"):
@@ -231,18 +223,16 @@ class SparkSource(Source):
     def _held(self, frame: DataFrame, request: Request, dtypes: dict[str, Any]) -> Dataset:
         table = collect_arrow(frame).cast(_stored_schema(frame))
         _require_rows(len(table))
-        columns = table.columns[: len(dtypes)]
-        fields = [
-            field_of(n, values, dtype=dtypes[n]) for n, values in zip(dtypes, columns, strict=True)
-        ]
+        columns = dict(zip(dtypes, table.columns, strict=False))
+        fields = [field_of(name, values, dtype=dtypes[name]) for name, values in columns.items()]
         if request.id_col is None:
             layout = Layout(fields, GENERATED_ID)
-            wire = _wire_frame(layout, columns, None).assign(**{ID: 0})
+            wire = layout.to_wire(columns, pa.repeat(0, len(table)))
             usual = Layout([replace(field, dtype=None) for field in fields], GENERATED_ID)
             wire[ID] = identity.content_ids(usual.restore(wire)[0], request.weights)
         else:
             layout = Layout(fields, field_of(request.id_col, table[ID]))
-            wire = _wire_frame(layout, columns, table[ID])
+            wire = layout.to_wire(columns, table[ID])
             identity.check_ids(layout.id.restore(wire[ID]), request.id_col)
         return self._dataset(request, layout, len(wire), held=in_id_order(wire, layout))
 

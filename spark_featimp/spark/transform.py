@@ -29,7 +29,7 @@ from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.readers.spark_ml import SparkModel, frames
 from spark_featimp.models.readers.spark_ml.frames import POSITION, Feed
 from spark_featimp.spark.failures import relayed_errors
-from spark_featimp.spark.worker import Consumer, Frames, Piece, Task
+from spark_featimp.spark.worker import Consumer, Frames, Piece, Task, apply
 
 _PIECE = "featimp_piece"
 
@@ -44,7 +44,7 @@ def map_through(
     recorded = recorded.add(POSITION, "long").add(_PIECE, "binary")
     requests = rows.mapInPandas(partial(_record, task, consumer, feed), recorded)
     answers = model.answers(requests, [POSITION, _PIECE])
-    return answers.mapInPandas(partial(_replay, task, consumer), schema)
+    return apply(answers, partial(_replay, task, consumer), schema)
 
 
 class _Recorder:
@@ -64,18 +64,18 @@ class _Recorder:
             return np.zeros((len(frame), 1), np.intp)
         return np.full((len(frame), len(self._predictor.outputs)), 0.5)
 
-    def _blocks(self, batches: Frames) -> Iterator[tuple[pd.DataFrame, Block]]:
+    def _blocks(self, batches: Frames) -> Iterator[Block]:
         predictor = replace(self._predictor, ask=self._ask)
         for piece in self._task.pieces(batches):
             block = self._task.block(piece, self._layout, predictor)
             self._asked.put((block.features.iloc[:1], pickle.dumps(piece)))
-            yield piece[0], block
+            yield block
 
     def _rehearse(self, consumer: Consumer, batches: Frames) -> None:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")  # scores of made-up answers may be undefined
-                for _ in consumer(self._payload, self._layout, self._blocks(batches)):
+                for _ in consumer(self._payload, self._blocks(batches)):
                     pass
             self._asked.put(None)
         except BaseException as error:
@@ -133,10 +133,10 @@ class _Answers:
         return frames.response_in(self._last[1], response)
 
 
-def _replay(task: Task, consumer: Consumer, batches: Frames) -> Frames:
+def _replay(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
     with relayed_errors():
         predictor, layout, payload = task.open()
         answers = _Answers(batches)
         predictor = replace(predictor, ask=answers.ask)
-        blocks = ((piece[0], task.block(piece, layout, predictor)) for piece in answers.pieces())
-        yield from consumer(payload, layout, blocks)
+        blocks = (task.block(piece, layout, predictor) for piece in answers.pieces())
+        yield from consumer(payload, blocks)

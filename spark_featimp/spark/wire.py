@@ -7,7 +7,7 @@ get their names and dtypes back on the other side.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -178,6 +178,14 @@ class Layout:
     def schema(self) -> StructType:
         named = zip([*self.wire_names.values(), ID], [*self.fields, self.id], strict=True)
         return StructType([StructField(name, spark_type(field.wire)) for name, field in named])
+
+    def to_wire(self, columns: Mapping[str, Any], ids: Any) -> pd.DataFrame:
+        """From Arrow arrays in their stored types, by name."""
+        arrays = {
+            self.wire_names[name]: self.by_name[name].arrow_to_wire(values)
+            for name, values in columns.items()
+        }
+        return pa.table(arrays | {ID: self.id.arrow_to_wire(ids)}).to_pandas()
 
     def restore(self, wire: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
         """Whichever columns `wire` has, under their own names, and the row ids."""

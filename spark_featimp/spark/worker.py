@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark import TaskContext
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
 from spark_featimp.methods.job import Block, Job, groups_of
@@ -29,7 +31,7 @@ Frames = Iterator[pd.DataFrame]
 Piece = tuple[pd.DataFrame, dict[str, Any]]
 """Rows in wire form, and the `Block` attributes that say what to do with them."""
 
-PACKETS = "bucket int, source int, position int, content binary"
+PACKETS = "bucket long, source long, position long, content binary"
 _PACKET_BYTES = 8_192  # so that an Arrow batch of 10,000 packets stays small
 
 
@@ -108,19 +110,25 @@ def _runs(batches: Frames, most_rows: int) -> Iterator[list[pd.DataFrame]]:
         yield run
 
 
-Consumer = Callable[[Any, Layout, Iterator[tuple[pd.DataFrame, Block]]], Frames]
-"""Turns the payload and a task's blocks, each with its wire form, into the UDF's output."""
+Consumer = Callable[[Any, Iterator[Block]], Iterator[Any]]
+"""Turns the payload and a task's blocks into the UDF's output."""
 
 
-def run_jobs(
-    payload: tuple[Sequence[Job], int],
-    _layout: Layout,
-    blocks: Iterator[tuple[pd.DataFrame, Block]],
-) -> Frames:
+def apply(rows: DataFrame, udf: Callable[[Frames], Any], schema: StructType | str) -> DataFrame:
+    """A UDF takes pandas frames. It returns `PACKETS` in frames, and any other table in Arrow.
+
+    From pandas, pyspark would convert structs and arrays cell by cell.
+    """
+    if isinstance(schema, str):
+        return rows.mapInPandas(udf, schema)
+    return rows.mapInArrow(lambda batches: udf(batch.to_pandas() for batch in batches), schema)
+
+
+def run_jobs(payload: tuple[Sequence[Job], int], blocks: Iterator[Block]) -> Frames:
     """Partial results, as packets. They are keyed (the job's number, the job's own key)."""
     jobs, n_buckets = payload
     packer, merged = Packer(n_buckets), {}  # type: ignore[var-annotated]
-    for _, block in blocks:
+    for block in blocks:
         for number, job in enumerate(jobs):
             if not job.dealings:
                 merge_into(merged, (((number, key), partial) for key, partial in job.run(block)))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from spark_featimp.trees.jit import step
+from spark_featimp.trees.jit import kernel, step
 
 LEAF = -1
 
@@ -97,9 +97,17 @@ class Ensemble:
     def encode(self, columns: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
         """Codes of shape (features, rows), from one float array for each of `features`."""
         codes: np.ndarray = np.empty((len(self.features), n_rows), self.code_dtype)
-        for row, thresholds, column in zip(codes, self.thresholds, columns, strict=True):
-            row[:] = (np.searchsorted(thresholds, column) + 1) * ~np.isnan(column)
+        for row, thresholds, column in zip(codes, self._padded, columns, strict=True):
+            _encode(thresholds, np.require(column, float, ["C", "W"]), row)  # one compiled form
         return codes
+
+    @cached_property
+    def _padded(self) -> list[np.ndarray]:
+        """Each feature's thresholds, and infinities up to the next power of two."""
+        return [
+            np.append(own, np.full((1 << len(own).bit_length()) - len(own), np.inf))
+            for own in self.thresholds
+        ]
 
     @cached_property
     def fixed_point(self) -> tuple[np.ndarray, float]:
@@ -128,6 +136,21 @@ class Ensemble:
         """The nodes at each depth."""
         depth = self.nodes["depth"]
         return np.split(np.argsort(depth, kind="stable"), np.cumsum(np.bincount(depth))[:-1])
+
+
+@kernel
+def _encode(padded: np.ndarray, column: np.ndarray, codes: np.ndarray) -> None:
+    """A binary search that finds one bit of every code per round, with no branch to mispredict."""
+    for row in range(len(column)):
+        codes[row] = 0
+    half = len(padded) // 2
+    while half:
+        for row in range(len(column)):
+            middle = np.uint64((2 * codes[row] + 1) * half - 1)
+            codes[row] = 2 * codes[row] + (padded[middle] < column[row])
+        half //= 2
+    for row in range(len(column)):
+        codes[row] = (codes[row] + 1) * (column[row] == column[row])
 
 
 @step

@@ -28,7 +28,7 @@ from spark_featimp.models.rows import Replacement
 from spark_featimp.tables import MethodRecord
 
 _STEP_CELLS = 2_000_000
-_MOST_STEP_ROWS = 16_384
+_MOST_STEP_ROWS = 10_000
 _SAMPLE_CELLS = 3_000_000
 _MOST_SAMPLE_ROWS = 1_000
 

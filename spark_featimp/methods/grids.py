@@ -161,7 +161,9 @@ class Grids:
 
 def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: int) -> list[Any]:
     """Sorted points for a column with many values, from its sampled values and its true ends."""
-    ordered = present[present.between(*ends)].sort_values()
+    ordered = present[present.between(*ends)]
+    is_plain = isinstance(ordered.dtype, np.dtype)  # pandas sorts positions, ten times as slowly
+    ordered = pd.Series(np.sort(ordered)) if is_plain else ordered.sort_values()
     if ordered.empty:
         return ends
     if spacing == "percentile":

@@ -14,9 +14,10 @@ from scipy import sparse
 from spark_featimp.models.rows import Shapley
 from spark_featimp.models.structure import Matrix, Structure
 from spark_featimp.trees import shapley
+from spark_featimp.trees.ensemble import Swap
 from spark_featimp.trees.flatten import flatten
 from spark_featimp.trees.predict import predict
-from spark_featimp.trees.replace import Swap, predict_replaced
+from spark_featimp.trees.replace import predict_replaced
 
 
 class TreeCore:

@@ -15,7 +15,7 @@ from spark_featimp.models.model import Response, most_likely
 from spark_featimp.models.original import Original, model_input, models_own_errors
 from spark_featimp.models.rows import Answers, Replacement
 from spark_featimp.models.structure import UNSEEN, Matrix, Structure
-from spark_featimp.trees.replace import Swap
+from spark_featimp.trees.ensemble import Swap
 
 _ENCODE_CELLS = 4_000_000
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,6 +90,11 @@ class Ensemble:
         return int(self.nodes["depth"].max())
 
     @cached_property
+    def largest_tree(self) -> int:
+        """In nodes."""
+        return int((self.nodes["end"][self.roots] - self.roots).max())
+
+    @cached_property
     def code_dtype(self) -> type:
         most = max(map(len, self.thresholds), default=0) + 2
         return np.uint16 if most <= np.iinfo(np.uint16).max else np.uint32
@@ -136,6 +141,21 @@ class Ensemble:
         """The nodes at each depth."""
         depth = self.nodes["depth"]
         return np.split(np.argsort(depth, kind="stable"), np.cumsum(np.bincount(depth))[:-1])
+
+
+class Swap(NamedTuple):
+    """New codes for some features."""
+
+    features: np.ndarray
+    """Rows of the code matrix."""
+    pool: np.ndarray
+    """Their candidate codes, of shape (features, pool size)."""
+    picks: np.ndarray | None
+    """Shape (candidates, rows): each row's picks from the pool. None gives every row all of it."""
+
+    @property
+    def n_candidates(self) -> int:
+        return self.pool.shape[1] if self.picks is None else len(self.picks)
 
 
 @kernel

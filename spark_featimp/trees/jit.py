@@ -90,6 +90,26 @@ def lanes_in_range(_typing: Any, codes: Any, start: Any, low: Any, count: Any) -
 
 
 @intrinsic
+def differing_bytes(_typing: Any, array: Any, flags: Any, first: Any, second: Any) -> Any:
+    """Bit k says whether `flat[flags + k]` is set and `flat[first + k] != flat[second + k]`.
+
+    For k below 64, in a few vector comparisons, which LLVM does not find in the plain loop.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        flag, a, b = (
+            builder.load(builder.bitcast(builder.gep(data, [start]), vector.as_pointer()), align=1)
+            for start in args[1:]
+        )
+        differing = builder.and_(flag, builder.xor(a, b))
+        return builder.bitcast(builder.icmp_unsigned("!=", differing, vector(None)), ir.IntType(64))
+
+    return numba.int64(array, numba.int64, numba.int64, numba.int64), emit
+
+
+@intrinsic
 def add_transposed(_typing: Any, out: Any, starts: Any, table: Any, lines: Any) -> Any:
     """`out.flat[starts[i] + k] += table[lines[k], i]` for i and k below 4, on doubles.
 

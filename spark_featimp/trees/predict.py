@@ -1,7 +1,7 @@
 """Prediction, by dealing a list of rows down each tree.
 
 Walking one row at a time stalls on branches that the processor cannot predict. Splitting a list
-of rows at a node has no such branch, and leaves each node's rows side by side for `replace.py`.
+of rows at a node has no such branch, and leaves each node's rows together for `departures.py`.
 """
 
 from __future__ import annotations
@@ -31,8 +31,7 @@ def predict(ensemble: Ensemble, codes: np.ndarray) -> np.ndarray:
 
 def workspace(ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray]:
     """The `dealt` and `spans` arrays of `deal_rows`."""
-    largest_tree = int((ensemble.nodes["end"][ensemble.roots] - ensemble.roots).max())
-    return np.empty((3, CHUNK_ROWS), np.uint32), np.empty((largest_tree, 2), np.uint32)
+    return np.empty((3, CHUNK_ROWS), np.uint32), np.empty((ensemble.largest_tree, 2), np.uint32)
 
 
 @kernel

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from spark_featimp.trees import shapley
-from spark_featimp.trees.ensemble import Tree
+from spark_featimp.trees import replace, shapley
+from spark_featimp.trees.ensemble import Swap, Tree
 from spark_featimp.trees.flatten import flatten
 from spark_featimp.trees.pieces import cut
 from spark_featimp.trees.predict import CHUNK_ROWS, predict
-from spark_featimp.trees.replace import Swap, predict_replaced
+from spark_featimp.trees.replace import predict_replaced
 from tests import oracles
 
 PLAYERS = [0, 1, 2, 3, 3]  # the last two columns are one player; column 0 holds categories
@@ -84,8 +84,11 @@ def test_predict(case):
     assert_allclose(predict(case.ensemble, case.codes(rows)), case.outputs(rows), atol=1e-14)
 
 
+@pytest.mark.parametrize("kernel", ["departures", "jumps"])
 @pytest.mark.parametrize("n_candidates", [1, 16, 52, 53, 110])
-def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates):
+def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kernel, monkeypatch):
+    if kernel == "jumps":  # for any pool that all rows share, sorted or not
+        monkeypatch.setattr(replace, "_suits_jumps", lambda _, __, batch: batch[0].picks is None)
     ensemble, n_rows = case.ensemble, CHUNK_ROWS + 5 if n_candidates == 16 else 40
     codes, pool = case.codes(case.rows(n_rows)), case.codes(case.rows(n_candidates))
     picks = case.random.integers(n_candidates, size=(n_candidates, n_rows))
@@ -125,6 +128,17 @@ def test_shapley_values_equal_enumeration_with_and_without_shared_pieces(case, n
     assert_allclose(values, oracles.shapley(mixed, 4).transpose(2, 0, 1), atol=1e-12)
 
 
+@pytest.mark.parametrize("n_splits", [127, 128])
+def test_trees_at_the_most_nodes_that_a_byte_can_number(n_splits):
+    tree = chain(np.arange(n_splits) % 2, np.arange(n_splits) / 10)
+    ensemble = flatten([tree], base=[0], player_of_column=[0, 1], n_players=2)
+    codes = ensemble.encode(np.random.default_rng(0).uniform(0, 15, (2, 9_000)), 9_000)
+    grid = np.sort(codes[:1, :30])
+    (raw,) = predict_replaced(ensemble, codes, [Swap(np.array([0]), grid, None)])
+    for answer, code in zip(raw, grid[0], strict=True):
+        assert_array_equal(answer, predict(ensemble, np.stack([0 * codes[0] + code, codes[1]])))
+
+
 def chain(columns, thresholds):
     """Each split sends its low values to a leaf, and the rest on to the next split."""
     n = len(columns)
@@ -153,3 +167,13 @@ def test_more_thresholds_than_sixteen_bits_can_number():
     assert_allclose(predict(ensemble, codes)[:, 0], expected)
     (raw,) = predict_replaced(ensemble, codes, [Swap(np.array([0]), codes, np.array([[2, 0, 1]]))])
     assert_allclose(raw[0, :, 0], np.array(expected)[[2, 0, 1]])
+
+
+@pytest.mark.parametrize("n_thresholds", [1, 2, 3, 4, 63, 64, 65])
+def test_codes_count_the_thresholds_below_a_value(n_thresholds):
+    thresholds = np.sort(np.random.default_rng(n_thresholds).normal(size=n_thresholds))
+    tree = chain([0] * n_thresholds, thresholds)
+    ensemble = flatten([tree], base=[0.0], player_of_column=[0], n_players=1)
+    values = np.concatenate([thresholds, thresholds + 1e-9, [-np.inf, np.inf, np.nan]])
+    expected = np.where(np.isnan(values), 0, 1 + (thresholds < values[:, None]).sum(axis=1))
+    assert_array_equal(ensemble.encode([values], len(values))[0], expected)

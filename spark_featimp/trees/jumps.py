@@ -1,0 +1,267 @@
+"""Replaced predictions for small trees and a grid that all rows share, as sums of jumps.
+
+Let V(n, k) be what the subtree under node n gives a row whose column holds candidate k, V(n) the
+same for the row as it is, and R(n) be 1 if the row meets the conditions above n on other columns.
+A curve moves from one candidate to the next only at the node where the two part:
+
+    curve[k] - curve[k - 1] = sum of R(n) (V(n, k) - V(n, k - 1)), over the nodes n that part them
+    curve[0] - prediction   = sum of R(n) (V(n, 0) - V(n)), over the topmost nodes on the column
+
+Which terms there are does not depend on the row. So they are written down once, as a program that
+finds each V and R for a block of rows in vector loops, and adds a term only where it is not zero.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from spark_featimp.trees.ensemble import LEAF, Ensemble, Swap, goes_left
+from spark_featimp.trees.jit import count_bits, differing_bytes, kernel, step, trailing_zeros
+
+MOST_TREE_NODES = 256
+"""A register holds a byte for each row: a flag, or a leaf's position in its tree."""
+_BLOCK = 1024
+
+# An instruction is (operation, target, flag, a, b, root). Register r starts out as all r.
+_DECIDE = 0  # registers[target] = whether node a sends the row left
+_SELECT = 1  # registers[target] = a if flag else b
+_JUMP = 2  # jumps[target] += value[a] - value[b], where the flag is set
+_PREDICT = 3  # jumps[target] += value[a]
+_NO, _YES = 0, 255
+_OWN = -1
+
+
+def sum_jumps(ensemble: Ensemble, codes: np.ndarray, batch: list[Swap]) -> list[np.ndarray]:
+    """For each swap, raw outputs of shape (candidates, rows, outputs)."""
+    grids = tuple((tuple(swap.features), tuple(map(tuple, swap.pool.tolist()))) for swap in batch)
+    most, n_rows = max(swap.n_candidates for swap in batch), codes.shape[1]
+    program, n_registers = _program(ensemble, grids, most)
+    values, unit = ensemble.fixed_point
+    curves = np.empty((len(batch), most, ensemble.n_outputs, n_rows))
+    padded = np.pad(codes, [(0, 0), (0, -n_rows % _BLOCK)])
+    _run(
+        program, n_registers, ensemble.nodes, ensemble.category_table,
+        values, padded, unit, ensemble.divisor, ensemble.base, curves,
+    )  # fmt: skip
+    return [curves[i, : swap.n_candidates].transpose(0, 2, 1) for i, swap in enumerate(batch)]
+
+
+_Grids = tuple[tuple[tuple[int, ...], tuple[tuple[int, ...], ...]], ...]
+"""Each swap's features and pool, in a form that can key a cache."""
+
+
+@lru_cache(maxsize=64)
+def _program(ensemble: Ensemble, grids: _Grids, most: int) -> tuple[np.ndarray, int]:
+    writer, n_registers = _Writer(ensemble, grids, most), 1
+    for root, output in zip(ensemble.roots.tolist(), ensemble.tree_output.tolist(), strict=True):
+        n_registers = max(n_registers, writer.write_tree(root, output))
+    return np.array(writer.program, np.int32), n_registers
+
+
+class _Writer:
+    """A *slot* is a swap's position. Sets of candidates, and of slots, are the bits of an int."""
+
+    def __init__(self, ensemble: Ensemble, grids: _Grids, most: int) -> None:
+        nodes = ensemble.nodes
+        self.program: list[tuple[int, ...]] = []
+        self._most, self._n_outputs, self._n_slots = most, ensemble.n_outputs, len(grids)
+        self._right, self._parent = nodes["right"].tolist(), nodes["parent"].tolist()
+        self._is_leaf = (nodes["feature"] == LEAF).tolist()
+        self._slot: dict[int, int] = {}
+        self._going_left: dict[int, int] = {}
+        self._everyone = [(1 << len(pool[0])) - 1 if pool else 0 for _, pool in grids]
+        self._slots_within = [0] * len(nodes)
+        for slot, (features, pool) in enumerate(grids):
+            for feature, candidates in zip(features, pool, strict=True):
+                splits = np.flatnonzero(nodes["feature"] == feature)
+                own: np.ndarray = np.array(candidates, ensemble.code_dtype)
+                sides = _sides(nodes[splits], ensemble.category_table, own)
+                for node, bits in zip(
+                    splits.tolist(), np.packbits(sides, 1, "little"), strict=True
+                ):
+                    self._mark(node, slot, int.from_bytes(bits.tobytes(), "little"))
+
+    def _mark(self, node: int, slot: int, going_left: int) -> None:
+        self._slot[node], self._going_left[node] = slot, going_left
+        while node >= 0 and not self._slots_within[node] >> slot & 1:
+            self._slots_within[node] |= 1 << slot
+            node = self._parent[node]
+
+    def write_tree(self, root: int, output: int) -> int:
+        """Returns how many registers it needs."""
+        self._root, self._output = root, output
+        self._known: dict[tuple[int, ...], int] = {}
+        self._own: dict[int, int] = {}
+        self._visit(root, {})
+        self._add(_PREDICT, self._n_slots, 0, _YES, self._value(root, _OWN, 0), 0)
+        return MOST_TREE_NODES + len(self._known)
+
+    def _visit(self, node: int, arriving: dict[int, int]) -> None:
+        """`arriving` holds, for each slot that is tested above, the candidates that get here."""
+        if not self._slots_within[node]:
+            return
+        sides = [arriving, arriving]
+        if (slot := self._slot.get(node)) is not None:
+            here, left = arriving.get(slot, self._everyone[slot]), self._going_left[node]
+            sides = [arriving | {slot: here & left}, arriving | {slot: here & ~left}]
+        self._visit(node + 1, sides[0])
+        self._visit(self._right[node], sides[1])
+        if slot is None:
+            return
+        if slot not in arriving:
+            first, own = self._value(node, slot, 0), self._value(node, _OWN, 0)
+            self._add(_JUMP, slot, 0, self._reach(node, slot), first, own)
+        parted = (left ^ left << 1) & here & here << 1
+        while parted:
+            parted ^= 1 << (k := parted.bit_length() - 1)
+            after, before = self._value(node, slot, k), self._value(node, slot, k - 1)
+            self._add(_JUMP, slot, k, self._reach(node, slot), after, before)
+
+    def _value(self, node: int, slot: int, k: int) -> int:
+        """V(node, k); or V(node), for the slot `_OWN`."""
+        if self._is_leaf[node]:
+            return node - self._root
+        if self._slot.get(node) == slot:
+            is_left = self._going_left[node] >> k & 1
+            return self._value(node + 1 if is_left else self._right[node], slot, k)
+        is_own = slot == _OWN or not self._slots_within[node] >> slot & 1
+        if is_own and node in self._own:
+            return self._own[node]
+        left, right = self._value(node + 1, slot, k), self._value(self._right[node], slot, k)
+        value = self._once(_SELECT, self._once(_DECIDE, 0, node, 0), left, right)
+        return self._own.setdefault(node, value) if is_own else value
+
+    def _reach(self, node: int, slot: int) -> int:
+        """R(node)."""
+        if (parent := self._parent[node]) < 0:
+            return _YES
+        above = self._reach(parent, slot)
+        if self._slot.get(parent) == slot:
+            return above
+        sides = (above, _NO) if node == parent + 1 else (_NO, above)
+        return self._once(_SELECT, self._once(_DECIDE, 0, parent, 0), *sides)
+
+    def _once(self, *instruction: int) -> int:
+        """The register that holds an instruction's result."""
+        if (target := self._known.get(instruction)) is None:
+            target = self._known[instruction] = MOST_TREE_NODES + len(self._known)
+            self.program.append((instruction[0], target, *instruction[1:], self._root))
+        return target
+
+    def _add(self, operation: int, slot: int, k: int, flag: int, a: int, b: int) -> None:
+        target = (slot * self._most + k) * self._n_outputs + self._output
+        self.program.append((operation, target, flag, a, b, self._root))
+
+
+@kernel
+def _sides(splits: np.ndarray, category_table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Whether each split sends each code left."""
+    sides = np.empty((len(splits), len(codes)), np.bool_)
+    for i in range(len(splits)):
+        low, count, table = splits[i].low, splits[i].count, splits[i].table
+        for k in range(len(codes)):
+            sides[i, k] = goes_left(codes[k], low, count, table, category_table)
+    return sides
+
+
+@kernel
+def _run(
+    program: np.ndarray,
+    n_registers: int,
+    nodes: np.ndarray,
+    category_table: np.ndarray,
+    values: np.ndarray,
+    codes: np.ndarray,
+    unit: float,
+    divisor: float,
+    base: np.ndarray,
+    curves: np.ndarray,
+) -> None:
+    """Fill `curves`, of shape (slots, candidates, outputs, rows)."""
+    n_slots, most, n_outputs, n_rows = curves.shape
+    registers, rows = np.empty((n_registers, _BLOCK), np.uint8), np.empty(_BLOCK + 4, np.uint16)
+    for register in range(MOST_TREE_NODES):
+        for i in range(_BLOCK):
+            registers[register, i] = register
+    jumps = np.zeros(((n_slots * most + 1) * n_outputs, _BLOCK), np.int64)
+    total = np.empty(_BLOCK, np.int64)
+    for start in range(0, n_rows, _BLOCK):
+        _execute(program, nodes, category_table, values, codes, start, registers, rows, jumps)
+        for output in range(n_outputs):
+            own, offset = n_slots * most * n_outputs + output, base[output]
+            for slot in range(n_slots):
+                for i in range(_BLOCK):
+                    total[i] = jumps[own, i]
+                for k in range(most):
+                    line = np.uint64((slot * most + k) * n_outputs + output)
+                    for i in range(_BLOCK):
+                        total[i] += jumps[line, i]
+                        jumps[line, i] = 0
+                    for i in range(min(_BLOCK, n_rows - start)):
+                        row = np.uint64(start + i)
+                        curves[slot, k, output, row] = total[i] * unit / divisor + offset
+            for i in range(_BLOCK):
+                jumps[own, i] = 0
+
+
+@step
+def _execute(
+    program: np.ndarray,
+    nodes: np.ndarray,
+    category_table: np.ndarray,
+    values: np.ndarray,
+    codes: np.ndarray,
+    start: int,
+    registers: np.ndarray,
+    rows: np.ndarray,
+    jumps: np.ndarray,
+) -> None:
+    width = registers.shape[1]  # LLVM would unroll a loop of known length instead of vectorising it
+    for at in range(len(program)):
+        operation, target = program[at, 0], np.uint64(program[at, 1])
+        flag, a, b = np.uint64(program[at, 2]), np.uint64(program[at, 3]), np.uint64(program[at, 4])
+        root = np.uint64(program[at, 5])
+        if operation == _DECIDE:
+            node = nodes[a]
+            feature, low, count, table = np.uint64(node.feature), node.low, node.count, node.table
+            for i in range(width):
+                code = codes[feature, np.uint64(start + i)]
+                registers[target, i] = _YES * goes_left(code, low, count, table, category_table)
+        elif operation == _SELECT:
+            for i in range(width):
+                chosen = registers[flag, i]
+                registers[target, i] = registers[a, i] & chosen | registers[b, i] & ~chosen
+        elif operation == _JUMP:
+            n_rows = _list_jumping(registers, flag, a, b, rows)
+            for column in range(len(values)):
+                line = target + np.uint64(column)
+                for place in range(n_rows):
+                    i = rows[place]
+                    after, before = root + registers[a, i], root + registers[b, i]
+                    jumps[line, i] += values[column, after] - values[column, before]
+        else:
+            for column in range(len(values)):
+                for i in range(width):
+                    jumps[target + np.uint64(column), i] += values[column, root + registers[a, i]]
+
+
+@step
+def _list_jumping(registers: np.ndarray, flag: int, a: int, b: int, rows: np.ndarray) -> int:
+    """The flagged rows whose two leaves differ. Four at a time, for fewer mispredicted branches."""
+    n_rows, width = 0, registers.shape[1]
+    for first in range(0, width, 64):
+        bits = differing_bytes(
+            registers, np.int64(flag) * width + first, np.int64(a) * width + first,
+            np.int64(b) * width + first,
+        )  # fmt: skip
+        place, n_rows = n_rows, n_rows + count_bits(bits)
+        while True:
+            for lane in range(4):
+                rows[np.uint64(place + lane)] = first + trailing_zeros(bits)
+                bits &= bits - 1
+            place += 4
+            if bits == 0:
+                break
+    return n_rows

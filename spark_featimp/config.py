@@ -33,6 +33,9 @@ class JobFile(CommonOptions, kw_only=True):
     log_to_mlflow: Annotated[bool, _doc("Attach the small tables and the report to MLflow.")] = (
         False
     )
+    mlflow_experiment: Annotated[str | None, _doc("Attach them to a run in this experiment.")] = (
+        None
+    )
 
 
 class _Loader(yaml.SafeLoader):

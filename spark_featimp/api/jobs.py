@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -15,8 +18,10 @@ from spark_featimp.errors import OptionError, Problems
 from spark_featimp.methods.options import CommonOptions, Options, PermutationOptions
 from spark_featimp.spark.platform import n_cores
 from spark_featimp.spark.reading import check_exists
+from spark_featimp.spark.shipping import new_staging_name
 from spark_featimp.storage import Location
 
+_MLFLOW_TMP = "MLFLOW_DFS_TMP"
 _SECONDS_PER_PASS = 1.0
 _SECONDS_PER_CELL = 1.5e-7
 
@@ -52,7 +57,8 @@ def prepare_job(
         with problems.noted():
             data = parse_data(data, "data")
             check_exists(data)
-        loaded = load_model(model)
+        with _staging_for_mlflow(common.staging_dir or output):
+            loaded = load_model(model)
     run = LiveRun(
         loaded, data, common, chosen, with_ranking=True, output=output, problems=problems,
         overrides=overrides,
@@ -60,6 +66,23 @@ def prepare_job(
     if run.planned and not run.study.predictor.runs_in_spark:
         run.study.predictor.original.pickled  # noqa: B018 - fails if too large, or cannot travel
     return run
+
+
+@contextmanager
+def _staging_for_mlflow(shared: str | None) -> Iterator[None]:
+    """On Databricks, MLflow loads a Spark ML model through the Volume that a variable names. A
+    serverless job cannot set variables, and MLflow would leave its copy behind."""
+    location = None if shared is None else Location.of(shared)
+    if location is None or not location.uri.startswith("/Volumes/") or _MLFLOW_TMP in os.environ:
+        yield
+        return
+    folder = location / new_staging_name()
+    os.environ[_MLFLOW_TMP] = folder.uri
+    try:
+        yield
+    finally:
+        del os.environ[_MLFLOW_TMP]
+        folder.delete()
 
 
 def _overridden(

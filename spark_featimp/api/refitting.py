@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -115,7 +116,8 @@ def _spark_training_rows(
 
 
 def _row_hash(rows: DataFrame) -> Column:
-    return F.xxhash64(*(quoted(name) for name, kind in rows.dtypes if "map<" not in kind))
+    hashable = (name for name, kind in rows.dtypes if not re.search(r"map<|\bvariant\b(?!:)", kind))
+    return F.xxhash64(*map(quoted, hashable))
 
 
 class DropColumn:

@@ -23,8 +23,9 @@ def run(flags: dict[str, Any]) -> None:
     print(f"\nTables: {folder}", flush=True)
     if job.report:
         print(f"Report: {result.report(rows=job.report_rows)}")
-    if job.log_to_mlflow:
-        print(f"MLflow run: {result.log_to_mlflow(rows=job.report_rows)}")
+    if job.log_to_mlflow or job.mlflow_experiment:
+        run_id = result.log_to_mlflow(rows=job.report_rows, experiment=job.mlflow_experiment)
+        print(f"MLflow run: {run_id}")
 
 
 def check(flags: dict[str, Any]) -> None:

@@ -102,3 +102,4 @@ def _add_outputs(command: argparse.ArgumentParser) -> None:
     add("--staging-dir", metavar="FOLDER", help="shared storage for a large model")
     add("--no-report", dest="report", **_OFF, help="do not write report.html")
     add("--log-to-mlflow", **_ON, help="attach the small tables and the report to an MLflow run")
+    add("--mlflow-experiment", metavar="NAME", help="attach them to a run in this experiment")

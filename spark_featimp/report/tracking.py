@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -14,7 +15,7 @@ from spark_featimp.report.page import FILE_NAME, write_report
 from spark_featimp.results.runs import RUN_TABLE, Run, new_run_id
 
 
-def log_run(run: Run, *, rows: bool) -> str:
+def log_run(run: Run, *, rows: bool, experiment: str | None) -> str:
     """Under `spark_featimp/<run id>/`, so that several results can share one MLflow run."""
     try:
         import mlflow
@@ -29,12 +30,23 @@ def log_run(run: Run, *, rows: bool) -> str:
                 pq.write_table(table, Path(folder, f"{name}.parquet"))
         write_report(run, Path(folder, FILE_NAME), rows=rows)
         try:
-            active = mlflow.active_run()
-            with nullcontext(active) if active else mlflow.start_run() as tracked:
+            with _tracked_run(experiment) as tracked:
                 mlflow.log_artifacts(folder, f"spark_featimp/{run.record.run_id or new_run_id()}")
                 return str(tracked.info.run_id)
         except (MlflowException, OSError) as error:
             raise SetupError(
-                f"MLflow did not take the files: {error} Check MLFLOW_TRACKING_URI, and the "
-                "experiment."
+                f"MLflow did not take the files: {error} Check MLFLOW_TRACKING_URI, and name "
+                "an experiment (--mlflow-experiment on the command line)."
             ) from None
+
+
+def _tracked_run(experiment: str | None) -> AbstractContextManager[Any]:
+    import mlflow
+
+    active = mlflow.active_run()
+    if experiment is None:
+        return nullcontext(active) if active else mlflow.start_run()
+    # `set_experiment` would redirect the caller's own later runs.
+    found = mlflow.get_experiment_by_name(experiment)
+    number = found.experiment_id if found else mlflow.create_experiment(experiment)
+    return mlflow.start_run(experiment_id=number, nested=active is not None)

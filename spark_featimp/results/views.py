@@ -79,14 +79,14 @@ class Result:
 
         return write_report(self.run, path, rows=rows)
 
-    def log_to_mlflow(self, *, rows: bool = True) -> str:
+    def log_to_mlflow(self, *, rows: bool = True, experiment: str | None = None) -> str:
         """Attach the small tables and the report to the active MLflow run, or to a new one.
 
-        Returns that run's id.
+        With `experiment`, the run is a new one in the experiment of that name. Returns its id.
         """
         from spark_featimp.report.tracking import log_run
 
-        return log_run(self.run, rows=rows)
+        return log_run(self.run, rows=rows, experiment=experiment)
 
     def _repr_html_(self) -> str:
         from spark_featimp.report.notebook import table_view

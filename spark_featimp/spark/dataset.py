@@ -88,7 +88,9 @@ class Dataset:
         """Held rows that include the `size` of smallest key. Only the ids pass through Python."""
         is_low = partial(_is_low, self.layout.id, self.seed, key_bound(size, self.n_rows))
         test: Any = F.pandas_udf(lambda ids: is_low(ids), "boolean")  # type: ignore[call-overload]
-        found = replace(self, rows=self.distributed.where(test(ID))).hold("drawing the sample")
+        # Or else Spark would move the test below the user's joins, to rows that they drop.
+        rows = self.distributed.where(test.asNondeterministic()(ID))
+        found = replace(self, rows=rows).hold("drawing the sample")
         if found.n_rows < min(size, self.n_rows):
             raise changed_input()
         return found

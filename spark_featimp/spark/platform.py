@@ -73,7 +73,8 @@ def collect_arrow(frame: DataFrame) -> pa.Table:
     if hasattr(type(frame), "toArrow"):  # Spark 4
         return any_frame.toArrow()
     if is_connect(frame.sparkSession):
-        return any_frame._to_table()[0]
+        client = any_frame.sparkSession.client
+        return client.to_table(any_frame._plan.to_proto(client))[0]
     batches = any_frame._collect_as_arrow()
     return pa.Table.from_batches(batches) if batches else arrow_schema(frame.schema).empty_table()
 

@@ -7,10 +7,11 @@ from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
+import msgspec
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import types as T
 
-from spark_featimp.errors import DataError, OptionError, is_public_option
+from spark_featimp.errors import DataError, OptionError, SetupError, is_public_option
 from spark_featimp.methods.options import DataSpec
 from spark_featimp.models.columns import folded
 from spark_featimp.models.model import Hint
@@ -37,6 +38,7 @@ _REMEDIES = {
     "csv": 'Check its quotes. If it writes a quote as \\", set the reader option escape=\\.',
     "json": "JSON Lines has an object per line; for other JSON set the reader option multiLine.",
     "parquet": "Check the path, and set `format` (--format) if the files are not Parquet.",
+    "delta": "A folder with a _delta_log is a Delta table, for which Spark needs Delta's jars.",
 }
 
 
@@ -84,6 +86,8 @@ def format_of(spec: DataSpec) -> str:
 def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint]) -> DataFrame:
     """`expected` holds the columns that the run needs, and what the model knows about each."""
     check_exists(spec)
+    if spec.format is None and _is_remote_delta(spark, spec):
+        spec = msgspec.structs.replace(spec, format="delta")
     with reading_errors(spec):
         frame = _open(spark, spec, expected)
     if spec.where is None:
@@ -122,6 +126,19 @@ def _open(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint]) -> 
     filtered = [name for name in frame.columns if name.lower() in (spec.where or "").lower()]
     needed = {name: Hint() for name in filtered if name and not _is_among(name, expected)}
     return with_types(frame, _hints(frame, needed | dict(expected)), options)
+
+
+def _is_remote_delta(spark: SparkSession, spec: DataSpec) -> bool:
+    """Asks Spark, since the driver may have no credentials for a remote folder."""
+    if spec.path is None or (location := Location.of(spec.path)).is_local:
+        return False
+    reader = spark.read.options(**spec.options).format("binaryFile")
+    try:
+        with spark_errors():
+            _analysed(reader.load((location / "_delta_log").for_spark_reading))
+    except SetupError:  # any cause but its absence shows when the data is read
+        return False
+    return True
 
 
 def _open_typed(

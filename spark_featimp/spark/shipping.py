@@ -78,7 +78,7 @@ class Shipper:
         self._spark, self.staging_dir = spark, staging_dir
         self._shipped: dict[str, tuple[Any, Shipment]] = {}
         self._folders: set[Location] = set()
-        self.folder_name = _new_folder_name()
+        self.folder_name = new_staging_name()
         """Where in `staging_dir` its files go. Each run has its own, so that runs can share one."""
 
     def ship(self, role: str, value: Any, pickled: bytes | None = None) -> Shipment:
@@ -125,10 +125,10 @@ class Shipper:
 
     def leave_to_lazy_table(self) -> None:
         """What has been staged so far must outlive this run: it goes when the process ends."""
-        self.folder_name, self._folders = _new_folder_name(), set()
+        self.folder_name, self._folders = new_staging_name(), set()
 
 
-def _new_folder_name() -> str:
+def new_staging_name() -> str:
     return f"_staging-{uuid.uuid4().hex}"
 
 

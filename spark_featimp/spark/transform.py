@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
@@ -42,7 +43,7 @@ def map_through(
     feed = model.sources.feed
     recorded = from_arrow_schema(feed.schema, prefer_timestamp_ntz=True)
     recorded = recorded.add(POSITION, "long").add(_PIECE, "binary")
-    requests = rows.mapInPandas(partial(_record, task, consumer, feed), recorded)
+    requests = apply(rows, partial(_record, task, consumer, feed), recorded)
     answers = model.answers(requests, [POSITION, _PIECE])
     return apply(answers, partial(_replay, task, consumer), schema)
 
@@ -92,12 +93,14 @@ class _Recorder:
             yield item
 
 
-def _record(task: Task, consumer: Consumer, feed: Feed, batches: Frames) -> Frames:
+def _record(task: Task, consumer: Consumer, feed: Feed, batches: Frames) -> Iterator[Any]:
     position = 0
     with relayed_errors():
         for frame, piece in _Recorder(task).questions(consumer, batches):
             positions = np.arange(position, position := position + len(frame))
-            yield frames.to_pandas(feed.table(frame)).assign(**{POSITION: positions, _PIECE: piece})
+            table = feed.table(frame).append_column(POSITION, pa.array(positions))
+            pieces = pa.repeat(pa.scalar(piece, pa.binary()), len(frame))
+            yield from table.append_column(_PIECE, pieces).to_batches()
 
 
 class _Answers:

@@ -66,7 +66,11 @@ class Field:
 
     def to_arrow(self, values: pd.Series) -> pa.Array:
         """Restored values in their stored type."""
+        if isinstance(values.dtype, pd.DatetimeTZDtype) and self.stored != INSTANT:
+            values = values.dt.tz_localize(None)  # the clock time, which `restore` gave its zone
         plain = plain_arrow(values, self.name, keep_decimals=pa.types.is_decimal(self.stored))
+        if plain.null_count == len(plain):  # nulls alone have lost their type
+            return pa.nulls(len(plain), self.stored)
         return plain.cast(self.stored, safe=False).combine_chunks()
 
     def restore(self, values: pd.Series) -> pd.Series:

@@ -68,6 +68,18 @@ def test_a_delta_folder_is_never_read_as_parquet(tmp_path, cars):
     assert format_of(parse_data(tmp_path, "data")) == "delta"
 
 
+def test_nor_is_a_remote_one(spark, tmp_path):
+    """Hadoop's viewfs stands for a store that only Spark can reach."""
+    pd.DataFrame({"x": [1.0]}).to_parquet(tmp_path / "part-0.parquet")
+    mount = {"fs.viewfs.mounttable.store.link./table": tmp_path.as_uri()}
+    data = {"path": "viewfs://store/table", "options": mount}
+    assert list(read_columns(data, "x")["x"]) == [1.0]
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "_delta_log" / "0.json").write_text("{}")
+    with pytest.raises(sfi.DataError, match="is a Delta table"):
+        read_columns(data, "x")
+
+
 def test_parquet_types_that_spark_refuses_or_forgets(spark, tmp_path):
     times = pd.Series(pd.to_datetime(["1969-03-10 02:30:00.25", None])).astype("datetime64[ns]")
     frame = pd.DataFrame(

@@ -205,6 +205,7 @@ def test_category_codes_are_the_training_ones_in_every_batch(spark, any_size, tm
     ("ids", "message"),
     [
         ([5, 5, 8, 8], "repeats values such as 5, 8"),
+        ([-1, -1, 63, 2**63 - 1], "repeats values such as -1"),
         pytest.param(["a", None, "b", "c"], "is null in some rows", marks=pytest.mark.slow),
         pytest.param([1.0, np.nan, 2.0, 2.0], r"is null.*such as 2\.0", marks=pytest.mark.slow),
     ],

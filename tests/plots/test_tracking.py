@@ -41,13 +41,24 @@ def test_without_an_active_run_a_new_one_is_made_and_ended(houses, store):
     assert mlflow.active_run() is None
 
 
+def test_a_named_experiment_is_made_once_and_gets_a_run_of_its_own(houses, store):
+    result = sfi.impurity_importance(houses.model)
+    first = result.log_to_mlflow(experiment="reviews")
+    with mlflow.start_run() as active:
+        second = result.log_to_mlflow(experiment="reviews")
+    reviews = store.get_experiment_by_name("reviews").experiment_id
+    assert active.info.experiment_id != reviews
+    assert {run.info.run_id for run in store.search_runs([reviews])} == {first, second}
+
+
 def test_without_mlflow_the_error_gives_the_install_line(houses, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(sfi.SetupError, match="pip install mlflow"):
         houses.result.log_to_mlflow()
 
 
-def test_a_job_files_switches_log_a_report_without_rows(houses, store, tmp_path, capsys):
+@pytest.mark.parametrize("switch", [{"log_to_mlflow": True}, {"mlflow_experiment": "reviews"}])
+def test_a_job_files_switches_log_a_report_without_rows(houses, store, tmp_path, capsys, switch):
     joblib.dump(houses.model, tmp_path / "model.joblib")
     houses.frame.to_parquet(tmp_path / "houses.parquet")
     job = {
@@ -55,13 +66,17 @@ def test_a_job_files_switches_log_a_report_without_rows(houses, store, tmp_path,
         "data": str(tmp_path / "houses.parquet"),
         "output": str(tmp_path / "out"),
         "methods": ["shap"],
-        "log_to_mlflow": True,
+        **switch,
         "report_rows": False,
     }
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     cli.main(["run", "--config", str(tmp_path / "job.yaml")])
     run_id = re.search(r"MLflow run: (\w+)", capsys.readouterr().out)[1]
-    assert store.get_run(run_id).info.status == "FINISHED"
+    info = store.get_run(run_id).info
+    assert info.status == "FINISHED"
+    assert store.get_experiment(info.experiment_id).name == switch.get(
+        "mlflow_experiment", "Default"
+    )
     written, logged = tmp_path.glob("out/*/report.html"), tmp_path.glob("mlruns/**/report.html")
     for (report,) in (written, logged):
         assert "holds no row-level data" in report.read_text("utf-8")

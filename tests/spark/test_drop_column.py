@@ -155,6 +155,9 @@ def test_a_spark_ml_search_is_repeated_in_each_refit(spark, train):
 def test_spark_ml_samples_the_same_rows_whatever_the_partitions(train, tmp_path):
     estimator = pipeline(regression.LinearRegression(), "price", NUMBERS)
     options = {"features": ["area"], "max_samples": 0.5}
+    train = train.selectExpr("*", "map(1, 2) AS unhashable")
+    if not train.sparkSession.version.startswith("3."):
+        train = train.selectExpr("*", "array(parse_json('1')) AS also_unhashable")
     one, other = (
         sfi.drop_column_importance(estimator, rows, TEST, "price", **options)
         for rows in (train, train.repartition(3))

@@ -102,17 +102,10 @@ def _local_frame(table: pa.Table) -> DataFrame:
     before = spark.conf.get(_ARROW)  # Spark 3.5 takes Arrow only from pandas, and when told to
     spark.conf.set(_ARROW, "true")
     try:
-        return spark.createDataFrame(to_pandas(table), schema)
+        longs = {pa.int64(): pd.Int64Dtype()}  # with nulls, they would become floats
+        return spark.createDataFrame(table.to_pandas(types_mapper=longs.get), schema)
     finally:
         spark.conf.set(_ARROW, before)
-
-
-def to_pandas(table: pa.Table) -> pd.DataFrame:
-    """Without turning a long column with nulls into floats.
-
-    In one piece, since pyspark cannot convert a pandas 3 text column that is in several.
-    """
-    return table.combine_chunks().to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
 
 def require_in_order(positions: pd.Series, first: int, n_rows: int) -> None:

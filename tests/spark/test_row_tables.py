@@ -1,0 +1,74 @@
+"""Per-row tables of data that stays in Spark: what they store, and the samples behind them."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression
+
+import spark_featimp as sfi
+from spark_featimp.methods import job
+from spark_featimp.spark import row_tables
+
+
+@pytest.mark.parametrize("summary", ["beside the rows", "read back"])
+def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
+    """Under a dtype with a zone, and where all values that a task sees are null."""
+    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 8)
+    monkeypatch.setattr("spark_featimp.methods.shap._MOST_SAMPLE_ROWS", 5)
+    if summary == "read back":
+        monkeypatch.setattr(row_tables, "_ACCUMULATED_BYTES", 0)
+    data = spark.range(20, numPartitions=2).selectExpr(
+        "id AS `row.id`",
+        "double(id) AS x",
+        "TIMESTAMP_NTZ '2024-01-01 12:00:00' AS clock",
+        "DATE '2024-01-01' AS day",
+        "IF(id = 0, DATE '2024-02-29', NULL) AS rare",
+    )
+    berlin = "datetime64[ns, Europe/Berlin]"
+    result = sfi.shap_values(
+        lambda X: X["x"] + X["clock"].dt.hour,
+        data,
+        feature_cols=data.columns[1:],
+        id_col="row.id",
+        dtypes={"clock": berlin, "day": berlin, "rare": "category"},
+    )
+    stored = pd.read_parquet(f"{result.write(tmp_path)}/shap_values").sort_values("row.id")
+    same = {"clock": datetime.datetime(2024, 1, 1, 12), "day": datetime.date(2024, 1, 1)}
+    assert list(stored["value"]) == [
+        {"x": i, **same, "rare": None if i else datetime.date(2024, 2, 29)} for i in range(20)
+    ]
+    assert_allclose(stored["prediction"], np.arange(20) + 12)
+    assert result.table.set_index("feature")["mean"]["x"] == pytest.approx(5)
+
+
+def test_the_default_background_is_one_sample_however_it_is_drawn(spark, monkeypatch):
+    """On the driver, from the ids alone, or in a survey. The join drops the rows without an id."""
+    rows = spark.range(600).selectExpr("IF(id % 2 = 0, id, NULL) AS key", "double(id) AS x")
+    data = rows.join(spark.range(0, 600, 2).selectExpr("double(id) AS x"), "x")
+    model = LinearRegression().fit(pd.DataFrame({"x": [0.0, 1.0]}), [0.0, 1.0])
+
+    def base_value(*others):
+        result = sfi.explain(model, data, methods=["shap", *others], id_col="key")
+        return result.shap.sample["base_value"][0].as_py()
+
+    on_driver = base_value()
+    assert on_driver != pytest.approx(299)  # the mean of all rows
+    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 150)
+    assert [base_value(), base_value("dependence")] == pytest.approx([on_driver] * 2)
+
+
+def test_distinct_integer_ids_pass_and_a_null_does_not(spark, monkeypatch):
+    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 16)
+    rows = spark.range(-128, 128).selectExpr(
+        "tinyint(id) AS small", "nullif(id, 7) AS holed", "1D x"
+    )
+
+    def n_rows(id_col):
+        return sfi.shap_values(np.ravel, rows, feature_cols=["x"], id_col=id_col).info.n_rows
+
+    assert n_rows("small") == 256
+    with pytest.raises(sfi.DataError, match="'holed' is null in some rows"):
+        n_rows("holed")

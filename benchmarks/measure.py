@@ -28,6 +28,9 @@ class Effort:
         return statistics.median(times)
 
 
+ONCE = Effort(runs=1)
+
+
 @dataclass
 class Comparison:
     work: str

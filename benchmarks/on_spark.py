@@ -13,8 +13,8 @@ from xgboost import XGBRegressor
 import spark_featimp as sfi
 from benchmarks.measure import Comparison, require_equal
 from benchmarks.one_core import shap_peers
-from benchmarks.recipes import scikit_learn_pdp, scikit_learn_permutation
-from benchmarks.workloads import generated
+from benchmarks.recipes import first_shuffle, scikit_learn_pdp, scikit_learn_permutation
+from benchmarks.workloads import generated, spark_forest
 from examples import flights
 
 
@@ -92,9 +92,10 @@ def run(bench, effort, workload):
     yield from against_scikit_learn(
         bench, effort, "linear, 100 features", linear, wide, 50_000, (2, 10), with_pdp=True
     )
-    few = workload.rows(effort.rows(10_000)).fillna(workload.X.mean())
+    # No row repeats, which we would predict only once.
+    few = workload.rows(min(effort.rows(40_000), len(workload.X))).fillna(workload.X.mean())
     yield from against_scikit_learn(
-        bench, effort, "black box", workload.network(), few, len(few), (1, 2), with_pdp=True
+        bench, effort, "black box", workload.network(), few, 8_000, (1, 2), with_pdp=True
     )
 
 
@@ -138,11 +139,14 @@ def spark_ml_forest(bench, effort):
 
     rows, n_repeats = generated(effort.rows(100_000), 20), 5
     path, features = bench.save(rows), list(rows)[:20]
-    model, evaluator = fit_spark_forest(bench, rows[:10_000]), RegressionEvaluator(metricName="r2")
+    model = spark_forest(20, n_trees=50, depth=8).fit(
+        bench.read(bench.save(rows[:10_000], "train"))
+    )
+    evaluator = RegressionEvaluator(metricName="r2")
     # The loop gets its shuffled column for free, in a file, and the one that we use first.
-    stream = np.random.RandomState(np.random.RandomState(0).randint(2**31))
-    stream.shuffle(donors := np.arange(len(rows)))
-    shuffled = bench.save(rows.assign(x0=rows["x0"].to_numpy()[donors]), "shuffled")
+    shuffled = bench.save(
+        rows.assign(x0=rows["x0"].to_numpy()[first_shuffle(len(rows))]), "shuffled"
+    )
 
     def one_step(data):
         return evaluator.evaluate(model.transform(bench.read(data).repartition(2)))
@@ -156,13 +160,3 @@ def spark_ml_forest(bench, effort):
     result = Comparison("permutation, Spark ML forest", len(rows), seconds, 10)
     loop = effort.seconds(lambda: one_step(shuffled)) * (1 + len(features) * n_repeats)
     yield result.beside("a loop over transform (one step timed)", len(rows), loop)
-
-
-def fit_spark_forest(bench, rows):
-    from pyspark.ml import Pipeline
-    from pyspark.ml.feature import VectorAssembler
-    from pyspark.ml.regression import RandomForestRegressor
-
-    assembler = VectorAssembler(inputCols=list(rows)[:-2], outputCol="features")
-    forest = RandomForestRegressor(numTrees=50, maxDepth=8, seed=0)
-    return Pipeline(stages=[assembler, forest]).fit(bench.read(bench.save(rows, "train")))

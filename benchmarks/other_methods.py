@@ -9,8 +9,7 @@ from threadpoolctl import threadpool_limits
 import spark_featimp as sfi
 from benchmarks import recipes
 from benchmarks.measure import Comparison, require_equal
-from benchmarks.width import boosted
-from benchmarks.workloads import generated
+from benchmarks.workloads import boosted, generated
 
 
 def run(bench, effort):

@@ -8,7 +8,7 @@ import joblib
 from sklearn.linear_model import Ridge
 
 from benchmarks import on_spark
-from benchmarks.measure import Effort
+from benchmarks.measure import ONCE, Effort
 
 _FLOOR_PROGRAM = """
 import sys
@@ -64,7 +64,7 @@ def run(bench, effort, workload):
         ]
         process("-m", "spark_featimp", "run", *flags, NUMBA_CACHE_DIR=str(bench.folder / cache))
 
-    cold = Effort(runs=1).seconds(lambda: ours("compiled"))
+    cold = ONCE.seconds(lambda: ours("compiled"))
     warm = effort.seconds(lambda: ours("compiled"))
     whole_floor = effort.seconds(lambda: process("-c", _FLOOR_PROGRAM, path, bench.output()))
     yield {

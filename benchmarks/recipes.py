@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import joblib
+import numpy as np
 import pandas as pd
 from sklearn.inspection import partial_dependence, permutation_importance
 
@@ -48,6 +49,13 @@ class Bench:
         schema = ", ".join(f"`{name}` {kind}" for name, kind in rows.dtypes) + added
         rows.mapInPandas(on_partition, schema).write.parquet(output := self.output())
         return output
+
+
+def first_shuffle(n_rows):
+    """The donor rows of scikit-learn's first repeat, for `random_state=0`."""
+    stream = np.random.RandomState(np.random.RandomState(0).randint(2**31))
+    stream.shuffle(donors := np.arange(n_rows))
+    return donors
 
 
 def scikit_learn_permutation(model, X, y, n_repeats=10):

@@ -16,8 +16,7 @@ import pyspark
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.width import boosted
-from benchmarks.workloads import generated
+from benchmarks.workloads import boosted, generated
 
 _PROGRAM = """
 import json, sys, time
@@ -81,7 +80,7 @@ def run(bench, effort):
         if part in (0, 9):
             yield watched(bench, f"explain, {(part + 1) * n_rows:,} rows", model, folder)
 
-    wide = generated(effort.rows(4_000), 5_000)
+    wide = generated(1_590, 5_000)  # two full blocks
     wide["label"] = np.arange(len(wide)) % 10
     model = LogisticRegression(max_iter=3).fit(wide.iloc[:500, :-2], wide["label"][:500])
     methods = {

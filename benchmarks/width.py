@@ -1,212 +1,117 @@
-"""One thing at a time varied from a base case, through the API and the command line."""
+"""Each main method on each case of `width_cases`, through the API and the command line."""
 
 import subprocess
 import sys
-import time
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
 
 import joblib
-import pandas as pd
-import shap
-from catboost import CatBoostRegressor
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import Ridge
-from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
-from threadpoolctl import threadpool_limits
-from woodelf.pdp import woodelf_pdp
-from xgboost import XGBClassifier, XGBRegressor
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 
-from benchmarks import on_spark, recipes
-from benchmarks.measure import Effort
-from benchmarks.one_core import shap_peers
-from benchmarks.workloads import generated
-
-ONCE = Effort(runs=1)
-BASE_ROWS = 200_000
+import spark_featimp as sfi
+from benchmarks import on_spark, recipes, width_peers
+from benchmarks.measure import ONCE, require_equal
+from benchmarks.width_cases import TRAIN_ROWS, cases
 
 
-def boosted(depth=6, n_trees=100, kind=XGBRegressor):
-    return kind(n_estimators=n_trees, max_depth=depth, n_jobs=1, max_bin=64)
+def predicted(bench, case, model, X, method="predict"):
+    if not case.is_spark_ml:
+        return getattr(model, method)(X)
+    return model.transform(bench.spark.createDataFrame(X)).toPandas()["prediction"].to_numpy()
 
 
-def one_hot():
-    encoder = make_column_transformer(
-        (OneHotEncoder(sparse_output=False), ["x0"]), remainder="passthrough"
-    )
-    return make_pipeline(encoder, boosted())
+def compare_values(bench, case, model, rows, shap_peers):
+    """Permutation and PDP of one feature against the model's own predictions; SHAP against the
+    peer's, as closely as their two definitions allow."""
+    X, y, path = rows.iloc[:, :-2], rows["label"], bench.save(rows, "few")
+    predict = partial(predicted, bench, case, model)
+    has_classes = not case.is_spark_ml and is_classifier(model)
+    score = accuracy_score if has_classes else r2_score
+    shuffled = X.assign(x1=X["x1"].to_numpy()[recipes.first_shuffle(len(X))])
+    ours = on_spark.our_permutation(bench, model, path, features=["x1"], n_repeats=1)
+    require_equal(ours, score(y, predict(X)) - score(y, predict(shuffled)))
+
+    curve = on_spark.our_pdp(bench, model, path, features=["x1"], custom_values={"x1": [0.5]})
+    method = "predict_proba" if has_classes else "predict"
+    require_equal(curve["mean"], predict(X.assign(x1=0.5), method).mean(axis=0))
+
+    is_of_trees = not case.name.startswith(("linear", "black box"))
+    options = {} if is_of_trees else {"background": X[:100]}
+    values = sfi.shap_values(model, X[:20], **options).to_shap().values
+    # A sampled peer is noisy, and the levels of a one-hot column are one player for us only.
+    share = 0.1 if case.name.startswith(("black box", "one-hot")) else 1e-4
+    for peer in shap_peers.values():
+        require_equal(values, np.asarray(peer(X[:20])), share)
 
 
-@dataclass
-class Case:
-    name: str
-    model: object
-    n_rows: int = BASE_ROWS
-    n_features: int = 20
-    shap_rows: int | None = None
-    """Fewer, where SHAP on all rows would take minutes."""
-    suits_woodelf: bool = True
-
-
-def cases():
-    catboost = CatBoostRegressor(100, thread_count=1, verbose=0, allow_writing_files=False)
-    return [
-        Case("base", boosted()),
-        Case("1,000 rows", boosted(), n_rows=1_000),
-        Case("1,000,000 rows", boosted(), n_rows=1_000_000),
-        Case("10 features", boosted(), n_features=10),
-        Case("100 features", boosted(), n_features=100),
-        Case("1,000 features", boosted(), n_rows=20_000, n_features=1_000),
-        Case("depth 3", boosted(3)),
-        Case("depth 12", boosted(12, 20), shap_rows=20_000, suits_woodelf=False),
-        Case(
-            "fully grown forest",
-            RandomForestRegressor(5, random_state=0),
-            shap_rows=20_000,
-            suits_woodelf=False,
-        ),
-        Case("CatBoost", catboost, suits_woodelf=False),
-        Case("5 classes", boosted(6, 20, XGBClassifier), suits_woodelf=False),
-        Case("one-hot pipeline, 30 levels", one_hot(), suits_woodelf=False),
-        Case("Spark ML forest", None, shap_rows=50_000),
-        Case("linear", Ridge(), suits_woodelf=False),
-        Case(
-            "black box",
-            MLPRegressor(max_iter=20),
-            n_rows=50_000,
-            shap_rows=500,
-            suits_woodelf=False,
-        ),
-    ]
-
-
-def prepared(bench, effort, case):
-    rows = generated(max(effort.rows(case.n_rows), 8_000), case.n_features)
-    if "one-hot" in case.name:
-        rows["x0"] = pd.qcut(rows["x0"], 30, labels=False).astype(str)
-    if "classes" in case.name:
-        rows["label"] = pd.qcut(rows["label"], 5, labels=False)
-    train = rows[:8_000]
-    if case.model is None:
-        model = on_spark.fit_spark_forest(bench, train)
-    else:
-        model = case.model.fit(train.iloc[:, :-2], train["label"])
-    return model, rows[: effort.rows(case.n_rows)]
-
-
-def peer_seconds(work, rows, n_rows, start):
-    """Grows the rows until the fixed costs no longer matter, then scales to `n_rows`."""
-    while True:
-        seconds = ONCE.seconds(partial(work, rows[:start]))
-        if seconds > 1.5 or start >= len(rows):
-            return seconds * n_rows / min(start, len(rows))
-        start *= 4 if seconds < 0.6 else 2
-
-
-def shap_functions(case, model, X):
-    if isinstance(model, Ridge):
-        return {"shap": shap.LinearExplainer(model, X[:100]).shap_values}
-    if isinstance(model, MLPRegressor):  # at its default budget, which is less exact than ours
-        return {"shap": partial(shap.PermutationExplainer(model.predict, X[:100]), silent=True)}
-    if hasattr(model, "steps"):
-        woodelf = shap_peers(model[-1])["woodelf"]
-        return {"woodelf": lambda rows: woodelf(pd.DataFrame(model[0].transform(rows)))}
-    name = "woodelf" if case.suits_woodelf else "shap"
-    return {name: shap_peers(model)[name]}
-
-
-@threadpool_limits.wrap(limits=1)
-def best_peers(case, model, rows, n_shap_rows):
-    """From memory, and with a one-core peer's time halved: no peer pays for Spark or files."""
-    if case.model is None:
-        return {}
-    X, y, n_rows = rows.iloc[:, :-2], rows["label"], len(rows)
-    if case.n_features > 100:  # scikit-learn takes minutes on any number of rows; time 20 features
-        sample, many = X[:2_000], case.n_features * n_rows / 2_000 / recipes.CORES
-        permutation = ONCE.seconds(lambda: [model.predict(sample) for _ in range(5)]) * many
-    else:
-        permutation = peer_seconds(
-            lambda part: recipes.scikit_learn_permutation(model, part, y[: len(part)], 5),
-            X,
-            n_rows,
-            8_000,
-        )
-    peers = {"permutation": ("scikit-learn", permutation)}
-    if case.suits_woodelf:
-        pdp = peer_seconds(
-            lambda part: woodelf_pdp(model, part, k=20, verbose=False), X, n_rows, 50_000
-        )
-        peers["PDP"] = "woodelf", pdp / recipes.CORES
-    else:
-        peers["PDP"] = (
-            "scikit-learn",
-            peer_seconds(partial(recipes.scikit_learn_pdp, model), X, n_rows, 4_000),
-        )
-    for name, explain in shap_functions(case, model, X).items():
-        explain(X[:2])
-        seconds = peer_seconds(explain, X, n_shap_rows, 50_000 if name == "woodelf" else 32)
-        peers["SHAP"] = name, seconds / recipes.CORES
-    return peers
-
-
-def command_line(bench, model, path, methods):
-    if hasattr(model, "stages"):
+def command_line(bench, case, model, path):
+    if case.is_spark_ml:
         model.write().overwrite().save(saved := str(bench.folder / "model"))
     else:
         joblib.dump(model, saved := bench.folder / "model.joblib")
-    flags = {
-        "model": saved,
-        "data": path,
-        "label-col": "label",
-        "id-col": "key",
-        "methods": methods,
-    }
+    flags = {"model": saved, "data": path, "label-col": "label", "id-col": "key"}
     line = [f"--{key}={value}" for key, value in (flags | {"output": bench.output()}).items()]
-    start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "spark_featimp", "run", "--no-report", *line],
-        check=True,
-        capture_output=True,
+    line = [sys.executable, "-m", "spark_featimp", "run", "--no-report", *line]
+    return ONCE.seconds(lambda: subprocess.run(line, check=True, capture_output=True))
+
+
+def without_bars(bench, case, model, train, path):
+    seconds = {}
+    with suppress(sfi.ModelError):  # not a tree model
+        seconds["impurity"] = ONCE.seconds(lambda: sfi.impurity_importance(model))
+    seconds["drop_column"] = ONCE.seconds(
+        lambda: sfi.drop_column_importance(
+            case.estimator, train, bench.read(path), "label", features=["x1"], id_col="key"
+        )
     )
-    return time.perf_counter() - start
+    return seconds
 
 
 def run_case(bench, effort, case):
-    model, rows = prepared(bench, effort, case)
-    path, shap_rows = bench.save(rows), rows[: case.shap_rows]
+    train, rows = case.rows(TRAIN_ROWS, seed=1), case.rows(effort.rows(case.n_rows))
+    model, path, shap_rows = case.fitted(bench, train), bench.save(rows), rows[: case.shap_rows]
     shap_path = bench.save(shap_rows, "shap") if case.shap_rows else path
-    on_spark.our_permutation(bench, model, bench.save(rows[:100], "few"), n_repeats=1)  # imports
-    floor = ONCE.seconds(lambda: bench.floor(path))
-    peers = best_peers(case, model, rows, len(shap_rows))
-    for method, work, n_rows in [
-        (
-            "permutation",
-            lambda: on_spark.our_permutation(bench, model, path, n_repeats=5),
-            len(rows),
-        ),
-        ("PDP", lambda: on_spark.our_pdp(bench, model, path), len(rows)),
-        ("SHAP", lambda: on_spark.our_shap(bench, model, shap_path), len(shap_rows)),
-    ]:
-        own_floor = floor if n_rows == len(rows) else ONCE.seconds(lambda: bench.floor(shap_path))
-        peer, peer_time = peers.get(method, ("none", None))
-        yield {
-            "case": case.name,
-            "method": method,
-            "rows": n_rows,
-            "seconds": ONCE.seconds(work),
-            "floor": own_floor,
-            "peer": peer,
-            "peer_seconds": peer_time,
-        }
-    seconds = command_line(bench, model, shap_path, "permutation,dependence,shap")
-    yield {"case": case.name, "method": "command line", "rows": len(shap_rows), "seconds": seconds}
+    shap_peers = width_peers.shap_peers_of(case, model, rows.iloc[:100, :-2])
+    compare_values(bench, case, model, rows[:300], shap_peers)
+
+    def one_prediction():
+        if case.is_spark_ml:
+            return ONCE.seconds(model.transform(bench.read(path)).groupBy().avg().collect)
+        return ONCE.seconds(partial(model.predict, rows.iloc[:, :-2])) / recipes.CORES
+
+    def cell(ours, data, floor, peer):
+        # Spark ML's copy is read anew, as any other model is at each call.
+        seconds = ONCE.seconds(
+            lambda: ours(bench, model.copy() if case.is_spark_ml else model, data)
+        )
+        return {"seconds": seconds, "floor": floor, "peer": peer[0], "peer_seconds": peer[1]}
+
+    if case.warms_up:
+        for method in (on_spark.our_permutation, on_spark.our_pdp, on_spark.our_shap):
+            method(bench, model, bench.save(rows[: len(rows) // 4], "few"))
+    floor = shap_floor = effort.seconds(lambda: bench.floor(path))
+    if case.shap_rows:
+        shap_floor = effort.seconds(lambda: bench.floor(shap_path))
+    permutation = partial(on_spark.our_permutation, n_repeats=width_peers.N_REPEATS)
+    asked = case, model, rows, one_prediction
+    shap_time = width_peers.shap_seconds(shap_peers, shap_rows.iloc[:, :-2])
+    some = shap_rows if case.name == "base" else shap_rows[:100_000]
+    return {
+        "case": case.name,
+        "rows": len(rows),
+        "shap_rows": len(shap_rows),
+        "permutation": cell(permutation, path, floor, width_peers.permutation_seconds(*asked)),
+        "pdp": cell(on_spark.our_pdp, path, floor, width_peers.pdp_seconds(*asked)),
+        "shap": cell(on_spark.our_shap, shap_path, shap_floor, shap_time),
+        **without_bars(bench, case, model, train, path),
+        "command_line": command_line(bench, case, model, bench.save(some, "few")),
+        "command_line_rows": len(some),
+    }
 
 
 def run(bench, effort):
     for case in cases():
-        for row in run_case(bench, effort, case):
-            print(" ", row, flush=True)
-            yield row
+        print(" ", row := run_case(bench, effort, case), flush=True)
+        yield row

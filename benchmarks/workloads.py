@@ -90,3 +90,18 @@ def generated(n_rows, n_features, seed=0):
     X = pd.DataFrame(random.normal(size=(n_rows, n_features))).add_prefix("x")
     signal = X @ (1 / np.sqrt(1 + np.arange(n_features))) + X["x0"] * X["x1"] + np.sin(3 * X["x2"])
     return X.assign(label=signal + random.normal(size=n_rows), key=range(n_rows))
+
+
+def boosted(depth=6, n_trees=100, kind=XGBRegressor):
+    return kind(n_estimators=n_trees, max_depth=depth, n_jobs=1, max_bin=64)
+
+
+def spark_forest(n_features, n_trees, depth):
+    """For `generated` rows."""
+    from pyspark.ml import Pipeline, feature, regression
+
+    columns = [f"x{i}" for i in range(n_features)]
+    forest = regression.RandomForestRegressor(numTrees=n_trees, maxDepth=depth, seed=0)
+    return Pipeline(
+        stages=[feature.VectorAssembler(inputCols=columns, outputCol="features"), forest]
+    )

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+LONG_SECONDS = 15
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -17,7 +19,7 @@ class Effort:
         return max(int(n_rows * self.scale), min(n_rows, 1_000))
 
     def seconds(self, work, warm_up=None):
-        """The median time of `work`."""
+        """The median time of `work`. A long run averages the noise out by itself."""
         if warm_up is not None:
             warm_up()
         times = []
@@ -25,6 +27,8 @@ class Effort:
             start = time.perf_counter()
             work()
             times.append(time.perf_counter() - start)
+            if times[0] > LONG_SECONDS:
+                break
         return statistics.median(times)
 
 

@@ -82,10 +82,11 @@ def run_case(bench, effort, case):
         return ONCE.seconds(partial(model.predict, rows.iloc[:, :-2])) / recipes.CORES
 
     def cell(ours, data, floor, peer):
-        # Spark ML's copy is read anew, as any other model is at each call.
-        seconds = ONCE.seconds(
-            lambda: ours(bench, model.copy() if case.is_spark_ml else model, data)
-        )
+        def work():  # a copy of a Spark ML model is read anew, as any other is at each call
+            ours(bench, model.copy() if case.is_spark_ml else model, data)
+
+        # Where the floor sets the bar, we are timed as it is.
+        seconds = (effort if peer[1] < 2 * floor else ONCE).seconds(work)
         return {"seconds": seconds, "floor": floor, "peer": peer[0], "peer_seconds": peer[1]}
 
     if case.warms_up:

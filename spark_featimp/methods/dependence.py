@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -128,9 +129,12 @@ class Curves(PerRowMethod):
     def chunk_labels(self) -> list[tuple[str, ...]]:
         return [(grid.name, output) for grid in self._grids for output in self._outputs]
 
+    @cached_property
+    def _replacements(self) -> list[Replacement]:
+        return [Replacement((grid.name,), grid.values.to_frame()) for grid in self._grids]
+
     def chunks(self, block: Block) -> Iterator[Chunk]:
-        replacements = [Replacement((grid.name,), grid.values.to_frame()) for grid in self._grids]
-        for grid, by_output in zip(self._grids, curves(block, replacements), strict=True):
+        for grid, by_output in zip(self._grids, curves(block, self._replacements), strict=True):
             for output, predictions in zip(self._outputs, by_output, strict=True):
                 shown = predictions - predictions[0] if self._centered else predictions
                 yield Chunk((grid.name, output), {"predictions": shown})

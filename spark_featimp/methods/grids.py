@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 
 from spark_featimp.errors import OptionError, listing
 from spark_featimp.methods.facts import Facts
-from spark_featimp.models.columns import Column, conform
+from spark_featimp.models.columns import Column, conformed
 
 Kind = Literal["number", "category", "datetime"]
 Spacing = Literal["percentile", "uniform", "centroid"]
@@ -69,7 +70,8 @@ class Grid:
 
     def nearest(self, values: pd.Series) -> np.ndarray:
         """The grid point that stands for each value; -1 for a category that has none."""
-        present = np.flatnonzero(self.values.notna())
+        is_missing = np.asarray(pd.isna(self.values.array))
+        present = np.flatnonzero(~is_missing)
         if self.kind == "category" or not len(present):
             points = pd.Index(self.values.iloc[present].astype(object), dtype=object)
             nearest = np.append(present, -1)[points.get_indexer(values.astype(object))]
@@ -78,8 +80,8 @@ class Grid:
             present = present[np.argsort(numbers[present])]
             midpoints = (numbers[present][1:] + numbers[present][:-1]) / 2
             nearest = present[np.searchsorted(midpoints, self.numbers(values))]
-        missing_point = np.append(np.flatnonzero(self.values.isna()), -1)[0]
-        return np.where(values.isna(), missing_point, nearest)
+        missing_point = np.append(np.flatnonzero(is_missing), -1)[0]
+        return np.where(pd.isna(values.array), missing_point, nearest)
 
 
 def _spelled(value: Any) -> str:
@@ -156,14 +158,14 @@ class Grids:
             can_be_missing = not isinstance(dtype, np.dtype) or numbers.notna().all()
             dtype = dtype if is_whole and can_be_missing else float
         typed = values.astype(dtype).drop_duplicates().reset_index(drop=True)
-        return conform(typed.to_frame(), [self._columns[name]])[name]
+        return conformed(typed, self._columns[name].hint)
 
 
 def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: int) -> list[Any]:
     """Sorted points for a column with many values, from its sampled values and its true ends."""
-    ordered = present[present.between(*ends)]
-    is_plain = isinstance(ordered.dtype, np.dtype)  # pandas sorts positions, ten times as slowly
-    ordered = pd.Series(np.sort(ordered)) if is_plain else ordered.sort_values()
+    is_plain = isinstance(present.dtype, np.dtype)  # pandas sorts positions, ten times as slowly
+    ordered = pd.Series(np.sort(present)) if is_plain else present.sort_values()
+    ordered = ordered.iloc[ordered.searchsorted(ends[0]) : ordered.searchsorted(ends[1], "right")]
     if ordered.empty:
         return ends
     if spacing == "percentile":
@@ -183,17 +185,20 @@ def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: i
 
 
 def _scikit_learns_ends(ordered: np.ndarray) -> np.ndarray:
-    """The 5th and 95th percentile. How they are interpolated differs between its versions."""
+    """The 5th and 95th percentile; or the true ends, in a column that is nearly all one value."""
+    ends = np.interp(_scikit_learns_positions(len(ordered)), np.arange(len(ordered)), ordered)
+    return ordered[[0, -1]] if np.allclose(*ends) else ends
+
+
+@lru_cache(maxsize=1)
+def _scikit_learns_positions(n_values: int) -> np.ndarray:
+    """Where those lie among sorted values, which differs between its versions."""
     from sklearn.dummy import DummyRegressor
     from sklearn.inspection import partial_dependence
 
-    constant = DummyRegressor().fit([[0.0]], [0.0])
-    try:
-        return partial_dependence(constant, ordered[:, None], [0], grid_resolution=2).grid_values[
-            0
-        ][[0, -1]]
-    except ValueError:  # the two coincide, in a column that is nearly all one value
-        return ordered[[0, -1]]
+    constant, positions = DummyRegressor().fit([[0.0]], [0.0]), np.arange(n_values, dtype=float)
+    found = partial_dependence(constant, positions[:, None], [0], grid_resolution=2)
+    return found.grid_values[0][[0, -1]]
 
 
 def _centroids(ordered: np.ndarray, resolution: int) -> np.ndarray:

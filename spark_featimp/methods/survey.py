@@ -35,9 +35,11 @@ class Profile:
 
     @staticmethod
     def of(values: pd.Series, most_levels: int) -> Profile:
-        finite = present = values.dropna()
+        is_missing = np.asarray(pd.isna(values.array))
+        is_finite = ~is_missing
         if values.dtype.kind == "f":
-            finite = present[np.isfinite(present.to_numpy(float))]
+            is_finite = np.isfinite(values.to_numpy(float, na_value=np.nan))
+        finite, n_missing = values if is_finite.all() else values[is_finite], int(is_missing.sum())
         is_ordered = values.dtype.kind in "iufmM" and len(finite) > 0
         counts = None
         # A glance at the first rows spares counting a continuous column.
@@ -47,9 +49,7 @@ class Profile:
                 Counter(found[found > 0].to_dict()) if (found > 0).sum() <= most_levels else None
             )
         ends = [finite.min(), finite.max()] if is_ordered else []
-        return Profile(
-            len(values) - len(present), len(present) - len(finite), ends, counts, most_levels
-        )
+        return Profile(n_missing, len(values) - n_missing - len(finite), ends, counts, most_levels)
 
     def merge(self, other: Self) -> Profile:
         counts = None if self.counts is None or other.counts is None else self.counts + other.counts

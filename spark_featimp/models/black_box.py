@@ -14,6 +14,7 @@ from spark_featimp.models.hashing import hash_column, hash_rows
 from spark_featimp.models.model import Response
 from spark_featimp.models.original import Ask
 from spark_featimp.models.rows import Answers, Replacement
+from spark_featimp.models.structure import are_doubles
 
 _CALL_CELLS = 1_000_000
 _MOST_CALL_ROWS = 8_192
@@ -88,13 +89,7 @@ class BlackBoxRows:
         self, requests: list[_Request], responses: Collection[Response]
     ) -> Iterator[Answers]:
         own = self._own_answers(responses)
-        parts = (
-            with_columns(
-                self._frame.take(rows), {name: pool[name].array.take(picks) for name in pool}
-            )
-            for pool, all_rows, all_picks, _ in requests
-            for rows, picks in zip(self._in_steps(all_rows), self._in_steps(all_picks), strict=True)
-        )
+        parts = (part for request in requests for part in self._new_rows(request))
         new, start = self._answers(parts, responses), 0
         for request in requests:
             mine = slice(start, start := start + len(request.rows))
@@ -103,8 +98,25 @@ class BlackBoxRows:
                 for name, known in own.items()
             }
 
-    def _in_steps(self, array: np.ndarray) -> Iterator[np.ndarray]:
-        return (array[start : start + self._step] for start in range(0, len(array), self._step))
+    def _new_rows(self, request: _Request) -> Iterator[pd.DataFrame]:
+        frame, pool = self._frame, request.pool
+        steps = zip(self._in_steps(request.rows), self._in_steps(request.picks), strict=True)
+        if self._matrix is None or not are_doubles(pool):
+            for rows, picks in steps:
+                yield with_columns(frame.take(rows), {n: pool[n].array.take(picks) for n in pool})
+            return
+        positions, values = frame.columns.get_indexer(pool.columns), pool.to_numpy()
+        for rows, picks in steps:
+            matrix = self._matrix.take(rows, axis=0)
+            matrix[:, positions] = values.take(picks, axis=0)
+            yield pd.DataFrame(matrix, columns=frame.columns, copy=False)
+
+    @cached_property
+    def _matrix(self) -> np.ndarray | None:
+        return np.ascontiguousarray(self._frame) if are_doubles(self._frame) else None
+
+    def _in_steps(self, array: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(array, -(-len(array) // self._step)) if len(array) else []
 
     def _answers(self, parts: Iterator[pd.DataFrame], responses: Collection[Response]) -> Answers:
         answers: dict[Response, list[np.ndarray]] = {response: [] for response in responses}

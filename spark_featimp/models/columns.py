@@ -142,11 +142,14 @@ def conform(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
     out = frame[[column.name for column in columns]]
     changed = {}
     for column, dtype in zip(columns, out.dtypes, strict=True):
-        hint = column.hint
-        is_plain = dtype.kind in "biuf" and hint.kind in ("number", "any") and not hint.as_category
-        if not is_plain and not hint.unused:
-            changed[column.name] = _conformed(out[column.name], hint)
+        if not _is_as_wanted(dtype, column.hint):
+            changed[column.name] = conformed(out[column.name], column.hint)
     return with_columns(out, changed) if changed else out
+
+
+def _is_as_wanted(dtype: Any, hint: Hint) -> bool:
+    is_plain = dtype.kind in "biuf" and hint.kind in ("number", "any") and not hint.as_category
+    return is_plain or hint.unused
 
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -157,7 +160,9 @@ def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFram
     return out
 
 
-def _conformed(values: pd.Series, hint: Hint) -> pd.Series:
+def conformed(values: pd.Series, hint: Hint) -> pd.Series:
+    if _is_as_wanted(values.dtype, hint):
+        return values
     is_category = isinstance(values.dtype, pd.CategoricalDtype)
     if hint.kind == "number" and values.dtype.kind == "O" and not is_category:
         values = as_numbers(values)

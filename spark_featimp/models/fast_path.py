@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from spark_featimp.models.structure import UNSEEN, Matrix, Structure
 from spark_featimp.trees.ensemble import Swap
 
 _ENCODE_CELLS = 4_000_000
+_grid_swaps: WeakKeyDictionary[Replacement, Swap] = WeakKeyDictionary()
+"""A grid is encoded once for all rows: with many features, that costs as much as the answers."""
 
 
 class FastPath:
@@ -123,8 +126,11 @@ class FastRows:
     def replaced(
         self, replacements: Sequence[Replacement], responses: Collection[Response]
     ) -> Iterator[Answers]:
-        swaps = [swap for run in _disjoint_runs(replacements) for swap in self._swaps(run)]
-        for raw in self._path.core.replaced(self.state, swaps):
+        swaps = {one: _grid_swaps[one] for one in replacements if one in _grid_swaps}
+        for run in _disjoint_runs([one for one in replacements if one not in swaps]):
+            swaps |= zip(run, self._swaps(run), strict=True)
+        _grid_swaps.update({one: swap for one, swap in swaps.items() if one.picks is None})
+        for raw in self._path.core.replaced(self.state, [swaps[one] for one in replacements]):
             yield self._path.answers(raw, responses)
 
     def _swaps(self, replacements: list[Replacement]) -> Iterator[Swap]:

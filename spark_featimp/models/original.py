@@ -16,10 +16,15 @@ from spark_featimp import limits
 from spark_featimp.errors import FeatimpError, ModelError
 from spark_featimp.models.columns import Column
 from spark_featimp.models.model import Model, Response
-from spark_featimp.models.structure import Matrix
+from spark_featimp.models.structure import Matrix, are_doubles
 
 Ask = Callable[[pd.DataFrame, Response], np.ndarray]
 """Gets a response for the rows of a frame that holds the model's columns."""
+
+_ON_ARRAYS = tuple(
+    f"sklearn.{module}." for module in ("gaussian_process", "neighbors", "neural_network", "svm")
+)
+"""Estimators that begin by turning a frame into an array."""
 
 n_threads = 1
 """The cores that this process's task may use; the worker sets it."""
@@ -47,7 +52,7 @@ def model_input(frame: pd.DataFrame, names: Sequence[str] | None) -> Matrix:
     Always a copy, since a step such as `StandardScaler(copy=False)` changes what it is given.
     """
     if names is None:
-        return frame.to_numpy(copy=True)
+        return frame.to_numpy().copy("K")
     copy = frame.copy()
     copy.columns = names
     return copy
@@ -93,5 +98,8 @@ class Original:
 
     def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
         model = self.model
+        # Checking a frame's columns takes such an estimator a millisecond in every call.
+        is_array_enough = type(model.original).__module__.startswith(_ON_ARRAYS)
+        names = None if is_array_enough and are_doubles(frame) else self.names
         with models_own_errors():
-            return model.respond(model_input(frame, self.names), response)
+            return model.respond(model_input(frame, names), response)

@@ -23,6 +23,11 @@ UNSEEN = -1.0
 """The number that stands for a category outside `Inputs.levels`."""
 
 
+def are_doubles(frame: pd.DataFrame) -> bool:
+    """Whether an array can stand for the frame, and so spare pandas' high cost per column."""
+    return set(frame.dtypes) == {np.dtype(float)}
+
+
 class NoFastPath(Exception):
     """The model has to be asked for its own predictions. The message says why."""
 
@@ -50,8 +55,8 @@ class Inputs:
         """The wanted columns as floats, with NaN for whatever the library takes as missing."""
         if sparse.issparse(matrix):
             matrix = matrix.tocsc()
-        elif isinstance(matrix, pd.DataFrame) and set(matrix.dtypes) == {np.dtype(float)}:
-            matrix = matrix.to_numpy()  # taking a column from a frame costs as much as 50,000 cells
+        elif isinstance(matrix, pd.DataFrame) and are_doubles(matrix):
+            matrix = matrix.to_numpy()
         for position in wanted:
             column = self.numbers(matrix, position)
             if position in self.levels:

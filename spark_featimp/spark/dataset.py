@@ -89,8 +89,10 @@ class Dataset:
         is_low = partial(_is_low, self.layout.id, self.seed, key_bound(size, self.n_rows))
         test: Any = F.pandas_udf(lambda ids: is_low(ids), "boolean")  # type: ignore[call-overload]
         # Or else Spark would move the test below the user's joins, to rows that they drop.
-        rows = self.distributed.where(test.asNondeterministic()(ID))
-        found = replace(self, rows=rows).hold("drawing the sample")
+        low = self.distributed.select(ID).where(test.asNondeterministic()(ID))
+        with progress(self.spark, "drawing the sample"):
+            ids = from_pandas(self.spark, collect_arrow(low).to_pandas(), low.schema)
+        found = replace(self, rows=self.distributed.join(F.broadcast(ids), ID, "semi")).hold()
         if found.n_rows < min(size, self.n_rows):
             raise changed_input()
         return found
@@ -120,11 +122,11 @@ class Dataset:
             raise changed_input()
         return int(sorted(band)[rank - n_below - 1])
 
-    def hold(self, title: str = "reading the data") -> Dataset:
+    def hold(self) -> Dataset:
         """Bring the rows to the driver. The caller has bounded their number."""
         if self.held is not None:
             return self
-        with progress(self.spark, title):
+        with progress(self.spark, "reading the data"):
             wire = collect_arrow(self.distributed).to_pandas()
         return replace(
             self,

@@ -13,7 +13,7 @@ finds each V and R for a block of rows in vector loops, and adds a term only whe
 
 from __future__ import annotations
 
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from spark_featimp.trees.jit import count_bits, differing_bytes, kernel, step, t
 MOST_TREE_NODES = 256
 """A register holds a byte for each row: a flag, or a leaf's position in its tree."""
 _BLOCK = 1024
+_KEPT_BYTES = 60_000_000
 
 # An instruction is (operation, target, flag, a, b, root). Register r starts out as all r.
 _DECIDE = 0  # registers[target] = whether node a sends the row left
@@ -37,7 +38,8 @@ def sum_jumps(ensemble: Ensemble, codes: np.ndarray, batch: list[Swap]) -> list[
     """For each swap, raw outputs of shape (candidates, rows, outputs)."""
     grids = tuple((tuple(swap.features), tuple(map(tuple, swap.pool.tolist()))) for swap in batch)
     most, n_rows = max(swap.n_candidates for swap in batch), codes.shape[1]
-    program, n_registers = _program(ensemble, grids, most)
+    program = _program(ensemble, grids, most)
+    n_registers = 1 + int(program[program[:, 0] <= _SELECT, 1].max(initial=_YES))
     values, unit = ensemble.fixed_point
     curves = np.empty((len(batch), most, ensemble.n_outputs, n_rows))
     padded = np.pad(codes, [(0, 0), (0, -n_rows % _BLOCK)])
@@ -52,12 +54,18 @@ _Grids = tuple[tuple[tuple[int, ...], tuple[tuple[int, ...], ...]], ...]
 """Each swap's features and pool, in a form that can key a cache."""
 
 
-@lru_cache(maxsize=64)
-def _program(ensemble: Ensemble, grids: _Grids, most: int) -> tuple[np.ndarray, int]:
-    writer, n_registers = _Writer(ensemble, grids, most), 1
-    for root, output in zip(ensemble.roots.tolist(), ensemble.tree_output.tolist(), strict=True):
-        n_registers = max(n_registers, writer.write_tree(root, output))
-    return np.array(writer.program, np.int32), n_registers
+_programs: WeakKeyDictionary[Ensemble, dict[_Grids, np.ndarray]] = WeakKeyDictionary()
+
+
+def _program(ensemble: Ensemble, grids: _Grids, most: int) -> np.ndarray:
+    kept = _programs.setdefault(ensemble, {})
+    if grids not in kept:
+        if sum(program.nbytes for program in kept.values()) > _KEPT_BYTES:
+            kept.clear()
+        writer = _Writer(ensemble, grids, most)
+        trees = zip(ensemble.roots.tolist(), ensemble.tree_output.tolist(), strict=True)
+        kept[grids] = np.concatenate([writer.tree(root, output) for root, output in trees])
+    return kept[grids]
 
 
 class _Writer:
@@ -65,7 +73,6 @@ class _Writer:
 
     def __init__(self, ensemble: Ensemble, grids: _Grids, most: int) -> None:
         nodes = ensemble.nodes
-        self.program: list[tuple[int, ...]] = []
         self._most, self._n_outputs, self._n_slots = most, ensemble.n_outputs, len(grids)
         self._right, self._parent = nodes["right"].tolist(), nodes["parent"].tolist()
         self._is_leaf = (nodes["feature"] == LEAF).tolist()
@@ -77,10 +84,8 @@ class _Writer:
             for feature, candidates in zip(features, pool, strict=True):
                 splits = np.flatnonzero(nodes["feature"] == feature)
                 own: np.ndarray = np.array(candidates, ensemble.code_dtype)
-                sides = _sides(nodes[splits], ensemble.category_table, own)
-                for node, bits in zip(
-                    splits.tolist(), np.packbits(sides, 1, "little"), strict=True
-                ):
+                sets = np.packbits(_sides(nodes[splits], ensemble.category_table, own), 1, "little")
+                for node, bits in zip(splits.tolist(), sets, strict=True):
                     self._mark(node, slot, int.from_bytes(bits.tobytes(), "little"))
 
     def _mark(self, node: int, slot: int, going_left: int) -> None:
@@ -89,14 +94,15 @@ class _Writer:
             self._slots_within[node] |= 1 << slot
             node = self._parent[node]
 
-    def write_tree(self, root: int, output: int) -> int:
-        """Returns how many registers it needs."""
+    def tree(self, root: int, output: int) -> np.ndarray:
+        """The instructions for one tree."""
+        self._written: list[tuple[int, ...]] = []
         self._root, self._output = root, output
         self._known: dict[tuple[int, ...], int] = {}
         self._own: dict[int, int] = {}
         self._visit(root, {})
         self._add(_PREDICT, self._n_slots, 0, _YES, self._value(root, _OWN, 0), 0)
-        return MOST_TREE_NODES + len(self._known)
+        return np.array(self._written, np.int32)
 
     def _visit(self, node: int, arriving: dict[int, int]) -> None:
         """`arriving` holds, for each slot that is tested above, the candidates that get here."""
@@ -147,12 +153,12 @@ class _Writer:
         """The register that holds an instruction's result."""
         if (target := self._known.get(instruction)) is None:
             target = self._known[instruction] = MOST_TREE_NODES + len(self._known)
-            self.program.append((instruction[0], target, *instruction[1:], self._root))
+            self._written.append((instruction[0], target, *instruction[1:], self._root))
         return target
 
     def _add(self, operation: int, slot: int, k: int, flag: int, a: int, b: int) -> None:
         target = (slot * self._most + k) * self._n_outputs + self._output
-        self.program.append((operation, target, flag, a, b, self._root))
+        self._written.append((operation, target, flag, a, b, self._root))
 
 
 @kernel
@@ -199,9 +205,11 @@ def _run(
                     for i in range(_BLOCK):
                         total[i] += jumps[line, i]
                         jumps[line, i] = 0
-                    for i in range(min(_BLOCK, n_rows - start)):
-                        row = np.uint64(start + i)
-                        curves[slot, k, output, row] = total[i] * unit / divisor + offset
+                    curve = curves[slot, k, output, start : start + _BLOCK]
+                    for i in range(len(curve)):
+                        curve[i] = total[i]
+                    for i in range(len(curve)):  # apart, since only this loop can be vectorised
+                        curve[i] = curve[i] * unit / divisor + offset
             for i in range(_BLOCK):
                 jumps[own, i] = 0
 

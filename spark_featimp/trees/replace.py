@@ -18,6 +18,7 @@ from spark_featimp.trees.predict import CHUNK_ROWS
 _BATCH_CELLS = 6_000_000
 _GRID_BATCH_CELLS = 4_000_000  # one array, which the allocator reuses if it is under 32 MB
 _LEAST_JUMP_ROWS = 8_000  # fewer do not repay writing its program
+_MOST_PROGRAMMED_NODES = 600_000  # so that all batches' programs can be kept
 
 
 def predict_replaced(
@@ -25,18 +26,20 @@ def predict_replaced(
 ) -> Iterator[np.ndarray]:
     """For each swap, raw outputs of shape (candidates, rows, outputs)."""
     n_rows = codes.shape[1]
-    for batch in _batches(swaps, n_rows * ensemble.n_outputs):
-        replace = sum_jumps if _suits_jumps(ensemble, n_rows, batch) else follow_departures
-        results = replace(ensemble, codes, batch)
+    batches = list(_batches(swaps, n_rows * ensemble.n_outputs))
+    for batch in batches:
+        suits_jumps = _suits_jumps(ensemble, n_rows, len(batches), batch)
+        results = (sum_jumps if suits_jumps else follow_departures)(ensemble, codes, batch)
         while results:
             yield results.pop(0)
 
 
-def _suits_jumps(ensemble: Ensemble, n_rows: int, batch: list[Swap]) -> bool:
+def _suits_jumps(ensemble: Ensemble, n_rows: int, n_batches: int, batch: list[Swap]) -> bool:
     """Many rows, small trees, and one grid for all rows, in which a split has one place."""
     return (
         n_rows >= _LEAST_JUMP_ROWS
         and ensemble.largest_tree <= MOST_TREE_NODES
+        and n_batches * len(ensemble.nodes) <= _MOST_PROGRAMMED_NODES
         and all(swap.picks is None and _n_falls(swap.pool) <= 2 for swap in batch)
     )
 

@@ -88,7 +88,7 @@ def test_predict(case):
 @pytest.mark.parametrize("n_candidates", [1, 16, 52, 53, 110])
 def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kernel, monkeypatch):
     if kernel == "jumps":  # for any pool that all rows share, sorted or not
-        monkeypatch.setattr(replace, "_suits_jumps", lambda _, __, batch: batch[0].picks is None)
+        monkeypatch.setattr(replace, "_suits_jumps", lambda *asked: asked[-1][0].picks is None)
     ensemble, n_rows = case.ensemble, CHUNK_ROWS + 5 if n_candidates == 16 else 40
     codes, pool = case.codes(case.rows(n_rows)), case.codes(case.rows(n_candidates))
     picks = case.random.integers(n_candidates, size=(n_candidates, n_rows))

@@ -26,7 +26,7 @@ from spark_featimp.methods.survey import Checksums
 from spark_featimp.models.hashing import hash_rows
 from spark_featimp.results.runs import StoredRun, new_run_id
 from spark_featimp.spark import row_tables
-from spark_featimp.spark.dataset import changed_input
+from spark_featimp.spark.dataset import Dataset, changed_input
 from spark_featimp.spark.row_forms import RowForms
 from spark_featimp.storage import Location, PathLike
 
@@ -108,6 +108,12 @@ class LiveRun(FinishedRun):
     def _forms(self, method: PerRowMethod) -> RowForms:
         return RowForms(method, self.study.dataset.layout, self.study.predictor.features)
 
+    def _rows_for(self, method: PerRowMethod) -> Dataset:
+        """Rows that include those of its table. The survey may have kept a sampled table's."""
+        dataset, kept = self.study.dataset, self.facts.survey.low_rows
+        is_sampled = method.table_rows < method.n_rows
+        return dataset.holding(kept) if is_sampled and kept is not None else dataset
+
     def _tables_of(self, method: Method, results: Results) -> Tables:
         made = method.tables(results)
         if isinstance(method, PerRowMethod) and method.table.sample and method.sample_rows:
@@ -180,7 +186,9 @@ class LiveRun(FinishedRun):
         method = self._per_row(name)
         if method.table is tables.SHAP_INTERACTION_VALUES:  # asking for them is the request
             method = _covering_all_rows(method)
-        table = row_tables.compute_rows(self.study.engine, self.study.dataset, self._forms(method))
+        table = row_tables.compute_rows(
+            self.study.engine, self._rows_for(method), self._forms(method)
+        )
         self.study.engine.shipper.leave_to_lazy_table()
         return table
 
@@ -219,7 +227,7 @@ class LiveRun(FinishedRun):
         return folder
 
     def _work(self, folder: Location, checkpoints: Checkpoints) -> None:
-        engine, dataset = self.study.engine, self.study.dataset
+        engine = self.study.engine
         stored = [m for m in self.planned if isinstance(m, PerRowMethod) and m.table_rows]
         large = [method for method in stored if method.sample_rows < method.table_rows]
         # A table of all rows holds its summary too, so those methods skip the shared pass.
@@ -232,6 +240,7 @@ class LiveRun(FinishedRun):
                 target.write_table(self.finished[method.name][method.table.sample or ""])
             elif not checkpoints.has(method.table.name):
                 target.delete()  # whatever an interrupted attempt left
+                dataset = self._rows_for(method)
                 summary = row_tables.write_rows(
                     engine,
                     dataset,

@@ -53,6 +53,8 @@ class Block:
     """Which of `Job.dealings` formed the block."""
     part: int = 0
     n_parts: int = 1
+    wire: pd.DataFrame | None = None
+    """The same rows as Spark sent them, where the block is a whole one in their order."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -67,7 +69,7 @@ class Block:
 
     def take(self, rows: slice | np.ndarray) -> Block:
         frame, ids = self.frame.iloc[rows], self.ids.iloc[rows]
-        return replace(self, frame=frame, ids=ids, is_only=False, part=0, n_parts=1)
+        return replace(self, frame=frame, ids=ids, is_only=False, part=0, n_parts=1, wire=None)
 
     def steps(self, most_rows: int) -> Iterator[Block]:
         """This part's share of the rows, in even slices. Each row is in one task's steps only."""

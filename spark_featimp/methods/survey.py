@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.methods.job import Block, Job, Partials, Results, segment_names
-from spark_featimp.methods.partials import Reduced, Sample, key_bound
+from spark_featimp.methods.partials import Reduced, Sample, key_bound, rows_of
 from spark_featimp.models.columns import count_unseen
 from spark_featimp.models.hashing import hash_column, mix
 
@@ -75,6 +75,8 @@ class Survey:
     """In key order, so that its first rows are a seeded sample too."""
     last_key: np.uint64 | None = None
     """The `n_keys`-th smallest row key."""
+    low_rows: pd.DataFrame | None = None
+    """The rows up to that key as Spark sent them, if the job kept them."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -86,6 +88,7 @@ class SurveyJob(Job):
     by: str | None = None
     sample_rows: int = 0
     n_keys: int = 0
+    n_low_rows: int = 0
 
     def run(self, block: Block) -> Partials:
         for name in self.others:
@@ -99,18 +102,18 @@ class SurveyJob(Job):
                 yield ("unseen", column.name), Reduced(unseen)
         for name, most_levels in self.features.items():
             yield ("features", name), Profile.of(block.features[name], most_levels)
-        for name, size, columns in (
-            ("sample", self.sample_rows, list(block.frame)),
-            ("last_key", self.n_keys, []),
+        for name, size, frame in (
+            ("sample", self.sample_rows, block.frame),
+            ("last_key", self.n_keys, block.frame[[]]),
+            ("low_rows", self.n_low_rows, block.wire),
         ):
             if size and len(rows := np.flatnonzero(block.keys <= key_bound(size, self.n_rows))):
-                frame = block.frame[columns].take(rows)
-                yield (name, ""), Sample(size, block.keys[rows], {"frame": frame})
+                yield (name, ""), Sample(size, block.keys[rows], {"frame": rows_of(frame, rows)})
 
     def finish(self, key: Any, partial: Any) -> Any:
         if key[0] == "last_key":
             return partial.smallest().keys[-1]
-        if key == SAMPLE:
+        if key[0] in ("sample", "low_rows"):
             return partial.smallest().parts["frame"]
         return int(partial.value) if key[0] == "unseen" else partial
 

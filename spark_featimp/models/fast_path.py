@@ -135,7 +135,7 @@ class FastRows:
 
     def _swaps(self, replacements: list[Replacement]) -> Iterator[Swap]:
         """Each unit depends on one column only, so the pools are encoded side by side at once."""
-        pools = [one.values[list(one.columns)] for one in replacements if one.values is not None]
+        pools = [one.values for one in replacements if one.values is not None]
         encoded = self.state
         if pools:
             rows = np.arange(max(map(len, pools)))

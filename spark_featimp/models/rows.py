@@ -20,7 +20,7 @@ class Replacement:
 
     columns: tuple[str, ...]
     values: pd.DataFrame | None = None
-    """The pool that candidates come from; None for the block's own rows."""
+    """The pool that candidates come from, of just these columns; None for the block's own rows."""
     picks: np.ndarray | None = None
     """Shape (candidates, rows): positions in the pool. None gives every row the whole pool."""
 

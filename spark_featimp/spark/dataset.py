@@ -127,7 +127,10 @@ class Dataset:
         if self.held is not None:
             return self
         with progress(self.spark, "reading the data"):
-            wire = collect_arrow(self.distributed).to_pandas()
+            return self.holding(collect_arrow(self.distributed).to_pandas())
+
+    def holding(self, wire: pd.DataFrame) -> Dataset:
+        """Some of its rows, which are on the driver already."""
         return replace(
             self,
             held=in_id_order(wire, self.layout),

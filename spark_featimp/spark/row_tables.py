@@ -54,7 +54,7 @@ def compute_rows(
 ) -> DataFrame:
     """The table, lazily. Each task adds its part of the summary to the accumulator, if given."""
     method, cost = forms.method, Job()
-    cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / method.n_rows
+    cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / dataset.n_rows
     rows, units = engine.plan(dataset, [cost])
     return engine.map(dataset, rows, units, partial(_batches, summary), forms, forms.schema())
 

@@ -74,7 +74,7 @@ class Task:
 
     def block(self, piece: Piece, layout: Layout, predictor: Predictor) -> Block:
         wire, attributes = piece
-        block = Block(*layout.restore(wire), predictor, self.seed, **attributes)
+        block = Block(*layout.restore(wire), predictor, self.seed, wire=wire, **attributes)
         if self.units is not None and self.held is None:
             # A shuffle delivers rows in any order, and a seeded permutation needs one order.
             order = np.argsort(block.keys)

@@ -72,3 +72,27 @@ def test_distinct_integer_ids_pass_and_a_null_does_not(spark, monkeypatch):
     assert n_rows("small") == 256
     with pytest.raises(sfi.DataError, match="'holed' is null in some rows"):
         n_rows("holed")
+
+
+@pytest.mark.parametrize("ice_rows", [30, 70])
+def test_sampled_curves_are_stored_from_kept_rows_or_from_a_pass(
+    spark, tmp_path, monkeypatch, ice_rows
+):
+    """Both numbers are past what comes to the driver for plots; only the first fits a block."""
+    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 50)
+    monkeypatch.setattr("spark_featimp.methods.dependence._MOST_SAMPLE_ROWS", 5)
+    result = sfi.partial_dependence(
+        lambda X: X["a"] + X["b"],
+        spark.range(200).selectExpr("id", "0D AS a", "double(id) AS b"),
+        "a",
+        feature_cols=["a", "b"],
+        custom_values={"a": [0, 0.5]},
+        ice_rows=ice_rows,
+        id_col="id",
+    )
+    lazy = sorted(row["id"] for row in result.ice.collect())
+    stored = pd.read_parquet(f"{result.write(tmp_path)}/ice").sort_values("id")
+    assert list(stored["id"]) == lazy
+    assert len(set(lazy)) == ice_rows
+    assert set(result.run.table("ice_sample")["id"].to_pylist()) < set(lazy)
+    assert_allclose(np.stack(stored["predictions"]), np.add.outer(lazy, [0, 0.5]))

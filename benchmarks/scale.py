@@ -13,8 +13,8 @@ import joblib
 import numpy as np
 import psutil
 import pyspark
-from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPRegressor
 
 from benchmarks.workloads import boosted, generated
 
@@ -25,7 +25,7 @@ from spark_featimp.spark.session import get_session
 model, options = sfi.load_model(sys.argv[1]), json.loads(sys.argv[3])
 rows = get_session().read.parquet(sys.argv[2])
 if options.pop("warm_up", False):
-    sfi.explain(model, rows.limit(2_000), "label", id_col="key", **options)
+    sfi.explain(model, rows.limit(200), "label", id_col="key", **options)
 start = time.perf_counter()
 sfi.explain(model, rows, "label", id_col="key", **options)
 print(time.perf_counter() - start)
@@ -101,13 +101,16 @@ def run(bench, effort):
     methods = {"dependence": {"grid_resolution": 100, "ice_rows": "all"}}
     work = f"ICE of 500 features x 100 points, all {len(rows):,} rows"
     yield watched(bench, work, model, bench.save(rows), methods=methods)
+    yield from executors(bench, effort)
 
-    rows = generated(effort.rows(130_000), 20)
-    model = RandomForestRegressor(8, random_state=0).fit(
-        rows.iloc[:8_000, :-2], rows["label"][:8_000]
-    )
+
+def executors(bench, effort):
+    """Few rows and much computing: on two cores, one executor's JVM would have a core to itself."""
+    rows = generated(effort.rows(6_000), 20)
+    network = MLPRegressor(hidden_layer_sizes=(128, 64), max_iter=20, random_state=0)
+    model = network.fit(rows.iloc[:, :-2], rows["label"])
     for n_executors in (1, 2):
         submit = f"--master local-cluster[{n_executors},1,1024]"
         submit += f" --conf spark.default.parallelism={n_executors}"
-        work = f"SHAP of a forest, {n_executors} executor(s)"
+        work = f"SHAP of a network, {len(rows):,} rows, {n_executors} executor(s)"
         yield watched(bench, work, model, bench.save(rows), submit, methods=["shap"], warm_up=True)

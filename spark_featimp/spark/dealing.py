@@ -8,22 +8,26 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_featimp.methods.job import BLOCK_CELLS
 from spark_featimp.methods.strata import Strata
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.identity import comparable, hash_of
-from spark_featimp.spark.platform import from_pandas, n_cores
+from spark_featimp.spark.platform import from_pandas, limits_batch_bytes, n_cores
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.wire import ID
 
 UNIT = "unit"
 _TASK_SECONDS = 15.0  # short enough for progress to move and for a retry to be cheap
 _LEAST_TASK_SECONDS = 0.05
-WIDE = 1_100
-"""With more columns than this, one Arrow batch of 10,000 rows would crowd a worker."""
+_WIDE, _WIDE_IN_LIMITED_BATCHES = 800, 1_100
+
+
+def is_wide(spark: SparkSession, width: int) -> bool:
+    """Whether one Arrow batch of so many columns would crowd a worker."""
+    return width > _WIDE and (width > _WIDE_IN_LIMITED_BATCHES or not limits_batch_bytes(spark))
 
 
 def n_tasks(seconds: float, cores: int) -> int:
@@ -69,8 +73,8 @@ def spread(
     """Rows in any grouping, repartitioned only if they would leave cores idle or fill a worker."""
     cores = n_cores(rows.sparkSession)
     wanted = n_tasks(seconds, cores)
-    # An Arrow batch has a fixed number of rows however wide they are, but ends with its partition.
-    most_rows = BLOCK_CELLS // width if width > WIDE else n_rows
+    # An Arrow batch ends with its partition.
+    most_rows = BLOCK_CELLS // width if is_wide(rows.sparkSession, width) else n_rows
     if largest_partition is not None and largest_partition <= most_rows:
         longest = seconds * largest_partition / n_rows
         if longest <= min(1.3 * seconds / cores + 0.5, 20 * _TASK_SECONDS):

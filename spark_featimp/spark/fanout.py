@@ -94,8 +94,8 @@ class Engine:
         if dealings:
             return dealing.deal(dataset, dealings, seconds, most_parts)
         rows, largest = dataset.distributed, dataset.largest_partition
-        if seconds == 0 and width <= dealing.WIDE:  # a shuffle would cost more than the job itself
-            return rows, None
+        if seconds == 0 and not dealing.is_wide(dataset.spark, width):
+            return rows, None  # a shuffle would cost more than the job itself
         seconds += dataset.n_rows * width * _SECONDS_PER_CELL
         return dealing.spread(rows, dataset.n_rows, width, seconds, largest), None
 

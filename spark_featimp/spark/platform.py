@@ -54,6 +54,11 @@ def _default_partitions(spark: SparkSession) -> int:
     return int(partitions.agg(F.max("number")).collect()[0][0]) + 1
 
 
+def limits_batch_bytes(spark: SparkSession) -> bool:
+    """Whether an Arrow batch ends at 64 MB by default, and not only at 10,000 rows."""
+    return tuple(map(int, spark.version.split(".")[:2])) >= (4, 3)
+
+
 def task_counter(spark: SparkSession) -> Callable[[], tuple[int, int]]:
     """A function for the finished and total tasks of the running stages; zeros if unknown."""
     if is_connect(spark):

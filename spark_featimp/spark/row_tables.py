@@ -120,7 +120,7 @@ def _summarise_stored(
     stored = spark.read.schema(forms.schema()).parquet(folder.for_spark_reading)
     stored = stored.toDF(ID, *stored.columns[1:])  # a dot in the id's name would break the UDF
     n_rows, width = method.n_rows * len(method.chunk_labels()), method.table_width
-    if width > dealing.WIDE:
+    if dealing.is_wide(spark, width):
         stored = dealing.spread(stored, n_rows, width, 0.0, None, [ID, *method.table.labels])
 
     def packets(n_buckets: int) -> DataFrame:

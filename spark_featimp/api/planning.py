@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from spark_featimp import limits, tables
@@ -15,16 +14,15 @@ from spark_featimp.methods.ale import LocalEffects
 from spark_featimp.methods.dependence import plan_dependence, split_features
 from spark_featimp.methods.facts import Facts, check_features, feature_groups
 from spark_featimp.methods.interaction_strength import InteractionStrength
-from spark_featimp.methods.job import Block, Job, Method, Results
+from spark_featimp.methods.job import Block, Method, Results
 from spark_featimp.methods.metrics.scorers import build_metric, named_scorers
 from spark_featimp.methods.permutation import Permutation
 from spark_featimp.methods.ranking import TWIN_ROWS
 from spark_featimp.methods.scoring import unseen_labels
 from spark_featimp.methods.shap import BACKGROUND_ROWS, Shap
 from spark_featimp.methods.shap_interactions import ShapInteractions
-from spark_featimp.methods.survey import MOST_LEVELS, SAMPLE, SAMPLE_ROWS, Checksums, SurveyJob
+from spark_featimp.methods.survey import MOST_LEVELS, SAMPLE_ROWS, Checksums, SurveyJob
 from spark_featimp.models.explainer import check_explainable, needs_background
-from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.fanout import run_on_driver
 
 logger = logging.getLogger(__name__)
@@ -143,28 +141,18 @@ def survey(
 
 
 def _run_survey(study: Study, job: SurveyJob) -> Sequence[Results]:
-    """The job's results and the checksums, with as few columns through Python as will do."""
-    dataset, predictor = study.dataset, study.predictor
-
-    def on_driver(own: Job, rows: Dataset) -> Results:
-        return run_on_driver(own, Block(*rows.layout.restore(rows.held), predictor, rows.seed))
-
+    """The job's results and the checksums, from as few columns as will do."""
+    dataset, predictor, run = study.dataset, study.predictor, study.engine.run
     if dataset.held is not None:
-        return on_driver(job, dataset), on_driver(Checksums(True), dataset)
-    if job.features or job.n_keys or job.sample_rows > BACKGROUND_ROWS:
-        return study.engine.run(dataset, [job, Checksums(True)], "survey", asks_model=False)
-    results: Results = {}
-    checksums: Results = {}
+        block = Block(*dataset.layout.restore(dataset.held), predictor, dataset.seed)
+        return run_on_driver(job, block), run_on_driver(Checksums(True), block)
+    if job.sample_rows or job.n_keys:  # only a digest of all rows shows that a sample is of them
+        return run(dataset, [job, Checksums(True)], "survey", asks_model=False)
     with_levels = [c.name for c in predictor.columns if c.hint.levels is not None]
     if needed := [*job.others, *o.as_list(job.by), *with_levels]:
-        narrow, unsampled = dataset.without_ids().only(needed), replace(job, sample_rows=0)
-        results, checksums = study.engine.run(
-            narrow, [unsampled, Checksums(False)], "survey", asks_model=False
-        )
-    if job.sample_rows:
-        sampling = SurveyJob(n_rows=job.n_rows, sample_rows=job.sample_rows)
-        results[SAMPLE] = on_driver(sampling, dataset.lowest_keys(job.sample_rows))[SAMPLE]
-    return results, checksums
+        narrow = dataset.without_ids().only(needed)
+        return run(narrow, [job, Checksums(False)], "survey", asks_model=False)
+    return {}, {}
 
 
 def _survey_job(study: Study, methods: Mapping[str, o.Options], with_ranking: bool) -> SurveyJob:

@@ -17,8 +17,6 @@ from spark_featimp.models.hashing import hash_column, mix
 
 MOST_LEVELS = 1_000
 SAMPLE_ROWS = 100_000
-SAMPLE = ("sample", "")
-"""The key of the sample among a survey's results."""
 
 
 @dataclass

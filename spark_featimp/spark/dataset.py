@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,9 @@ from pyspark.sql import functions as F
 
 from spark_featimp.errors import DataError
 from spark_featimp.methods.job import row_keys
-from spark_featimp.methods.partials import key_bound
-from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.platform import arrow_schema, collect_arrow, from_pandas
 from spark_featimp.spark.progress import progress
-from spark_featimp.spark.wire import ID, Field, Layout
+from spark_featimp.spark.wire import ID, Layout
 
 _HEAD_ROWS = 200
 
@@ -84,19 +81,6 @@ class Dataset:
         sample = replace(self, rows=rows, n_rows=size, unidentified=None, largest_partition=None)
         return sample.hold() if size <= self.block_rows else sample
 
-    def lowest_keys(self, size: int) -> Dataset:
-        """Held rows that include the `size` of smallest key. Only the ids pass through Python."""
-        is_low = partial(_is_low, self.layout.id, self.seed, key_bound(size, self.n_rows))
-        test: Any = F.pandas_udf(lambda ids: is_low(ids), "boolean")  # type: ignore[call-overload]
-        # Or else Spark would move the test below the user's joins, to rows that they drop.
-        low = self.distributed.select(ID).where(test.asNondeterministic()(ID))
-        with progress(self.spark, "drawing the sample"):
-            ids = from_pandas(self.spark, collect_arrow(low).to_pandas(), low.schema)
-        found = replace(self, rows=self.distributed.join(F.broadcast(ids), ID, "semi")).hold()
-        if found.n_rows < min(size, self.n_rows):
-            raise changed_input()
-        return found
-
     @property
     def id_for_hashing(self) -> str:
         """SQL. Spark hashes 5 differently as an int and as a long."""
@@ -161,11 +145,6 @@ class Dataset:
             layout.by_name[name].sql_from_wire(wire) for name, wire in layout.wire_names.items()
         )
         return rows.selectExpr(*restored).toDF(*layout.wire_names)
-
-
-def _is_low(field: Field, seed: int, bound: np.uint64, ids: pd.Series) -> pd.Series:
-    with relayed_errors():
-        return pd.Series(row_keys(field.restore(ids), seed) <= bound)
 
 
 def in_id_order(wire: pd.DataFrame, layout: Layout) -> pd.DataFrame:

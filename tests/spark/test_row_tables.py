@@ -45,9 +45,8 @@ def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
 
 
 def test_the_default_background_is_one_sample_however_it_is_drawn(spark, monkeypatch):
-    """On the driver, from the ids alone, or in a survey. The join drops the rows without an id."""
-    rows = spark.range(600).selectExpr("IF(id % 2 = 0, id, NULL) AS key", "double(id) AS x")
-    data = rows.join(spark.range(0, 600, 2).selectExpr("double(id) AS x"), "x")
+    """On the driver, or in a survey for it alone or for grids too."""
+    data = spark.range(0, 600, 2).selectExpr("id AS key", "double(id) AS x")
     model = LinearRegression().fit(pd.DataFrame({"x": [0.0, 1.0]}), [0.0, 1.0])
 
     def base_value(*others):

@@ -27,7 +27,8 @@ TIME_ZONE = "featimp.time_zone"
 EXACT_IN_DOUBLE = 2**53
 INSTANT = pa.timestamp("us", "UTC")
 _TEXT_DTYPE = pd.Series(["text"]).dtype  # object, or str since pandas 3
-_TIME_DTYPE = np.dtype("datetime64[ns]" if pd.__version__.startswith("1.") else "datetime64[us]")
+_TIME_UNIT = "ns" if pd.__version__.startswith("1.") else "us"
+_TIME_DTYPE = np.dtype(f"datetime64[{_TIME_UNIT}]")
 
 
 def spark_type(arrow: pa.DataType) -> DataType:
@@ -81,6 +82,8 @@ class Field:
                 types_mapper={pa.int64(): pd.Int64Dtype()}.get
             )
             values = restored.set_axis(values.index)
+        elif values.dtype.kind in "mM":  # pyspark and Arrow choose different units
+            values = values.astype(f"{values.dtype.kind}8[{_TIME_UNIT}]")
         dtype = self._usual_dtype if self.dtype is None else self.dtype
         if dtype is not None and (values.dtype != dtype or isinstance(dtype, pd.CategoricalDtype)):
             values = self._as_dtype(values, dtype)
@@ -98,7 +101,7 @@ class Field:
             return pd.Series(np.nan, values.index, dtype)
         try:
             if isinstance(dtype, pd.DatetimeTZDtype) and self.stored != INSTANT:
-                return pd.to_datetime(values).dt.tz_localize(dtype.tz)
+                return pd.to_datetime(values).dt.tz_localize(dtype.tz).astype(dtype)
             return values.astype(dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise DataError(

@@ -15,7 +15,7 @@ from spark_featimp.spark import row_tables
 
 @pytest.mark.parametrize("summary", ["beside the rows", "read back"])
 def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
-    """Under a dtype with a zone, and where all values that a task sees are null."""
+    """For times under any dtype, and where all values that a task sees are null."""
     monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 8)
     monkeypatch.setattr("spark_featimp.methods.shap._MOST_SAMPLE_ROWS", 5)
     if summary == "read back":
@@ -25,6 +25,8 @@ def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
         "double(id) AS x",
         "TIMESTAMP_NTZ '2024-01-01 12:00:00' AS clock",
         "DATE '2024-01-01' AS day",
+        "TIMESTAMP_NTZ '2024-01-01 12:00:00' AS level",
+        "make_dt_interval(0, 0, 0, 90) AS span",
         "IF(id = 0, DATE '2024-02-29', NULL) AS rare",
     )
     berlin = "datetime64[ns, Europe/Berlin]"
@@ -33,10 +35,11 @@ def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
         data,
         feature_cols=data.columns[1:],
         id_col="row.id",
-        dtypes={"clock": berlin, "day": berlin, "rare": "category"},
+        dtypes={"clock": berlin, "day": berlin, "rare": "category", "level": "category"},
     )
     stored = pd.read_parquet(f"{result.write(tmp_path)}/shap_values").sort_values("row.id")
     same = {"clock": datetime.datetime(2024, 1, 1, 12), "day": datetime.date(2024, 1, 1)}
+    same |= {"level": same["clock"], "span": 90_000_000}  # Spark stores microseconds
     assert list(stored["value"]) == [
         {"x": i, **same, "rare": None if i else datetime.date(2024, 2, 29)} for i in range(20)
     ]

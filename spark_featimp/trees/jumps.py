@@ -37,17 +37,17 @@ _OWN = -1
 def sum_jumps(ensemble: Ensemble, codes: np.ndarray, batch: list[Swap]) -> list[np.ndarray]:
     """For each swap, raw outputs of shape (candidates, rows, outputs)."""
     grids = tuple((tuple(swap.features), tuple(map(tuple, swap.pool.tolist()))) for swap in batch)
-    most, n_rows = max(swap.n_candidates for swap in batch), codes.shape[1]
-    program = _program(ensemble, grids, most)
+    starts, n_rows = np.cumsum([0, *(swap.n_candidates for swap in batch)]), codes.shape[1]
+    program = _program(ensemble, grids, starts.tolist())
     n_registers = 1 + int(program[program[:, 0] <= _SELECT, 1].max(initial=_YES))
     values, unit = ensemble.fixed_point
-    curves = np.empty((len(batch), most, ensemble.n_outputs, n_rows))
+    curves = np.empty((starts[-1], ensemble.n_outputs, n_rows))
     padded = np.pad(codes, [(0, 0), (0, -n_rows % _BLOCK)])
     _run(
         program, n_registers, ensemble.nodes, ensemble.category_table,
-        values, padded, unit, ensemble.divisor, ensemble.base, curves,
+        values, padded, unit, ensemble.divisor, ensemble.base, starts, curves,
     )  # fmt: skip
-    return [curves[i, : swap.n_candidates].transpose(0, 2, 1) for i, swap in enumerate(batch)]
+    return np.split(curves.transpose(0, 2, 1), starts[1:-1])
 
 
 _Grids = tuple[tuple[tuple[int, ...], tuple[tuple[int, ...], ...]], ...]
@@ -57,12 +57,12 @@ _Grids = tuple[tuple[tuple[int, ...], tuple[tuple[int, ...], ...]], ...]
 _programs: WeakKeyDictionary[Ensemble, dict[_Grids, np.ndarray]] = WeakKeyDictionary()
 
 
-def _program(ensemble: Ensemble, grids: _Grids, most: int) -> np.ndarray:
+def _program(ensemble: Ensemble, grids: _Grids, starts: list[int]) -> np.ndarray:
     kept = _programs.setdefault(ensemble, {})
     if grids not in kept:
         if sum(program.nbytes for program in kept.values()) > _KEPT_BYTES:
             kept.clear()
-        writer = _Writer(ensemble, grids, most)
+        writer = _Writer(ensemble, grids, starts)
         trees = zip(ensemble.roots.tolist(), ensemble.tree_output.tolist(), strict=True)
         kept[grids] = np.concatenate([writer.tree(root, output) for root, output in trees])
     return kept[grids]
@@ -71,9 +71,9 @@ def _program(ensemble: Ensemble, grids: _Grids, most: int) -> np.ndarray:
 class _Writer:
     """A *slot* is a swap's position. Sets of candidates, and of slots, are the bits of an int."""
 
-    def __init__(self, ensemble: Ensemble, grids: _Grids, most: int) -> None:
+    def __init__(self, ensemble: Ensemble, grids: _Grids, starts: list[int]) -> None:
         nodes = ensemble.nodes
-        self._most, self._n_outputs, self._n_slots = most, ensemble.n_outputs, len(grids)
+        self._starts, self._n_outputs, self._n_slots = starts, ensemble.n_outputs, len(grids)
         self._right, self._parent = nodes["right"].tolist(), nodes["parent"].tolist()
         self._is_leaf = (nodes["feature"] == LEAF).tolist()
         self._slot: dict[int, int] = {}
@@ -100,6 +100,8 @@ class _Writer:
         self._root, self._output = root, output
         self._known: dict[tuple[int, ...], int] = {}
         self._own: dict[int, int] = {}
+        self._arriving: dict[int, dict[int, int]] = {}
+        self._reaches = {(root, _OWN): _YES}
         self._visit(root, {})
         self._add(_PREDICT, self._n_slots, 0, _YES, self._value(root, _OWN, 0), 0)
         return np.array(self._written, np.int32)
@@ -108,7 +110,7 @@ class _Writer:
         """`arriving` holds, for each slot that is tested above, the candidates that get here."""
         if not self._slots_within[node]:
             return
-        sides = [arriving, arriving]
+        sides, self._arriving[node] = [arriving, arriving], arriving
         if (slot := self._slot.get(node)) is not None:
             here, left = arriving.get(slot, self._everyone[slot]), self._going_left[node]
             sides = [arriving | {slot: here & left}, arriving | {slot: here & ~left}]
@@ -141,13 +143,14 @@ class _Writer:
 
     def _reach(self, node: int, slot: int) -> int:
         """R(node)."""
-        if (parent := self._parent[node]) < 0:
-            return _YES
-        above = self._reach(parent, slot)
-        if self._slot.get(parent) == slot:
-            return above
-        sides = (above, _NO) if node == parent + 1 else (_NO, above)
-        return self._once(_SELECT, self._once(_DECIDE, 0, parent, 0), *sides)
+        key = node, slot if slot in self._arriving[node] else _OWN
+        if (reach := self._reaches.get(key)) is None:
+            reach = self._reach(parent := self._parent[node], slot)
+            if self._slot.get(parent) != slot:
+                sides = (reach, _NO) if node == parent + 1 else (_NO, reach)
+                reach = self._once(_SELECT, self._once(_DECIDE, 0, parent, 0), *sides)
+            self._reaches[key] = reach
+        return reach
 
     def _once(self, *instruction: int) -> int:
         """The register that holds an instruction's result."""
@@ -157,7 +160,7 @@ class _Writer:
         return target
 
     def _add(self, operation: int, slot: int, k: int, flag: int, a: int, b: int) -> None:
-        target = (slot * self._most + k) * self._n_outputs + self._output
+        target = (self._starts[slot] + k) * self._n_outputs + self._output
         self._written.append((operation, target, flag, a, b, self._root))
 
 
@@ -183,35 +186,40 @@ def _run(
     unit: float,
     divisor: float,
     base: np.ndarray,
+    starts: np.ndarray,
     curves: np.ndarray,
 ) -> None:
-    """Fill `curves`, of shape (slots, candidates, outputs, rows)."""
-    n_slots, most, n_outputs, n_rows = curves.shape
+    """Fill `curves`, of shape (points, outputs, rows). Each slot's points begin at its start."""
+    n_points, n_outputs, n_rows = curves.shape
     registers, rows = np.empty((n_registers, _BLOCK), np.uint8), np.empty(_BLOCK + 4, np.uint16)
     for register in range(MOST_TREE_NODES):
         for i in range(_BLOCK):
             registers[register, i] = register
-    jumps = np.zeros(((n_slots * most + 1) * n_outputs, _BLOCK), np.int64)
+    jumps = np.zeros(((n_points + 1) * n_outputs, _BLOCK), np.int64)
     total = np.empty(_BLOCK, np.int64)
     for start in range(0, n_rows, _BLOCK):
         _execute(program, nodes, category_table, values, codes, start, registers, rows, jumps)
         for output in range(n_outputs):
-            own, offset = n_slots * most * n_outputs + output, base[output]
-            for slot in range(n_slots):
+            own, offset = n_points * n_outputs + output, base[output]
+            for slot in range(len(starts) - 1):
                 for i in range(_BLOCK):
                     total[i] = jumps[own, i]
-                for k in range(most):
-                    line = np.uint64((slot * most + k) * n_outputs + output)
-                    for i in range(_BLOCK):
-                        total[i] += jumps[line, i]
-                        jumps[line, i] = 0
-                    curve = curves[slot, k, output, start : start + _BLOCK]
-                    for i in range(len(curve)):
-                        curve[i] = total[i]
-                    for i in range(len(curve)):  # apart, since only this loop can be vectorised
-                        curve[i] = curve[i] * unit / divisor + offset
+                for point in range(starts[slot], starts[slot + 1]):
+                    line = jumps[point * n_outputs + output]
+                    curve = curves[point, output, start : start + _BLOCK]
+                    for i in range(len(curve)):  # only the last block is short
+                        total[i] += line[i]
+                        line[i] = 0
+                        curve[i] = _as_double(total[i]) * unit / divisor + offset
             for i in range(_BLOCK):
                 jumps[own, i] = 0
+
+
+@step
+def _as_double(whole: int) -> float:
+    """`float(whole)` from its two halves, since AVX2 converts only 32-bit integers in vectors."""
+    low = np.int32(whole)
+    return np.float64(np.int32((whole - low) >> 32)) * 2.0**32 + np.float64(low)
 
 
 @step

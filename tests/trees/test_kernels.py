@@ -87,13 +87,14 @@ def test_predict(case):
 @pytest.mark.parametrize("kernel", ["departures", "jumps"])
 @pytest.mark.parametrize("n_candidates", [1, 16, 52, 53, 110])
 def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kernel, monkeypatch):
-    if kernel == "jumps":  # for any pool that all rows share, sorted or not
-        monkeypatch.setattr(replace, "_suits_jumps", lambda *asked: asked[-1][0].picks is None)
+    monkeypatch.setattr(replace, "_suits_jumps", lambda *asked: kernel == "jumps")
     ensemble, n_rows = case.ensemble, CHUNK_ROWS + 5 if n_candidates == 16 else 40
     codes, pool = case.codes(case.rows(n_rows)), case.codes(case.rows(n_candidates))
     picks = case.random.integers(n_candidates, size=(n_candidates, n_rows))
     groups = [np.flatnonzero(np.isin(ensemble.player_of_feature, g)) for g in (0, 1, 3, [1, 2], [])]
-    swaps = [Swap(group, pool[group], own) for own in (picks, None) for group in groups]
+    # Jumps take any pool that all rows share, sorted or not.
+    kinds = [None] if kernel == "jumps" else [picks, None]
+    swaps = [Swap(group, pool[group], own) for own in kinds for group in groups]
     swaps.append(Swap(groups[0], pool[groups[0], :1], None))
     for swap, raw in zip(swaps, predict_replaced(ensemble, codes, swaps), strict=True):
         assert len(raw) == swap.n_candidates

@@ -17,13 +17,13 @@ from spark_featimp.models.rows import Answers, Replacement
 from spark_featimp.models.structure import are_doubles
 
 _CALL_CELLS = 1_000_000
-_MOST_CALL_ROWS = 8_192
+_MOST_CALL_ROWS = 4_096
 
 
 def rows_per_call(n_columns: int) -> int:
     """Enough to hide the cost of a call; few enough for a model's own temporary arrays.
 
-    The allocator reuses arrays of up to 32 MB. Larger ones cost a network a quarter of its speed.
+    These then stay in the cache. At ten times the rows, a network loses up to a third of its speed.
     """
     return int(np.clip(_CALL_CELLS // n_columns, 200, _MOST_CALL_ROWS))
 

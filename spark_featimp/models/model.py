@@ -83,6 +83,11 @@ class Model:
         return self.names is not None or self.n_inputs is None
 
     @property
+    def prefers_arrays(self) -> bool:
+        """Whether it begins by making an array of a frame, at a millisecond for every call."""
+        return False
+
+    @property
     def final(self) -> Model:
         """The estimator at the end of a pipeline."""
         return self

@@ -21,11 +21,6 @@ from spark_featimp.models.structure import Matrix, are_doubles
 Ask = Callable[[pd.DataFrame, Response], np.ndarray]
 """Gets a response for the rows of a frame that holds the model's columns."""
 
-_ON_ARRAYS = tuple(
-    f"sklearn.{module}." for module in ("gaussian_process", "neighbors", "neural_network", "svm")
-)
-"""Estimators that begin by turning a frame into an array."""
-
 n_threads = 1
 """The cores that this process's task may use; the worker sets it."""
 
@@ -98,8 +93,6 @@ class Original:
 
     def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
         model = self.model
-        # Checking a frame's columns takes such an estimator a millisecond in every call.
-        is_array_enough = type(model.original).__module__.startswith(_ON_ARRAYS)
-        names = None if is_array_enough and are_doubles(frame) else self.names
+        names = None if model.prefers_arrays and are_doubles(frame) else self.names
         with models_own_errors():
             return model.respond(model_input(frame, names), response)

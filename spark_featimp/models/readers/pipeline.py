@@ -15,6 +15,8 @@ from spark_featimp.models.readers import read
 from spark_featimp.models.readers.lineage import Lineage, Origin, Origins
 from spark_featimp.models.structure import MIXED, Impurity, Matrix, NoFastPath, Structure
 
+_SCALERS_AND_IMPUTERS = ("sklearn.preprocessing._data", "sklearn.impute._base")
+
 
 @dataclass
 class _Steps:
@@ -50,6 +52,11 @@ class PipelineModel(Model):
     @property
     def description(self) -> str:
         return f"{self._last.description} pipeline"
+
+    @property
+    def prefers_arrays(self) -> bool:
+        steps = self._steps.transformers
+        return bool(steps) and type(steps[0]).__module__ in _SCALERS_AND_IMPUTERS
 
     @property
     def final(self) -> Model:

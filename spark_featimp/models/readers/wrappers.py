@@ -38,6 +38,10 @@ class BlackBoxModel(Model):
         if self.names is None and self._member:  # an older LightGBM does not pass its names on
             self.names = self._member.names
 
+    @property
+    def prefers_arrays(self) -> bool:
+        return self._takes_numbers
+
     def _fitted_members(self) -> Iterator[Model]:
         """Those that were fitted on all of this model's columns, by name."""
         for part in list(parts_of(self.original))[1:]:

@@ -110,9 +110,10 @@ class LiveRun(FinishedRun):
 
     def _rows_for(self, method: PerRowMethod) -> Dataset:
         """Rows that include those of its table. The survey may have kept a sampled table's."""
-        dataset, kept = self.study.dataset, self.facts.survey.low_rows
-        is_sampled = method.table_rows < method.n_rows
-        return dataset.holding(kept) if is_sampled and kept is not None else dataset
+        dataset, lowest = self.study.dataset, self.facts.survey.lowest
+        if method.table_rows < method.n_rows and lowest is not None and lowest.parts:
+            return dataset.holding(lowest.parts["wire"])
+        return dataset
 
     def _tables_of(self, method: Method, results: Results) -> Tables:
         made = method.tables(results)

@@ -168,8 +168,8 @@ def _survey_job(study: Study, methods: Mapping[str, o.Options], with_ranking: bo
                 )
         if isinstance(options, o.DependenceOptions) and options.ice_rows != "all":
             job.n_keys = options.ice_rows if options.ice_rows < dataset.n_rows else 0
-            if dataset.held is None and job.n_keys <= dataset.block_rows:
-                job.n_low_rows = job.n_keys  # so that storing their curves needs no other pass
+            # So that storing their curves needs no other pass.
+            job.keeps_lowest_rows = dataset.held is None and job.n_keys <= dataset.block_rows
         if isinstance(options, _SCORED):
             within = o.as_list(getattr(options, "within", None))
             others += [
@@ -188,9 +188,10 @@ def _survey_job(study: Study, methods: Mapping[str, o.Options], with_ranking: bo
         ):
             job.sample_rows = max(job.sample_rows, BACKGROUND_ROWS)
     job.others = list(dict.fromkeys(others))
-    n_cells = (job.sample_rows + job.n_low_rows) * len(dataset.layout.fields) + job.n_keys
+    n_kept = job.sample_rows + job.n_keys * job.keeps_lowest_rows
+    n_cells = n_kept * len(dataset.layout.fields) + job.n_keys
     n_blocks = max(1, dataset.n_rows // dataset.block_rows)
-    job.state_bytes = 16 * n_cells // n_blocks + 20_000 * len(job.features)
+    job.state_bytes = 10 * n_cells // n_blocks + 12 * sum(job.features.values())
     return job
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -103,7 +102,8 @@ class Curves(PerRowMethod):
             sample_rows=min(stored, _MOST_SAMPLE_ROWS, max(_SAMPLE_CELLS // cells_per_row, 10)),
         )
         if stored < facts.n_rows:
-            self.table_bound = facts.survey.last_key or np.uint64(0)
+            lowest = facts.survey.lowest
+            self.table_bound = np.uint64(0) if lowest is None else lowest.keys[-1]
         self._grids, self._centered = grids, options.centered
         self._outputs, self._segments = predictor.outputs, facts.segments
         self._shares = [
@@ -129,12 +129,9 @@ class Curves(PerRowMethod):
     def chunk_labels(self) -> list[tuple[str, ...]]:
         return [(grid.name, output) for grid in self._grids for output in self._outputs]
 
-    @cached_property
-    def _replacements(self) -> list[Replacement]:
-        return [Replacement((grid.name,), grid.values.to_frame()) for grid in self._grids]
-
     def chunks(self, block: Block) -> Iterator[Chunk]:
-        for grid, by_output in zip(self._grids, curves(block, self._replacements), strict=True):
+        answers = curves(block, [grid.replacement for grid in self._grids])
+        for grid, by_output in zip(self._grids, answers, strict=True):
             for output, predictions in zip(self._outputs, by_output, strict=True):
                 shown = predictions - predictions[0] if self._centered else predictions
                 yield Chunk((grid.name, output), {"predictions": shown})

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from spark_featimp.errors import OptionError, listing
 from spark_featimp.methods.facts import Facts
 from spark_featimp.models.columns import Column, conformed
+from spark_featimp.models.rows import Replacement
 
 Kind = Literal["number", "category", "datetime"]
 Spacing = Literal["percentile", "uniform", "centroid"]
@@ -39,6 +40,11 @@ class Grid:
     @property
     def name(self) -> str:
         return str(self.values.name)
+
+    @cached_property
+    def replacement(self) -> Replacement:
+        """Sets the feature to each point."""
+        return Replacement((self.name,), self.values.to_frame())
 
     def numbers(self, values: pd.Series) -> np.ndarray:
         """Floats; seconds since 1970 for times, and NaN for text."""

@@ -21,7 +21,6 @@ from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.importance import ranks
 from spark_featimp.methods.job import Block, Results
 from spark_featimp.methods.options import InteractionStrengthOptions, sample_size
-from spark_featimp.models.rows import Replacement
 
 _STRONGEST = 10
 _SCREENING_ROWS = 200
@@ -95,7 +94,7 @@ def _strongest(grids: list[Grid], sample: pd.DataFrame, facts: Facts) -> list[st
     """By ICE rather than PDP, since a pure interaction leaves both PDPs flat."""
     frame = sample.iloc[:_SCREENING_ROWS]
     block = Block(frame, pd.Series(range(len(frame))), facts.predictor, facts.common.random_state)
-    replacements = [Replacement((grid.name,), grid.values.to_frame()) for grid in grids]
+    replacements = [grid.replacement for grid in grids]
     spreads = []
     for grid, predictions in zip(grids, curves(block, replacements), strict=True):
         points = grid.nearest(frame[grid.name]).clip(0)

@@ -33,16 +33,19 @@ class Profile:
 
     @staticmethod
     def of(values: pd.Series, most_levels: int) -> Profile:
-        is_missing = np.asarray(pd.isna(values.array))
+        # A wide table has many short columns, on which pandas' own costs would dominate.
+        is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufO"
+        cells: Any = values.to_numpy() if is_plain else values.array
+        is_missing = np.asarray(pd.isna(cells))
         is_finite = ~is_missing
         if values.dtype.kind == "f":
-            is_finite = np.isfinite(values.to_numpy(float, na_value=np.nan))
-        finite, n_missing = values if is_finite.all() else values[is_finite], int(is_missing.sum())
+            is_finite = np.isfinite(cells if is_plain else cells.to_numpy(float, na_value=np.nan))
+        finite, n_missing = cells if is_finite.all() else cells[is_finite], int(is_missing.sum())
         is_ordered = values.dtype.kind in "iufmM" and len(finite) > 0
         counts = None
         # A glance at the first rows spares counting a continuous column.
-        if finite.iloc[: 4 * most_levels].nunique() <= most_levels:
-            found = finite.value_counts()
+        if len(pd.unique(finite[: 2 * most_levels])) <= most_levels:
+            found = pd.Series(finite, dtype=values.dtype).value_counts()
             counts = (
                 Counter(found[found > 0].to_dict()) if (found > 0).sum() <= most_levels else None
             )
@@ -71,10 +74,8 @@ class Survey:
     unseen: dict[str, int] = field(default_factory=dict)
     sample: pd.DataFrame = field(default_factory=pd.DataFrame)
     """In key order, so that its first rows are a seeded sample too."""
-    last_key: np.uint64 | None = None
-    """The `n_keys`-th smallest row key."""
-    low_rows: pd.DataFrame | None = None
-    """The rows up to that key as Spark sent them, if the job kept them."""
+    lowest: Sample | None = None
+    """The `n_keys` smallest row keys and, if the job kept them, their rows as Spark sent them."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -86,7 +87,7 @@ class SurveyJob(Job):
     by: str | None = None
     sample_rows: int = 0
     n_keys: int = 0
-    n_low_rows: int = 0
+    keeps_lowest_rows: bool = False
 
     def run(self, block: Block) -> Partials:
         for name in self.others:
@@ -100,18 +101,18 @@ class SurveyJob(Job):
                 yield ("unseen", column.name), Reduced(unseen)
         for name, most_levels in self.features.items():
             yield ("features", name), Profile.of(block.features[name], most_levels)
-        for name, size, frame in (
-            ("sample", self.sample_rows, block.frame),
-            ("last_key", self.n_keys, block.frame[[]]),
-            ("low_rows", self.n_low_rows, block.wire),
+        for name, size, frames in (
+            ("sample", self.sample_rows, {"frame": block.frame}),
+            ("lowest", self.n_keys, {"wire": block.wire} if self.keeps_lowest_rows else {}),
         ):
             if size and len(rows := np.flatnonzero(block.keys <= key_bound(size, self.n_rows))):
-                yield (name, ""), Sample(size, block.keys[rows], {"frame": rows_of(frame, rows)})
+                parts = {part: rows_of(frame, rows) for part, frame in frames.items()}
+                yield (name, ""), Sample(size, block.keys[rows], parts)
 
     def finish(self, key: Any, partial: Any) -> Any:
-        if key[0] == "last_key":
-            return partial.smallest().keys[-1]
-        if key[0] in ("sample", "low_rows"):
+        if key[0] == "lowest":
+            return partial.smallest()
+        if key[0] == "sample":
             return partial.smallest().parts["frame"]
         return int(partial.value) if key[0] == "unseen" else partial
 

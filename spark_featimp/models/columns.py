@@ -154,6 +154,8 @@ def _is_as_wanted(dtype: Any, hint: Hint) -> bool:
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
     """`frame.assign`, for any names and without copying the other columns."""
+    if len(columns) > max(8, frame.shape[1] // 8):  # setting one takes time in the frame's width
+        return pd.DataFrame({**dict(frame.items()), **columns}, frame.index, copy=False)
     out = frame.copy(deep=False)
     for name, values in columns.items():
         out[name] = values

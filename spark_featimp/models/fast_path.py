@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,8 +21,6 @@ from spark_featimp.models.structure import UNSEEN, Matrix, Structure
 from spark_featimp.trees.ensemble import Swap
 
 _ENCODE_CELLS = 4_000_000
-_grid_swaps: WeakKeyDictionary[Replacement, Swap] = WeakKeyDictionary()
-"""A grid is encoded once for all rows: with many features, that costs as much as the answers."""
 
 
 class FastPath:
@@ -42,6 +42,14 @@ class FastPath:
         """How far the model's own rounding takes it from our raw outputs."""
         self.unproven: set[str] = set()
         """Kinds of odd value that the model rejected when probed."""
+
+    @cached_property
+    def grid_swaps(self) -> WeakKeyDictionary[Replacement, Swap]:
+        """Kept from block to block: with many features, encoding costs as much as the answers."""
+        return WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "grid_swaps"}
 
     def estimator_input(self, frame: pd.DataFrame) -> Matrix:
         if self.transform is None:
@@ -126,10 +134,11 @@ class FastRows:
     def replaced(
         self, replacements: Sequence[Replacement], responses: Collection[Response]
     ) -> Iterator[Answers]:
-        swaps = {one: _grid_swaps[one] for one in replacements if one in _grid_swaps}
+        kept = self._path.grid_swaps
+        swaps = {one: kept[one] for one in replacements if one in kept}
         for run in _disjoint_runs([one for one in replacements if one not in swaps]):
             swaps |= zip(run, self._swaps(run), strict=True)
-        _grid_swaps.update({one: swap for one, swap in swaps.items() if one.picks is None})
+        kept.update({one: swap for one, swap in swaps.items() if one.picks is None})
         for raw in self._path.core.replaced(self.state, [swaps[one] for one in replacements]):
             yield self._path.answers(raw, responses)
 

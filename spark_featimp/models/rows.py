@@ -16,7 +16,7 @@ Answers = dict[Response, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Replacement:
-    """Replace these columns, together, by each of several candidates. It is for one model."""
+    """Replace these columns, together, by each of several candidates."""
 
     columns: tuple[str, ...]
     values: pd.DataFrame | None = None

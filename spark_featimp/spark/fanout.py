@@ -32,7 +32,7 @@ from spark_featimp.spark.worker import (
     run_jobs,
 )
 
-_DRIVER_MERGE_BYTES = 40_000_000
+_DRIVER_MERGE_BYTES = 120_000_000
 _BUCKET_BYTES = 30_000_000
 _SECONDS_PER_CELL = 5e-8  # to pass through a UDF
 

@@ -20,6 +20,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 
 from spark_featimp.errors import DataError
+from spark_featimp.models.columns import with_columns
 
 ID = "id"
 TIME_ZONE = "featimp.time_zone"
@@ -73,6 +74,11 @@ class Field:
         if plain.null_count == len(plain):  # nulls alone have lost their type
             return pa.nulls(len(plain), self.stored)
         return plain.cast(self.stored, safe=False).combine_chunks()
+
+    def is_restored_in(self, dtype: Any) -> bool:
+        """Whether `restore` has nothing to do, which spares a wide table its cost per column."""
+        wanted = self._usual_dtype if self.dtype is None else self.dtype
+        return dtype.kind in "iuf" and wanted is not None and dtype == wanted
 
     def restore(self, values: pd.Series) -> pd.Series:
         """From the wire, in the same dtype for every batch."""
@@ -196,9 +202,17 @@ class Layout:
 
     def restore(self, wire: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
         """Whichever columns `wire` has, under their own names, and the row ids."""
-        columns = {
-            field.name: field.restore(wire[name])
+        fields = {
+            name: field
             for field, name in zip(self.fields, self.wire_names.values(), strict=True)
             if name in wire
         }
-        return pd.DataFrame(columns, wire.index, copy=False), self.id.restore(wire[ID])
+        frame = wire[list(fields)]
+        changed = {
+            name: field.restore(frame[name])
+            for (name, field), dtype in zip(fields.items(), frame.dtypes, strict=True)
+            if not field.is_restored_in(dtype)
+        }
+        frame = with_columns(frame, changed)
+        frame.columns = pd.Index([field.name for field in fields.values()])
+        return frame, self.id.restore(wire[ID])

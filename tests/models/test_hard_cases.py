@@ -13,9 +13,11 @@ from sklearn.compose import make_column_transformer
 from sklearn.inspection import permutation_importance
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
+from spark_featimp.models.columns import with_columns
 from tests import local, oracles
 from tests.models.families import fitted, make_data, own_raw
 
@@ -319,3 +321,25 @@ def test_a_step_that_changes_its_input_in_place_harms_nothing(path):
     step = StandardScaler(copy=False) if path == "linear" else FunctionTransformer(doubled)
     model = make_pipeline(step, lm.Ridge()).fit(X.copy(), y)
     assert_allclose(totals(model, X[:9], path), model.predict(X[:9].copy()))
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_a_black_box_behind_a_scaler_answers_an_array_as_it_does_a_frame(output):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=list("abc"))
+    y = X["a"] * X["c"]
+    chosen = make_column_transformer(("passthrough", ["c", "a"] if output == "pandas" else [2, 0]))
+    model = make_pipeline(StandardScaler().set_output(transform=output), chosen, SVR()).fit(X, y)
+    result = local.run(model, X.assign(y=y), "permutation", label_col="y")
+    assert result.block.predictor.original.model.prefers_arrays
+    expected = permutation_importance(model, X, y, random_state=0).importances_mean
+    assert_allclose(result.by_feature(), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_changed", [2, 30])
+def test_replacing_few_or_most_columns_keeps_their_order_types_and_index(n_changed):
+    index = [5, 5, 3]
+    frame = pd.DataFrame(np.zeros((3, 40)), index).add_prefix("x")
+    kinds = [pd.Series(["a", None, "c"], index, object), pd.Categorical([2, 1, 2]), np.arange(3)]
+    changed = {f"x{39 - i}": kinds[i % 3] for i in range(n_changed)}
+    pd.testing.assert_frame_equal(with_columns(frame, changed), frame.assign(**changed))
+    assert (frame == 0).all(axis=None)

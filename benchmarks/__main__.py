@@ -31,7 +31,7 @@ def others(bench, effort):
 
 SECTIONS = {
     "targets": lambda bench, effort: targets(bench, effort, tuned_on()),
-    "held_out": lambda bench, effort: targets(bench, Effort(1, effort.scale), held_out()),
+    "held_out": lambda bench, effort: targets(bench, effort, held_out()),
     "others": others,
     "overhead": lambda bench, effort: overhead.run(bench, effort, tuned_on()),
     "width": width.run,

@@ -15,6 +15,8 @@ from benchmarks import on_spark, recipes, width_peers
 from benchmarks.measure import ONCE, require_equal
 from benchmarks.width_cases import TRAIN_ROWS, cases
 
+_CLEAR_SHARE = 0.7  # of its bar: a time below this is not repeated, as noise cannot decide it
+
 
 def predicted(bench, case, model, X, method="predict"):
     if not case.is_spark_ml:
@@ -22,7 +24,7 @@ def predicted(bench, case, model, X, method="predict"):
     return model.transform(bench.spark.createDataFrame(X)).toPandas()["prediction"].to_numpy()
 
 
-def compare_values(bench, case, model, rows, shap_peers):
+def compare_values(bench, case, model, rows, shap_peer):
     """Permutation and PDP of one feature against the model's own predictions; SHAP against the
     peer's, as closely as their two definitions allow."""
     X, y, path = rows.iloc[:, :-2], rows["label"], bench.save(rows, "few")
@@ -42,8 +44,7 @@ def compare_values(bench, case, model, rows, shap_peers):
     values = sfi.shap_values(model, X[:20], **options).to_shap().values
     # A sampled peer is noisy, and the levels of a one-hot column are one player for us only.
     share = 0.1 if case.name.startswith(("black box", "one-hot")) else 1e-4
-    for peer in shap_peers.values():
-        require_equal(values, np.asarray(peer(X[:20])), share)
+    require_equal(values, np.asarray(shap_peer(X[:20])), share)
 
 
 def command_line(bench, case, model, path):
@@ -73,8 +74,8 @@ def run_case(bench, effort, case):
     train, rows = case.rows(TRAIN_ROWS, seed=1), case.rows(effort.rows(case.n_rows))
     model, path, shap_rows = case.fitted(bench, train), bench.save(rows), rows[: case.shap_rows]
     shap_path = bench.save(shap_rows, "shap") if case.shap_rows else path
-    shap_peers = width_peers.shap_peers_of(case, model, rows.iloc[:100, :-2])
-    compare_values(bench, case, model, rows[:300], shap_peers)
+    peer_name, shap_peer = width_peers.shap_peer_of(case, model, rows.iloc[:100, :-2])
+    compare_values(bench, case, model, rows[:300], shap_peer)
 
     def one_prediction():
         if case.is_spark_ml:
@@ -85,8 +86,10 @@ def run_case(bench, effort, case):
         def work():  # a copy of a Spark ML model is read anew, as any other is at each call
             ours(bench, model.copy() if case.is_spark_ml else model, data)
 
-        # Where the floor sets the bar, we are timed as it is.
-        seconds = (effort if peer[1] < 2 * floor else ONCE).seconds(work)
+        times = [ONCE.seconds(work)]
+        if times[0] > _CLEAR_SHARE * max(peer[1], 2 * floor):
+            times += [ONCE.seconds(work) for _ in range(effort.runs - 1)]
+        seconds = float(np.median(times))
         return {"seconds": seconds, "floor": floor, "peer": peer[0], "peer_seconds": peer[1]}
 
     if case.warms_up:
@@ -97,7 +100,7 @@ def run_case(bench, effort, case):
         shap_floor = effort.seconds(lambda: bench.floor(shap_path))
     permutation = partial(on_spark.our_permutation, n_repeats=width_peers.N_REPEATS)
     asked = case, model, rows, one_prediction
-    shap_time = width_peers.shap_seconds(shap_peers, shap_rows.iloc[:, :-2])
+    shap_time = width_peers.shap_seconds(peer_name, shap_peer, shap_rows.iloc[:, :-2])
     some = shap_rows if case.name == "base" else shap_rows[:100_000]
     return {
         "case": case.name,

@@ -31,8 +31,8 @@ class Case:
 
     @property
     def warms_up(self):
-        """The JVM compiles its code anew for each width, which the floor's median leaves out."""
-        return self.name == "base" or self.n_features != 20
+        """The JVM compiles its code for each width, and workers import a black box's library."""
+        return self.name in ("base", "black box") or self.n_features != 20
 
     @property
     def is_spark_ml(self):

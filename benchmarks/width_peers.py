@@ -32,23 +32,23 @@ def scaled_seconds(work, rows, start):
     return seconds * len(rows) / min(start, len(rows))
 
 
-def shap_peers_of(case, model, background):
-    """By name, a function from rows to their SHAP values."""
+def shap_peer_of(case, model, background):
+    """Its name, and a function from rows to their SHAP values."""
     if case.is_spark_ml:
         explainer = shap.TreeExplainer(model.stages[-1])
-        return {"shap": partial(explainer.shap_values, check_additivity=False)}
+        return "shap", partial(explainer.shap_values, check_additivity=False)
     if isinstance(model, Ridge):
-        return {"shap": shap.LinearExplainer(model, background).shap_values}
+        return "shap", shap.LinearExplainer(model, background).shap_values
     if isinstance(model, MLPRegressor):  # at its default budget
         explainer = shap.PermutationExplainer(model.predict, background, seed=0)
-        return {"shap": lambda X: explainer(X, silent=True).values}
+        return "shap", lambda X: explainer(X, silent=True).values
     if isinstance(model, Pipeline):
-        return {"woodelf": partial(_on_encoded, model)}
+        return "woodelf", partial(_on_encoded, model)
     if isinstance(model, CatBoostRegressor):  # woodelf's values are NaN for it
         options = {"type": "ShapValues", "shap_mode": "UsePreCalc", "thread_count": 1}
-        return {"CatBoost": lambda X: model.get_feature_importance(Pool(X), **options)[:, :-1]}
+        return "CatBoost", lambda X: model.get_feature_importance(Pool(X), **options)[:, :-1]
     name = "woodelf" if case.suits_woodelf else "shap"
-    return {name: shap_peers(model)[name]}
+    return name, shap_peers(model)[name]
 
 
 def _on_encoded(pipeline, X):
@@ -58,12 +58,11 @@ def _on_encoded(pipeline, X):
 
 
 @threadpool_limits.wrap(limits=1)
-def shap_seconds(peers, X):
+def shap_seconds(name, peer, X):
     X = X[: len(X) // recipes.CORES]
     # woodelf and CatBoost first build tables, which only many rows repay.
     starts = {"shap": 32, "CatBoost": 100_000, "woodelf": len(X)}
-    times = {name: scaled_seconds(peer, X, starts[name]) for name, peer in peers.items()}
-    return (fastest := min(times, key=times.get)), times[fastest]
+    return name, scaled_seconds(peer, X, starts[name])
 
 
 @threadpool_limits.wrap(limits=1)

@@ -108,6 +108,8 @@ def _plain(value: Any) -> Any:
     """NumPy, pandas and path objects as the built-in types that they stand for."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return None if np.ma.is_masked(value) else _plain(value[()])
     if isinstance(value, list | tuple | range | pd.Index | pd.Series | np.ndarray):
         return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):

@@ -156,3 +156,12 @@ def test_h_finds_a_pure_interaction_among_many_features():
     assert tuple(result.table.iloc[0][["feature_x", "feature_y"]]) == ("x12", "x13")
     assert len(result.table) == 45
     assert any("10 features" in note for note in result.method.record.sampling)
+
+
+def test_grid_points_may_be_arrays_without_dimensions_and_a_masked_one_is_missing():
+    X = pd.DataFrame({"x": [1.0, 2.0, np.nan]})
+    points = {"x": [np.array(1.5), np.ma.masked]}
+    options = {"custom_values": points, "grid_resolution": np.array(5)}
+    table = local.run(lambda X: X["x"].fillna(7), X, "dependence", options, feature_cols="x").table
+    assert table["mean"].tolist() == [1.5, 7]
+    assert table["is_missing"].tolist() == [False, True]

@@ -111,8 +111,13 @@ def pdp(effort, model, X):
 
     # woodelf's own grid for both: 50 points for every feature, less any repeats.
     means, points = theirs(X[:2_000])
-    grids = {name: np.unique(points[name].dropna(), return_index=True) for name in means}
-    options = {"custom_values": {name: grid for name, (grid, _) in grids.items()}, "ice_rows": 0}
+    # It finds no points in a column with many missing values. There we take 50 of our own.
+    grids = {
+        name: np.unique(points[name].dropna(), return_index=True)
+        for name in points.select_dtypes("number")
+    }
+    custom = {name: grid for name, (grid, _) in grids.items()}
+    options = {"custom_values": custom, "grid": "uniform", "grid_resolution": 50, "ice_rows": 0}
     curves = local.run(model, X[:2_000], "dependence", options).table.groupby("feature")["mean"]
     for name, (_, positions) in grids.items():
         require_equal(curves.get_group(name), means[name][positions], share=1e-3)

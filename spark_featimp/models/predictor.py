@@ -169,9 +169,13 @@ def _time_per_row(original: Original, real: pd.DataFrame) -> float:
         return 5e-6
 
     def seconds(frame: pd.DataFrame) -> float:
-        start = time.perf_counter()
-        original.ask(frame, "prediction")
-        return time.perf_counter() - start
+        """The least of several, since each task too many predicts the unchanged rows again."""
+        times: list[float] = []
+        while len(times) < 5 and sum(times) < 0.1:
+            start = time.perf_counter()
+            original.ask(frame, "prediction")
+            times.append(time.perf_counter() - start)
+        return min(times)
 
     with models_own_errors():  # a call has a fixed cost too, which large calls do not feel
         return max((seconds(real) - seconds(real.iloc[:1])) / len(real), 2e-7)

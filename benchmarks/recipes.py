@@ -72,6 +72,10 @@ def scikit_learn_pdp(model, X):
             "grid_resolution": 20,
             "categorical_features": [position] if is_text else None,
         }
-        return partial_dependence(model, X, [position], **options)["average"][0]
+        try:
+            result = partial_dependence(model, X, [position], **options)
+        except ValueError:  # the column is nearly all one value, where we too take its true ends
+            result = partial_dependence(model, X, [position], percentiles=(0, 1), **options)
+        return result["average"][0]
 
     return joblib.Parallel(CORES)(joblib.delayed(one)(position) for position in range(X.shape[1]))

@@ -16,6 +16,7 @@ from benchmarks.measure import ONCE, require_equal
 from benchmarks.width_cases import TRAIN_ROWS, cases
 
 _CLEAR_SHARE = 0.7  # of its bar: a time below this is not repeated, as noise cannot decide it
+_LEAST_WARM_UP_ROWS = 12_500  # the driver writes SHAP values of up to 10,000 rows without Spark
 
 
 def predicted(bench, case, model, X, method="predict"):
@@ -93,8 +94,11 @@ def run_case(bench, effort, case):
         return {"seconds": seconds, "floor": floor, "peer": peer[0], "peer_seconds": peer[1]}
 
     if case.warms_up:
-        for method in (on_spark.our_permutation, on_spark.our_pdp, on_spark.our_shap):
-            method(bench, model, bench.save(rows[: len(rows) // 4], "few"))
+        n_rows = max(len(rows) // 4, _LEAST_WARM_UP_ROWS)
+        bench.floor(few := bench.save(rows[:n_rows], "few"))
+        on_spark.our_permutation(bench, model, few)
+        on_spark.our_pdp(bench, model, few)
+        on_spark.our_shap(bench, model, bench.save(shap_rows[:n_rows], "few"))
     floor = shap_floor = effort.seconds(lambda: bench.floor(path))
     if case.shap_rows:
         shap_floor = effort.seconds(lambda: bench.floor(shap_path))

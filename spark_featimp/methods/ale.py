@@ -6,6 +6,8 @@ combinations far from the data. The mean changes are summed along the feature, a
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -17,7 +19,6 @@ from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.job import Block, Method, Partials, Results, seconds_per_prediction
 from spark_featimp.methods.options import AleOptions, as_list
 from spark_featimp.methods.partials import Reduced
-from spark_featimp.models.rows import Replacement
 from spark_featimp.tables import MethodRecord
 
 
@@ -59,7 +60,7 @@ class LocalEffects(Method):
                 # Interval k is (edge k - 1, edge k]; the lowest value joins the first interval.
                 upper = np.searchsorted(grid.numbers(grid.values), numbers).clip(1, len(grid) - 1)
                 picks = np.array([(upper - 1).clip(0), upper], np.int32)
-                replacements.append(Replacement((grid.name,), grid.values.to_frame(), picks))
+                replacements.append(replace(grid.replacement, picks=picks))
                 intervals.append((upper, np.isfinite(numbers)))
             answers = curves(step, replacements)
             for grid, (upper, counts), ends in zip(self._grids, intervals, answers, strict=True):

@@ -77,8 +77,7 @@ class Field:
 
     def is_restored_in(self, dtype: Any) -> bool:
         """Whether `restore` has nothing to do, which spares a wide table its cost per column."""
-        wanted = self._usual_dtype if self.dtype is None else self.dtype
-        return dtype.kind in "iuf" and wanted is not None and dtype == wanted
+        return dtype.kind in "iuf" and self._wanted is not None and dtype == self._wanted
 
     def restore(self, values: pd.Series) -> pd.Series:
         """From the wire, in the same dtype for every batch."""
@@ -90,7 +89,7 @@ class Field:
             values = restored.set_axis(values.index)
         elif values.dtype.kind in "mM":  # pyspark and Arrow choose different units
             values = values.astype(f"{values.dtype.kind}8[{_TIME_UNIT}]")
-        dtype = self._usual_dtype if self.dtype is None else self.dtype
+        dtype = self._wanted
         if dtype is not None and (values.dtype != dtype or isinstance(dtype, pd.CategoricalDtype)):
             values = self._as_dtype(values, dtype)
         if values.dtype == object and values.hasnans:
@@ -116,7 +115,10 @@ class Field:
             ) from None
 
     @cached_property
-    def _usual_dtype(self) -> Any:
+    def _wanted(self) -> Any:
+        """The dtype that `restore` gives; None keeps the one that arrives."""
+        if self.dtype is not None:
+            return self.dtype
         stored = self.stored
         if pa.types.is_string(stored):
             return _TEXT_DTYPE

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TEXT, _NUMBER, _COUNT, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
 RANKED_METHODS = ("impurity", "permutation", "drop_column", "shap")
@@ -28,7 +28,8 @@ _SUMMARIES: dict[str, dict[str, pa.DataType]] = {
     "importance": {
         "method": _TEXT, "metric": _TEXT, "output": _TEXT, "feature": _TEXT, "mean": _NUMBER,
         "variance": _NUMBER, "std": _NUMBER, "stderr": _NUMBER, "normalized": _NUMBER,
-        "share": _NUMBER, "rank": _COUNT, "n_repeats": _COUNT, "n_rows": _COUNT, "segment": _TEXT,
+        "share": _NUMBER, "rank": _COUNT, "n_repeats": _COUNT, "n_rows": _COUNT,
+        "ci_low": _NUMBER, "ci_high": _NUMBER, "segment": _TEXT,
     },
     "importance_repeats": {
         "method": _TEXT, "metric": _TEXT, "feature": _TEXT, "repeat": _COUNT,
@@ -169,6 +170,27 @@ class MethodRecord(msgspec.Struct, kw_only=True):
     """Every sample and approximation, in words. Empty when there is none."""
 
 
+class Advice(msgspec.Struct, kw_only=True):
+    """What `explain`'s ranking and its list of features to prune rest on."""
+
+    method: str
+    """The importance that orders the features: permutation or drop_column."""
+    metric: str
+    score: float | None
+    """The model's own, on the rows of the check. Greater is better."""
+    constant_score: float | None
+    """That of the best constant prediction."""
+    n_rows: int
+    prune_cost: float = 0.0
+    """The score lost when all the features to prune are shuffled together."""
+    prune_cost_high: float = 0.0
+    """The upper end of that loss's 95% interval."""
+    doubt: Literal["no_better_than_constant", "no_importance", "leak"] | None = None
+    """Why only features that the model never uses are offered for pruning."""
+    warning: str | None = None
+    """The doubt, in words."""
+
+
 class RunRecord(msgspec.Struct, kw_only=True):
     """The `run` table. Its lists and mappings are stored as JSON text."""
 
@@ -177,6 +199,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
     started_at: datetime
     finished_at: datetime | None = None
     model: str
+    model_kind: str | None = None
     model_fingerprint: str | None = None
     why_not_fast: str | None = None
     n_rows: int | None = None
@@ -190,6 +213,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
     methods: dict[str, MethodRecord] = {}
     unseen: dict[str, int] = {}
     """By column, the rows with a category or label that the model never saw."""
+    advice: Advice | None = None
     versions: dict[str, str] = {}
 
     def to_table(self) -> pa.Table:
@@ -201,13 +225,15 @@ class RunRecord(msgspec.Struct, kw_only=True):
     @staticmethod
     def from_table(table: pa.Table) -> RunRecord:
         fields = table.to_pylist()[0]
-        fields |= {name: msgspec.json.decode(fields[name]) for name in _JSON_FIELDS}
+        fields |= {
+            name: msgspec.json.decode(fields[name]) for name in _JSON_FIELDS if name in fields
+        }
         return msgspec.convert(fields, RunRecord)
 
 
 _JSON_FIELDS = (
     "features", "outputs", "classes", "options", "paths", "sampling", "methods", "unseen",
-    "versions",
+    "advice", "versions",
 )  # fmt: skip
 _TIME = pa.timestamp("us", "UTC")
 _RUN_TYPES = {"format_version": _COUNT, "n_rows": _COUNT, "started_at": _TIME, "finished_at": _TIME}

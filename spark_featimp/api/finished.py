@@ -80,6 +80,7 @@ def base_record(
     return RunRecord(
         started_at=started,
         model=model.description,
+        model_kind=model.kind,
         features=list(features),
         outputs=list(outputs),
         classes=None if model.classes is None else [str(label) for label in model.classes],

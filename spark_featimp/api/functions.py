@@ -2,7 +2,7 @@
 
 `df` is a Spark or pandas DataFrame, or a path. Columns are matched to the model by name. Besides
 its own options, each function takes the shared ones of `CommonOptions`: `feature_cols`, `classes`,
-`dtypes` and `staging_dir`.
+`positive_class`, `query_col`, `dtypes` and `staging_dir`.
 """
 
 from __future__ import annotations
@@ -94,6 +94,8 @@ def drop_column_importance(
     features: Groups = None,
     scoring: Any = None,
     n_repeats: int = 1,
+    weight_col: str | None = None,
+    fit_params: Mapping[str, Any] | None = None,
     max_samples: float | None = None,
     id_col: str | None = None,
     random_state: int = 0,
@@ -105,8 +107,8 @@ def drop_column_importance(
     """
     run = _run(
         model, test_df, "drop_column", train_data=train_df, features=features, scoring=scoring,
-        n_repeats=n_repeats, max_samples=max_samples, label_col=label_col, id_col=id_col,
-        random_state=random_state, **common,
+        n_repeats=n_repeats, weight_col=weight_col, fit_params=fit_params, max_samples=max_samples,
+        label_col=label_col, id_col=id_col, random_state=random_state, **common,
     )  # fmt: skip
     return results.ImportanceResult(run.compute(), "drop_column")
 
@@ -223,7 +225,7 @@ def explain(
     methods: Sequence[str] | Mapping[str, Mapping[str, Any] | None] | None = None,
     output: PathLike | None = None,
     by: str | None = None,
-    prune_share: float = 0.005,
+    prune_share: float = 0.01,
     id_col: str | None = None,
     random_state: int = 0,
     **common: Any,

@@ -13,15 +13,17 @@ import pyarrow as pa
 
 from spark_featimp import tables
 from spark_featimp.api import planning
+from spark_featimp.api.advice import advise
+from spark_featimp.api.backgrounds import with_background
 from spark_featimp.api.checkpoints import Checkpoints
 from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
+from spark_featimp.api.opening import open_model
 from spark_featimp.api.parsing import described
 from spark_featimp.api.refitting import DropColumn, fitted
-from spark_featimp.api.study import Problems, Study, open_model
+from spark_featimp.api.study import Problems, Study
 from spark_featimp.errors import OptionError
 from spark_featimp.methods import options as o
 from spark_featimp.methods.job import Block, Chunk, Method, PerRowMethod, Results, SampleKey
-from spark_featimp.methods.ranking import TWIN_ROWS, ranking_table
 from spark_featimp.methods.survey import Checksums
 from spark_featimp.models.hashing import hash_rows
 from spark_featimp.results.runs import StoredRun, new_run_id
@@ -70,8 +72,9 @@ class LiveRun(FinishedRun):
                 planning.check_alone(name, options, common)
                 planning.check_with_model(options, study)
                 if hasattr(options, "background"):
-                    methods[name] = study.with_background(options)
+                    methods[name] = with_background(options, study)
         problems.raise_any()
+        self._methods = methods
 
         self.facts, self._checksums = planning.survey(study, methods, with_ranking)
         if self._checksums:
@@ -154,6 +157,7 @@ class LiveRun(FinishedRun):
         """Finish every summary, without storing any per-row table."""
         try:
             list(self._steps([]))
+            self._ranking  # noqa: B018 - the record holds its advice
         finally:
             self.study.engine.shipper.clean_up()
         return self
@@ -167,13 +171,7 @@ class LiveRun(FinishedRun):
         importance = super().table("importance")
         if importance is None or not self._with_ranking:
             return None
-        sample = self.facts.survey.sample
-        sample = sample[self.study.predictor.features] if len(sample) else sample
-        ranking = ranking_table(importance.to_pandas(), sample, self.study.common.prune_share)
-        if 0 < min(len(sample), TWIN_ROWS) < self.facts.n_rows:
-            note = f"twins are found on a seeded sample of {min(len(sample), TWIN_ROWS):,} rows"
-            self.record.sampling["ranking"] = [note]
-        return ranking
+        return advise(self.study, self.facts, self._methods, importance, self._record)
 
     def _per_row(self, name: str) -> PerRowMethod:
         for method in self.planned:
@@ -220,6 +218,7 @@ class LiveRun(FinishedRun):
             shipper.staging_dir = checkpoints.folder
         try:
             self._work(folder, checkpoints)
+            self._ranking  # noqa: B018 - it may need the staging folder
         finally:
             shipper.clean_up()
             shipper.staging_dir = given_staging

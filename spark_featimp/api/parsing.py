@@ -25,8 +25,17 @@ from spark_featimp.methods.options import METHOD_OPTIONS, DataSpec, Options
 _Options = TypeVar("_Options", bound=Options)
 
 # These hold the user's own objects, which must arrive as they are.
-_OPAQUE = ("scoring", "background", "train_data", "dtypes", "data")
-_COLUMN_NAMES = ("label_col", "id_col", "feature_cols", "by", "features", "weight_col", "within")
+_OPAQUE = ("scoring", "background", "train_data", "dtypes", "data", "fit_params")
+_COLUMN_NAMES = (
+    "label_col",
+    "id_col",
+    "feature_cols",
+    "by",
+    "features",
+    "weight_col",
+    "within",
+    "query_col",
+)
 _TYPE_WORDS = {
     str: "text", int: "an integer", float: "a number", bool: "true or false", list: "a list",
     dict: "a mapping",

@@ -17,7 +17,6 @@ from spark_featimp.api.parsing import parse_data
 from spark_featimp.api.study import Study
 from spark_featimp.errors import DataError, ModelError, OptionError
 from spark_featimp.methods.drop_column import (
-    Fitting,
     Refit,
     Testing,
     all_refits,
@@ -26,6 +25,7 @@ from spark_featimp.methods.drop_column import (
 from spark_featimp.methods.facts import Facts, feature_groups
 from spark_featimp.methods.job import Results, block_rows
 from spark_featimp.methods.options import CommonOptions, DropColumnOptions, as_list, sample_size
+from spark_featimp.methods.refitting import Fitting
 from spark_featimp.methods.scoring import Scoring
 from spark_featimp.methods.survey import Checksums
 from spark_featimp.models.columns import NameFinder
@@ -129,7 +129,7 @@ class DropColumn:
         self._study = study
         groups = feature_groups(options.features, study.predictor)
         self.refits = all_refits(groups, options.n_repeats)
-        self._scoring = Scoring(options.scoring, None, facts, facts.n_rows)
+        self._scoring = Scoring(options.scoring, options.weight_col, facts, facts.n_rows)
         self._refitter: _OnWorkers | _InSpark
         if study.predictor.runs_in_spark:
             self._refitter = _InSpark(estimator, options, study)
@@ -160,7 +160,8 @@ class _OnWorkers:
 
     def __init__(self, options: DropColumnOptions, study: Study) -> None:
         self._study, self._estimator = study, unfitted_copy(study.model.original)
-        train = study.companion(options.train_data, "train_data", with_labels=True)
+        labels = dict.fromkeys(study.common.labels, "label_col")
+        train = study.companion(options.train_data, "train_data", labels)
         self._train = _bounded(train, options).hold()
         note = f"refitted on a seeded sample of {self._train.n_rows:,} training rows (max_samples)"
         self.sampling = [note] if self._train.n_rows < train.n_rows else []

@@ -6,9 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import msgspec
-import pandas as pd
-
 from spark_featimp import limits
 from spark_featimp.api.parsing import parse_data, parse_dtypes
 from spark_featimp.errors import DataError, LimitError, OptionError, Problems, listing, near_matches
@@ -23,7 +20,6 @@ from spark_featimp.models.columns import (
 )
 from spark_featimp.models.model import NUMBER, Hint, Model
 from spark_featimp.models.predictor import Predictor, build_predictor
-from spark_featimp.models.readers import read
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.fanout import Engine
 from spark_featimp.spark.preflight import check_workers
@@ -32,22 +28,10 @@ from spark_featimp.spark.sources import Request, Source, open_source
 from spark_featimp.storage import Location, PathLike
 
 
-def open_model(original: Any, common: CommonOptions) -> Model:
-    model = read(original)
-    if common.classes is not None:
-        if model.classes is not None and len(model.classes) != len(common.classes):
-            raise OptionError(
-                f"classes lists {len(common.classes)} labels, and the model has "
-                f"{len(model.classes)}. List one for each of the model's classes, in its order."
-            )
-        model.rename_classes(common.classes)
-    limits.CLASSES.check(len(model.classes or []))
-    return model
-
-
 def other_columns(common: CommonOptions, methods: Mapping[str, Options]) -> dict[str, str]:
     """The columns that a run needs besides the model's and the id, with the option naming each."""
     wanted = dict.fromkeys(common.labels, "label_col") | dict.fromkeys(as_list(common.by), "by")
+    wanted |= dict.fromkeys(as_list(common.query_col), "query_col")
     for options in methods.values():
         for option in ("weight_col", "within"):
             wanted |= dict.fromkeys(as_list(getattr(options, option, None)), option)
@@ -150,30 +134,20 @@ class Study:
             dataset, layout=replace(layout, id=replace(layout.id, name=self.common.id_col))
         )
 
-    def companion(self, data: Any, where: str, *, with_labels: bool) -> Dataset:
-        """A second table with the model's columns: a background, or training rows."""
-        labels = dict.fromkeys(self.common.labels if with_labels else [], "label_col")
+    def companion(self, data: Any, where: str, others: Mapping[str, str]) -> Dataset:
+        """A second table with the model's columns: a background, or training rows.
+
+        `others` are its further columns, with the option that names each.
+        """
         try:
-            source = self._open(data, where, labels)
+            source = self._open(data, where, others)
             finder = NameFinder(source.names)
             wanted = {c.name: finder.require(c.name, "the model") for c in self.columns}
-            wanted |= {name: finder.require(name, "label_col") for name in labels}
-            id_col = finder.find(self.common.id_col) if with_labels and self.common.id_col else None
+            wanted |= {name: finder.require(name, option) for name, option in others.items()}
+            id_col = finder.find(self.common.id_col) if others and self.common.id_col else None
             rows = block_rows(len(wanted))
             return source.dataset(
                 Request(wanted, id_col, rows, self.common.random_state, self._dtypes)
             )
         except (DataError, LimitError) as error:
             raise type(error)(f"In {where}: {error}") from error
-
-    def with_background(self, options: Any) -> Any:
-        """The options, with their background read into a pandas frame."""
-        if options.background is None:
-            return options
-        given = options.background
-        if isinstance(given, pd.DataFrame):
-            limits.BACKGROUND_ROWS.check(len(given))
-        dataset = self.companion(given, "background", with_labels=False)
-        limits.BACKGROUND_ROWS.check(dataset.n_rows)
-        limits.BACKGROUND_CELLS.check(dataset.n_rows * len(self.columns))
-        return msgspec.structs.replace(options, background=dataset.hold().head())

@@ -82,6 +82,8 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
     add("--id-col", metavar="NAME", help="a unique column that orders rows and joins results back")
     add("--feature-cols", **_LIST, help="the inputs of a model that was fitted without names")
     add("--classes", **_LIST, help="the labels of a classifier that does not list its own")
+    add("--positive-class", metavar="LABEL", help="the class of a binary model to explain")
+    add("--query-col", metavar="NAME", help="for a ranker, the column that tells queries apart")
 
 
 def _add_methods(command: argparse.ArgumentParser) -> None:
@@ -93,7 +95,7 @@ def _add_methods(command: argparse.ArgumentParser) -> None:
     add("--scoring", **_LIST, help="scikit-learn scorer names for permutation importance")
     add("--n-repeats", metavar="N", type=int, help="shuffles per feature (default: 5)")
     add("--random-state", metavar="N", type=int, help="the seed (default: 0)")
-    add("--prune-share", metavar="X", type=float, help="prune below this share (default: 0.005)")
+    add("--prune-share", metavar="X", type=float, help="what pruning may cost (default: 0.01)")
 
 
 def _add_outputs(command: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ _Groups = Annotated[
 ]
 _Scoring = Annotated[
     Any,
-    Meta(description="A scikit-learn scorer or its name, or a list. Default: r2 or accuracy."),
+    Meta(description="A scikit-learn scorer or its name, or a list. Default: by model."),
 ]
 _MaxSamples = Annotated[
     _Positive | Annotated[float, Meta(gt=0, le=1)] | None,
@@ -65,6 +65,13 @@ class CommonOptions(Options, kw_only=True):
         Annotated[list[Any], Meta(min_length=2)] | None,
         Meta(description="The labels, in order, of a classifier that does not list its own."),
     ] = None
+    positive_class: Annotated[
+        str | int | float | bool | None,
+        Meta(description="The class of a binary model to explain and score. Default: its second."),
+    ] = None
+    query_col: Annotated[
+        str | None, Meta(description="For a ranker, the column that tells its queries apart.")
+    ] = None
     dtypes: Annotated[
         dict[str, Any] | None,
         Meta(description="By column, the pandas dtype, or list of levels, that it was trained as."),
@@ -84,8 +91,13 @@ class CommonOptions(Options, kw_only=True):
     ] = None
     prune_share: Annotated[
         float,
-        Meta(ge=0, le=1, description="Below this share of total importance, suggest pruning."),
-    ] = 0.005
+        Meta(
+            ge=0,
+            le=1,
+            description="What the features to prune may cost together, as a share of what the "
+            "model gains over a constant prediction.",
+        ),
+    ] = 0.01
 
     @property
     def labels(self) -> list[str]:
@@ -120,6 +132,12 @@ class DropColumnOptions(Options, kw_only=True):
     features: _Groups = None
     scoring: _Scoring = None
     n_repeats: _Repeats = 1
+    weight_col: Annotated[
+        str | None, Meta(description="Row weights, for the refits and for the scorer.")
+    ] = None
+    fit_params: Annotated[
+        dict[str, Any] | None, Meta(description="Further arguments for the estimator's `fit`.")
+    ] = None
     max_samples: _MaxSamples = None
 
 

@@ -27,6 +27,12 @@ Response = Literal["prediction", "label", "decision", "raw"]
 """
 
 
+Kind = Literal[
+    "regressor", "classifier", "multilabel", "clusterer", "anomaly_detector", "ranker", "survival"
+]
+"""What a model is for, which settles the quantity to explain and how it can be scored."""
+
+
 @dataclass(frozen=True, eq=False)
 class Hint:
     """What the model knows about the column that it was trained on."""
@@ -60,6 +66,9 @@ class Model:
     runs_in_spark: ClassVar[bool] = False
     """Whether predictions come from the JVM, out of reach of a Python worker."""
 
+    own_scoring: Any = None
+    """The `scoring` by which a search chose this model, if it had one."""
+
     def __init__(self, original: Any) -> None:
         self.original = original
         names = getattr(original, "feature_names_in_", None)
@@ -76,6 +85,10 @@ class Model:
     @property
     def description(self) -> str:
         return getattr(self.original, "__name__", type(self.original).__name__)
+
+    @property
+    def kind(self) -> Kind:
+        return "regressor" if self.classes is None else "classifier"
 
     @property
     def takes_frame(self) -> bool:

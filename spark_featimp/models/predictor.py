@@ -20,7 +20,7 @@ from spark_featimp.models.columns import Column, conform
 from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath, FastRows
 from spark_featimp.models.links import Link
-from spark_featimp.models.model import Model
+from spark_featimp.models.model import Kind, Model
 from spark_featimp.models.original import Ask, Original, model_input, models_own_errors
 from spark_featimp.models.rows import Rows
 from spark_featimp.models.structure import NoFastPath
@@ -35,6 +35,7 @@ _REAL_ROWS = 200
 @dataclass(eq=False)
 class Predictor:
     description: str
+    kind: Kind
     columns: list[Column]
     classes: list[Any] | None
     outputs: list[str]
@@ -112,6 +113,7 @@ def build_predictor(
     limits.CLASSES.check(predictions.shape[1])
     predictor = Predictor(
         description=model.description,
+        kind=model.kind,
         columns=columns,
         classes=model.classes,
         outputs=_output_names(model.classes, predictions.shape[1], targets),

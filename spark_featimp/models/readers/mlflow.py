@@ -213,7 +213,7 @@ class Signed(Model):
 
     def __init__(self, model: Model, signature: Signature) -> None:
         super().__init__(model.original)
-        self._model, self.classes = model, model.classes
+        self._model, self.classes, self.own_scoring = model, model.classes, model.own_scoring
         self.has_probability, self.has_decision = model.has_probability, model.has_decision
         self.n_inputs = model.n_inputs or len(signature.dtypes)
         fits = len(signature.dtypes) == self.n_inputs

@@ -19,7 +19,16 @@ def read_search(search: Any) -> Model:
             f"This {type(search).__name__} was fitted with refit=False, so it holds no model. "
             "Fit it with refit=True, or fit an estimator with its best_params_."
         )
-    return read(search.best_estimator_)
+    model, scoring = read(search.best_estimator_), search.scoring
+    if search.multimetric_:  # `refit` names the one that chose, or is a function of them all
+        is_named = isinstance(search.refit, str)
+        scoring = (
+            {search.refit: search.scorer_[search.refit]}
+            if is_named and not callable(scoring)
+            else None
+        )
+    model.own_scoring = scoring
+    return model
 
 
 def read_frozen(frozen: Any) -> Model:

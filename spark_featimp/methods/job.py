@@ -38,6 +38,11 @@ def row_keys(ids: pd.Series, seed: int) -> np.ndarray:
     return mix(hash_column(ids.rename("id")), seed)
 
 
+def id_text(label: Any) -> str:
+    """Spell an index label that Spark has no type for, such as a MultiIndex's tuple or a period."""
+    return f"({', '.join(map(str, label))})" if isinstance(label, tuple) else str(label)
+
+
 @dataclass(eq=False)
 class Block:
     """Some rows, and which part of the work on them falls to this task."""

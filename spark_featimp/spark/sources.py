@@ -21,7 +21,7 @@ from spark_featimp.errors import DataError
 from spark_featimp.methods.options import DataSpec
 from spark_featimp.models.model import Hint
 from spark_featimp.spark import identity
-from spark_featimp.spark.dataset import Dataset, in_id_order
+from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.identity import GENERATED_ID
 from spark_featimp.spark.platform import arrow_schema, collect_arrow, from_pandas
@@ -132,7 +132,7 @@ class PandasSource(Source):
         layout = Layout(fields, id_field)
         wire = layout.to_wire(columns, ids)
         if len(wire) <= request.block_rows:
-            return self._dataset(request, layout, len(wire), held=in_id_order(wire, layout))
+            return self._dataset(request, layout, len(wire)).holding(wire)
         with spark_errors(DataError, "Cannot hand the frame to Spark"):
             rows = from_pandas(self.spark, wire, layout.schema)
         return self._dataset(request, layout, len(wire), rows=rows)
@@ -234,7 +234,7 @@ class SparkSource(Source):
             layout = Layout(fields, field_of(request.id_col, table[ID]))
             wire = layout.to_wire(columns, table[ID])
             identity.check_ids(layout.id.restore(wire[ID]), request.id_col)
-        return self._dataset(request, layout, len(wire), held=in_id_order(wire, layout))
+        return self._dataset(request, layout, len(wire)).holding(wire)
 
     def _distributed(
         self, frame: DataFrame, request: Request, dtypes: dict[str, Any], sizes: list[int]

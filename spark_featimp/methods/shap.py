@@ -10,12 +10,14 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp import tables
+from spark_featimp.errors import OptionError
 from spark_featimp.methods.facts import Facts
 from spark_featimp.methods.importance import importance_rows
 from spark_featimp.methods.job import Block, Chunk, Partials, PerRowMethod, Results
 from spark_featimp.methods.options import ShapOptions
 from spark_featimp.methods.partials import Moments
 from spark_featimp.models.explainer import Explainer, needs_background
+from spark_featimp.models.predictor import Predictor
 from spark_featimp.tables import MethodRecord
 
 BACKGROUND_ROWS = 100
@@ -23,6 +25,11 @@ _STEP_CELLS = 4_000_000
 _MOST_STEP_ROWS = 65_536
 _SAMPLE_CELLS = 10_000_000
 _MOST_SAMPLE_ROWS = 10_000
+
+
+def lacks_background(predictor: Predictor, n_rows: int) -> bool:
+    """Say whether the model needs a background, and the data has too few rows to supply one."""
+    return needs_background(predictor) and n_rows < BACKGROUND_ROWS
 
 
 def choose_background(
@@ -33,6 +40,13 @@ def choose_background(
         return facts.predictor.conform(given), []
     if not needs_background(facts.predictor):
         return None, []
+    if lacks_background(facts.predictor, facts.n_rows):
+        raise OptionError(
+            f"SHAP for {facts.predictor.description} compares each row with a background, and "
+            f"{facts.n_rows:,} rows are too few to draw one of {BACKGROUND_ROWS} from. Set "
+            "background to rows that stand for the whole population, such as a sample of the "
+            "training data, or to an earlier result."
+        )
     sample = facts.predictor.conform(facts.survey.sample.iloc[:BACKGROUND_ROWS])
     is_all = len(sample) == facts.n_rows
     return sample, [] if is_all else [f"the background is a seeded sample of {len(sample)} rows"]

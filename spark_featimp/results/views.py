@@ -69,17 +69,17 @@ class Result:
         """Write the run's tables to a new folder under `output`, and return that folder."""
         return self.run.write(output).uri
 
-    def report(self, path: PathLike | None = None, *, rows: bool = True) -> str:
+    def report(self, path: PathLike | None = None, *, rows: bool = False) -> str:
         """Write the run's report, one HTML file that works offline, and return its path.
 
-        By default it is `report.html` in the run's folder. `rows=False` leaves out all row-level
-        data: ids, feature values, ICE curves and single rows' SHAP values.
+        By default it is `report.html` in the run's folder, and holds no id and no whole row.
+        `rows=True` adds sampled rows, with their ids and feature values.
         """
         from spark_featimp.report.page import write_report
 
         return write_report(self.run, path, rows=rows)
 
-    def log_to_mlflow(self, *, rows: bool = True, experiment: str | None = None) -> str:
+    def log_to_mlflow(self, *, rows: bool = False, experiment: str | None = None) -> str:
         """Attach the small tables and the report to the active MLflow run, or to a new one.
 
         With `experiment`, the run is a new one in the experiment of that name. Returns its id.
@@ -216,19 +216,23 @@ class ShapResult(Result):
 
     @property
     def sample(self) -> pa.Table:
-        """A seeded sample of `values`: by output, then in id order."""
+        """A seeded sample of `values`: by output, then in row order."""
         sample = self.run.table("shap_sample")
         assert sample is not None
         return sample
 
     def row(self, row_id: Any) -> pa.Table:
         """One row of the data, by its id: a line of `values` for each output."""
+        from spark_featimp.methods.job import id_text  # slow to import, and only needed here
+
         row_id = row_id.item() if isinstance(row_id, np.number) else row_id
+        if pa.types.is_string(self.sample.schema.types[0]):
+            row_id = id_text(row_id)
         try:
             wanted = pa.scalar(row_id).cast(self.sample.schema.types[0])
             found = self.sample.filter(pc.equal(self.sample.column(0), wanted))
             found = found if len(found) else self.run.row(tables.SHAP_VALUES.name, wanted.as_py())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OverflowError):
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, OverflowError):
             found = self.sample.slice(0, 0)
         if not len(found):
             ids = pc.unique(self.sample.column(0)).to_pylist()
@@ -241,7 +245,10 @@ class ShapResult(Result):
         )
 
     def to_shap(self) -> shap.Explanation:
-        """The sample (all rows, up to 10,000) for shap's own plots: (rows, features[, outputs])."""
+        """Return the sample (all rows, up to 10,000) for shap's own plots.
+
+        Its shape is (rows, features[, outputs]), and its `instance_names` are the row ids.
+        """
         return as_explanation(self.sample, self.info.outputs)
 
 
@@ -272,6 +279,7 @@ def as_explanation(rows: pa.Table, outputs: list[str]) -> shap.Explanation:
         base_values=by_output("base_value"),
         data=values.to_numpy(float if is_numeric else object),
         feature_names=features,
+        instance_names=rows.column(0).slice(0, n_rows).to_pylist(),
         output_names=outputs if len(outputs) > 1 else None,
         error_std=by_output("stderr") if "stderr" in rows.column_names else None,
     )

@@ -124,7 +124,8 @@ class LiveRun(FinishedRun):
             labels = method.chunk_labels()
             chunks = [Chunk(own, results[SampleKey(own)].parts) for own in labels]
             ids, frame = (results[SampleKey(labels[0])].parts[name] for name in ("ids", "frame"))
-            made[method.table.sample] = self._forms(method).in_id_order(ids, frame, chunks)
+            order = self.study.dataset.row_order(ids)
+            made[method.table.sample] = self._forms(method).in_order(order, ids, frame, chunks)
         return made
 
     def _summarise(self, methods: list[Method]) -> Iterator[str]:
@@ -199,7 +200,8 @@ class LiveRun(FinishedRun):
         if wire.empty:
             return pa.table({})
         block = Block(*dataset.layout.restore(wire), self.study.predictor, dataset.seed)
-        return self._forms(method).in_id_order(block.ids, block.frame, method.chunks(block))
+        order = dataset.row_order(block.ids)
+        return self._forms(method).in_order(order, block.ids, block.frame, method.chunks(block))
 
     def write(self, output: PathLike, *, resume: bool = False) -> Location:
         """To a new folder under `output`; with `resume`, to `output`, an interrupted run."""

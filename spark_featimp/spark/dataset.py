@@ -36,6 +36,8 @@ class Dataset:
     """`rows` before ids from content cost them a shuffle."""
     largest_partition: int | None = None
     """Of `rows`, where that is known."""
+    frame_ids: pd.Index | None = None
+    """All ids in row order, for a pandas frame whose index they are. Other rows go by id."""
 
     @property
     def distributed(self) -> DataFrame:
@@ -115,13 +117,15 @@ class Dataset:
 
     def holding(self, wire: pd.DataFrame) -> Dataset:
         """Some of its rows, which are on the driver already."""
-        return replace(
-            self,
-            held=in_id_order(wire, self.layout),
-            rows=None,
-            unidentified=None,
-            n_rows=len(wire),
-        )
+        order = self.row_order(self.layout.id.restore(wire[ID]))
+        held = wire.take(order).reset_index(drop=True)
+        return replace(self, held=held, rows=None, unidentified=None, n_rows=len(wire))
+
+    def row_order(self, ids: pd.Series) -> np.ndarray:
+        """Return the positions that put these ids in row order."""
+        if self.frame_ids is not None:
+            return np.argsort(self.frame_ids.get_indexer(ids))
+        return ids.argsort(kind="stable").to_numpy()
 
     def find(self, row_id: Any) -> pd.DataFrame:
         """The row with this id, or no row, in wire form."""
@@ -129,7 +133,10 @@ class Dataset:
         if self.held is not None:
             ids = field.to_arrow(field.restore(self.held[ID])).to_pandas()
             return self.held[(ids == row_id).to_numpy()]
-        match = self.distributed.where(F.expr(field.sql_from_wire(ID)) == F.lit(row_id))
+        wanted = F.lit(row_id)
+        if field.stored == pa.timestamp("us"):  # a literal would be in this machine's time zone
+            wanted = F.lit(str(row_id)).cast("timestamp_ntz")
+        match = self.distributed.where(F.expr(field.sql_from_wire(ID)) == wanted)
         with progress(self.spark, "finding the row"):
             return collect_arrow(match).to_pandas()
 
@@ -145,11 +152,6 @@ class Dataset:
             layout.by_name[name].sql_from_wire(wire) for name, wire in layout.wire_names.items()
         )
         return rows.selectExpr(*restored).toDF(*layout.wire_names)
-
-
-def in_id_order(wire: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    order = layout.id.restore(wire[ID]).argsort(kind="stable").to_numpy()
-    return wire.take(order).reset_index(drop=True)
 
 
 def changed_input() -> DataError:

@@ -62,9 +62,11 @@ class RowForms:
         for chunk in chunks:
             yield tables.row_batch(self.method.table, self.features, named_ids, *chunk, extra)
 
-    def in_id_order(self, ids: pd.Series, frame: pd.DataFrame, chunks: Iterable[Chunk]) -> pa.Table:
-        """The table for a few rows, on the driver."""
-        order, names = ids.argsort(kind="stable").to_numpy(), dict(self.method.table.columns)
+    def in_order(
+        self, order: np.ndarray, ids: pd.Series, frame: pd.DataFrame, chunks: Iterable[Chunk]
+    ) -> pa.Table:
+        """Build the table for a few rows on the driver, taking them at the positions `order`."""
+        names = dict(self.method.table.columns)
         ordered = (
             Chunk(labels, {name: columns[name].take(order, axis=-1) for name in names})
             for labels, columns in chunks

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from spark_featimp import tables
 from spark_featimp.errors import OptionError, listing, near_matches
 from spark_featimp.results.runs import Run
+from spark_featimp.results.shap_export import as_explanation
 from spark_featimp.storage import PathLike
 from spark_featimp.tables import MethodRecord, RunRecord
 
@@ -247,7 +248,7 @@ class ShapResult(Result):
     def to_shap(self) -> shap.Explanation:
         """Return the sample (all rows, up to 10,000) for shap's own plots.
 
-        Its shape is (rows, features[, outputs]), and its `instance_names` are the row ids.
+        Its shape is (rows, features[, outputs]), and its `instance_names` are the row ids as text.
         """
         return as_explanation(self.sample, self.info.outputs)
 
@@ -257,29 +258,3 @@ def _near_ids(wanted: Any, ids: list[Any]) -> str:
         nearest = heapq.nsmallest(3, ids, key=lambda known: abs(known - wanted))
         return f" (did you mean {listing(nearest)}?)"
     return near_matches(str(wanted), map(str, ids))
-
-
-def as_explanation(rows: pa.Table, outputs: list[str]) -> shap.Explanation:
-    """From rows of `shap_values` that are sorted by output and then alike by id."""
-    import shap
-
-    n_rows = len(rows) // len(outputs)
-
-    def by_output(column: str) -> np.ndarray:
-        fields = rows[column].flatten() if pa.types.is_struct(rows[column].type) else None
-        flat = rows[column].to_numpy() if fields is None else np.column_stack(fields)
-        stacked = np.moveaxis(flat.reshape(len(outputs), n_rows, *flat.shape[1:]), 0, -1)
-        return stacked[..., 0] if len(outputs) == 1 else stacked
-
-    features = [field.name for field in rows["value"].type]
-    values = pa.table(rows["value"].slice(0, n_rows).flatten(), features).to_pandas()
-    is_numeric = all(dtype.kind in "biuf" for dtype in values.dtypes)
-    return shap.Explanation(
-        values=by_output("shap"),
-        base_values=by_output("base_value"),
-        data=values.to_numpy(float if is_numeric else object),
-        feature_names=features,
-        instance_names=rows.column(0).slice(0, n_rows).to_pylist(),
-        output_names=outputs if len(outputs) > 1 else None,
-        error_std=by_output("stderr") if "stderr" in rows.column_names else None,
-    )

@@ -29,7 +29,7 @@ _SUMMARIES: dict[str, dict[str, pa.DataType]] = {
         "method": _TEXT, "metric": _TEXT, "output": _TEXT, "feature": _TEXT, "mean": _NUMBER,
         "variance": _NUMBER, "std": _NUMBER, "stderr": _NUMBER, "normalized": _NUMBER,
         "share": _NUMBER, "rank": _COUNT, "n_repeats": _COUNT, "n_rows": _COUNT,
-        "ci_low": _NUMBER, "ci_high": _NUMBER, "segment": _TEXT,
+        "ci_low": _NUMBER, "ci_high": _NUMBER, "error_bound": _NUMBER, "segment": _TEXT,
     },
     "importance_repeats": {
         "method": _TEXT, "metric": _TEXT, "feature": _TEXT, "repeat": _COUNT,
@@ -157,6 +157,16 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
     return table.to_pandas()
 
 
+class BackgroundRecord(msgspec.Struct, kw_only=True):
+    """Names the rows that SHAP values are measured against, without holding any."""
+
+    origin: Literal["sample", "given"]
+    """A seeded sample of the explained data, or what the `background` option gave."""
+    n_rows: int
+    digest: str
+    """The same for the same rows, in any order."""
+
+
 class MethodRecord(msgspec.Struct, kw_only=True):
     """How one method's numbers were made."""
 
@@ -168,6 +178,8 @@ class MethodRecord(msgspec.Struct, kw_only=True):
     definition: str | None = None
     sampling: list[str] = []
     """Every sample and approximation, in words. Empty when there is none."""
+    background: BackgroundRecord | None = None
+    """Of a SHAP method. Path-dependent tree values have none."""
 
 
 class Advice(msgspec.Struct, kw_only=True):
@@ -175,12 +187,14 @@ class Advice(msgspec.Struct, kw_only=True):
 
     method: str
     """The importance that orders the features: permutation or drop_column."""
-    metric: str
-    score: float | None
-    """The model's own, on the rows of the check. Greater is better."""
-    constant_score: float | None
-    """That of the best constant prediction."""
     n_rows: int
+    """How many rows the check had."""
+    metric: str | None = None
+    """None if no score was defined on those rows."""
+    score: float | None = None
+    """The model's own, on the rows of the check. Greater is better."""
+    constant_score: float | None = None
+    """That of the best constant prediction."""
     prune_cost: float = 0.0
     """The score lost when all the features to prune are shuffled together."""
     prune_cost_high: float = 0.0
@@ -225,9 +239,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     @staticmethod
     def from_table(table: pa.Table) -> RunRecord:
         fields = table.to_pylist()[0]
-        fields |= {
-            name: msgspec.json.decode(fields[name]) for name in _JSON_FIELDS if name in fields
-        }
+        stored = [name for name in _JSON_FIELDS if name in fields]  # format 1 has no advice
+        fields |= {name: msgspec.json.decode(fields[name]) for name in stored}
         return msgspec.convert(fields, RunRecord)
 
 

@@ -2,12 +2,14 @@
 # docs/databricks.md shows how to deploy and run them.
 bundle:
   name: spark-featimp
+  databricks_cli_version: ">= 0.256.0"  # from which dist/*.whl means only the newest wheel
 
 artifacts:
   wheel:
     type: whl
     path: .
     build: python3 -m pip wheel --no-deps --wheel-dir dist .
+    dynamic_version: true  # or serverless keeps running the wheel that it cached for this version
 
 variables:
   model:

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from spark_featimp.errors import OptionError
 from spark_featimp.methods.options import METHOD_OPTIONS, CommonOptions
+from spark_featimp.redaction import BLANK
 from spark_featimp.storage import Location
 
 
@@ -29,7 +30,7 @@ class JobFile(CommonOptions, kw_only=True):
         _doc("Names, or names with their options. Default: all that apply without a refit."),
     ] = None
     report: Annotated[bool, _doc("Write report.html in the run's folder.")] = True
-    report_rows: Annotated[bool, _doc("Let the report hold sampled rows.")] = True
+    report_rows: Annotated[bool, _doc("Let the report hold whole sampled rows, and ids.")] = False
     log_to_mlflow: Annotated[bool, _doc("Attach the small tables and the report to MLflow.")] = (
         False
     )
@@ -37,16 +38,31 @@ class JobFile(CommonOptions, kw_only=True):
         None
     )
 
+    @property
+    def uses_mlflow(self) -> bool:
+        return self.log_to_mlflow or bool(self.mlflow_experiment)
+
+
+class _RepeatedKey(yaml.MarkedYAMLError):
+    """The one problem whose text quotes a key, and not a value."""
+
 
 class _Loader(yaml.SafeLoader):
     """PyYAML lets a repeated key replace the first, and reads NO as false and 010 as 8."""
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, AttributeError):  # such as the date 2024-13-45; the error may quote it
+            problem = "a value is not the number or date that it looks like"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark) from None
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if key.value in seen:
                 problem = f"the key {key.value!r} is repeated"
-                raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
+                raise _RepeatedKey(None, None, problem, key.start_mark)
             seen.add(key.value)
         mapping = super().construct_mapping(node, deep)
         for name in _SWITCHES.intersection(mapping):
@@ -81,11 +97,15 @@ def read_job_file(path: str) -> dict[str, Any]:
     try:
         values = yaml.load(location.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
-        # The line itself is not shown, since it may hold a credential.
+        # Neither the line nor what PyYAML quotes from it is shown, since it may be a credential.
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = str(error.problem)
+        if not isinstance(error, _RepeatedKey):
+            problem = re.sub(r"""['"].*['"]""", BLANK, problem)
         raise OptionError(
-            f"The job file {location} is not valid YAML{line}: {error.problem}. Indent with "
-            "spaces, and put values that hold a colon or a backslash in single quotes."
+            f"The job file {location} is not valid YAML{line}: {problem}. Indent with spaces, and "
+            "put values in single quotes if they start with a symbol, such as * or !, or hold a "
+            "colon or a backslash."
         ) from None
     except yaml.YAMLError:
         raise OptionError(f"The job file {location} is not UTF-8 text. Save it as UTF-8.") from None

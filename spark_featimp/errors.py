@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+from spark_featimp.redaction import is_public_option as is_public_option
+from spark_featimp.redaction import redact
 
 
 class FeatimpError(Exception):
@@ -71,33 +73,6 @@ class Problems:
             error = type(self.found[0])(f"{len(messages)} problems:{lines}")
             error.problems = messages
             raise error
-
-
-_SECRET_NAME = r"(?:password|passwd|pwd|secret|token|credential|signature|sig\b|sas\b|key)"
-_URI_USER = re.compile(r"(?<=://)[^/\s:@]*:\S*@|(?<=jdbc:oracle:thin:)[^\s@]+@")
-_URI_TOKEN = re.compile(r"(https?://)[^/\s:@]+@")  # elsewhere a lone name is a container or user
-_URI_SECRET = re.compile(
-    rf"([?&;][\w.-]{{0,60}}{_SECRET_NAME}[\w.-]{{0,60}}=)(\{{[^}}]*\}}|[^&;\s'\"]+)", re.IGNORECASE
-)
-_PUBLIC_OPTIONS = re.compile(
-    r"sep|delimiter|quote|escape|comment|header|encoding|charset|decimal|mode|multiline|linesep"
-    r"|(null|nan|empty)value|(date|timestamp|timestampntz)format|timezone|(merge|infer)schema"
-    r"|pathglobfilter|recursivefilelookup|modified(before|after)|(version|timestamp)asof"
-    r"|driver|dbtable|query|partitioncolumn|(lower|upper)bound|numpartitions|fetchsize",
-    re.IGNORECASE,
-)
-
-
-def is_public_option(name: str) -> bool:
-    """Whether a reader option is known to hold no credential. Connectors name theirs freely."""
-    return _PUBLIC_OPTIONS.fullmatch(name) is not None
-
-
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Blank `secrets`, and the credentials of any URI or connection string, in `text`."""
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-    return _URI_SECRET.sub(r"\1***", _URI_TOKEN.sub(r"\1***@", _URI_USER.sub("***@", text)))
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

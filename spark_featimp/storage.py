@@ -11,28 +11,48 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from spark_featimp.errors import SetupError, redact
+from spark_featimp.errors import OptionError, SetupError
+from spark_featimp.redaction import redact
 
 PathLike = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)
 _PARTS = re.compile(r"(?P<root>[^:]+:(?://[^/?]*)?)(?P<path>[^?]*)(?P<query>.*)", re.DOTALL)
 _OBJECT_STORES = ("s3", "gcs")
+_HOSTLESS_HDFS = re.compile(r"(?:hdfs|viewfs):/+(?:\?(?P<query>.*))?")
+_SPLIT_PASSWORD = re.compile(r"[^:]+://[^/?:@\[]*:(?!\d+/)[^/?@]*[/?].*@")
+_MLFLOW_ONLY = re.compile(r"dbfs:(//[^/]*)?/databricks/mlflow-(tracking|registry)/")
+_DBFS_MOUNT = "/dbfs"
+_DBFS_FOLDERS = re.compile(r"/(mnt|FileStore|databricks-datasets|user/hive)(/|$)")
+
+
+def on_databricks() -> bool:
+    return "DATABRICKS_RUNTIME_VERSION" in os.environ
+
+
+def is_mlflow_only(uri: str) -> bool:
+    """Tell whether `uri` is in a part of DBFS that neither Spark nor the mount may read."""
+    return _MLFLOW_ONLY.match(uri) is not None
 
 
 @lru_cache(maxsize=16)
 def _open_root(root: str) -> tuple[fs.FileSystem, str]:
     """Once per bucket, since opening one may cost requests for its region and for credentials."""
+    if hostless := _HOSTLESS_HDFS.fullmatch(root):
+        # `from_uri` needs a host. This one stands for fs.defaultFS, which is what Spark uses.
+        options = {k: int(v) if v.isdigit() else v for k, v in parse_qsl(hostless["query"] or "")}
+        return fs.HadoopFileSystem("default", 0, **options), ""
     return fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", root))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Location:
     uri: str
     """An absolute local path, or a URI of any other scheme. A URI's path is taken literally, as
@@ -41,14 +61,30 @@ class Location:
     @staticmethod
     def of(path: PathLike) -> Location:
         text = os.fspath(path)
+        if is_mlflow_only(text):
+            raise OptionError(
+                f"Only MLflow can reach {text}. Use a folder on a Volume, and copy files there "
+                "with mlflow.artifacts.download_artifacts."
+            )
+        if _SPLIT_PASSWORD.match(text):  # a parser would quote its first half as a wrong port
+            raise OptionError(
+                "The password in a URI holds a / or a ?. Write these as %2F and %3F, or give the "
+                "credentials in the environment."
+            )
+        if on_databricks() and _DBFS_FOLDERS.match(text):  # as Spark takes such a path there
+            text = f"dbfs:{text}"
         if text.startswith("file:"):
             text = unquote(urlsplit(text).path)
-        elif text.startswith("dbfs:/"):  # Databricks mounts both of these on the driver
-            text = text[5:] if text.startswith("dbfs:/Volumes/") else "/dbfs" + text[5:]
+        elif text.startswith("dbfs:/"):  # Databricks mounts both Volumes and DBFS on the driver
+            text = "/" + text.removeprefix("dbfs:").lstrip("/")
+            text = text if text.startswith("/Volumes/") else _DBFS_MOUNT + text
         return Location(text if _SCHEME.match(text) else os.path.abspath(os.path.expanduser(text)))
 
     def __str__(self) -> str:
         return redact(self.uri)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     def __truediv__(self, name: str) -> Location:
         root, path, query = self._parts
@@ -57,6 +93,15 @@ class Location:
     @property
     def is_local(self) -> bool:
         return not _SCHEME.match(self.uri)
+
+    @property
+    def is_on_driver_disk(self) -> bool:
+        """Whether Spark takes it as a plain file, which executors see only on a shared mount."""
+        return self.for_spark.startswith("file:")
+
+    @property
+    def _is_on_dbfs(self) -> bool:
+        return self.uri.startswith(f"{_DBFS_MOUNT}/")
 
     @property
     def name(self) -> str:
@@ -80,8 +125,8 @@ class Location:
             root, path, _ = self._parts
             # Hadoop does not take keys from a URI, and Spark would print them in its log.
             return re.sub(r"//[^:@]*:[^@]*@", "//", root) + path
-        if self.uri.startswith("/dbfs/"):
-            return "dbfs:" + self.uri[5:]
+        if self._is_on_dbfs:
+            return "dbfs:" + self.uri.removeprefix(_DBFS_MOUNT)
         return self.uri if self.uri.startswith("/Volumes/") else "file:" + self.uri
 
     @property
@@ -96,7 +141,7 @@ class Location:
         root, path, query = self._parts
         try:
             files, bucket = _open_root(f"{root}/{query}")
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, TypeError, pa.ArrowException) as error:
             raise SetupError(
                 f"The driver cannot open {self}: {error}. Check the URI, or use a mounted path "
                 "such as a Volume."
@@ -145,6 +190,11 @@ class Location:
             return bytes(stream.read())
 
     def _make_parent(self) -> None:
+        if self._is_on_dbfs and not os.path.isdir(_DBFS_MOUNT):  # or it would go to the own disk
+            raise SetupError(
+                f"The driver cannot write to {self.parent.for_spark}, since it has no /dbfs mount. "
+                "Use a folder on a Volume."
+            )
         # An object store needs no folders, and a mount may refuse to create one that it has.
         if self._files.type_name not in _OBJECT_STORES and not self.parent.is_folder():
             self._files.create_dir(self.parent._path)
@@ -172,20 +222,37 @@ class Location:
             return sorted(valid.intersection(files)) or files
         return files
 
-    def read_table(self, where: tuple[str, object] | None = None) -> pa.Table:
-        """A Parquet folder, or its rows in which one column has one value."""
+    def _dataset(self) -> Any:
         import pyarrow.dataset as ds
 
+        parts = [(self / name)._path for name in self.parquet_files()] if self.is_folder() else []
+        return ds.dataset(parts or self._path, filesystem=self._files)
+
+    def count_rows(self) -> int:
+        """Count the rows of the table in this folder, from its files' footers."""
+        if not (self.is_folder() and self.parquet_files()):
+            return 0
         with self._errors("read"):
-            parts = (
-                [(self / name)._path for name in self.parquet_files()] if self.is_folder() else []
+            return int(self._dataset().count_rows())
+
+    def require_rows(self, n_rows: int) -> None:
+        """Fail unless the table in this folder holds exactly the rows that were written to it."""
+        if (found := self.count_rows()) != n_rows:
+            raise SetupError(
+                f"{self} holds {found:,} rows, though {n_rows:,} were written, so the run is not "
+                "complete. Set output to storage that the driver and all executors share, such as "
+                "a Volume or an s3:// path."
             )
-            files = ds.dataset(parts or self._path, filesystem=self._files)
+
+    def read_table(self, where: tuple[str, object] | None = None) -> pa.Table:
+        """A Parquet folder, or its rows in which one column has one value."""
+        with self._errors("read"):
+            files = self._dataset()
             if where is None:
                 return files.to_table()
             column, value = where
             wanted = pa.scalar(value).cast(files.schema.field(column).type)
-            return files.to_table(filter=ds.field(column) == wanted)
+            return files.to_table(filter=pc.field(column) == wanted)
 
     def write_table(self, table: pa.Table) -> None:
         """As a Parquet folder of one file."""
@@ -194,6 +261,7 @@ class Location:
         text = [field.name for field in table.schema if pa.types.is_string(field.type)]
         pq.write_table(table, sink, use_dictionary=text)
         (self / "part-00000.parquet").write_bytes(sink.getvalue())
+        self.require_rows(len(table))
 
     def copy_to(self, target: Location) -> None:
         """A file, or a folder with all that is in it."""
@@ -220,6 +288,15 @@ class Location:
         try:
             probe.write_bytes(b"")
         except SetupError as error:
-            cause = str(error).partition(".probe: ")[2]
+            cause = str(error).rpartition(".probe: ")[2]
             raise SetupError(f"Cannot write in {self}: {cause}") from None
         probe.delete()
+
+    def refuse_workspace_files(self) -> None:
+        """Refuse a folder that executors must write in, if Databricks lets only the driver."""
+        if on_databricks() and f"{self.uri}/".startswith("/Workspace/"):
+            raise SetupError(
+                f"Spark's executors cannot write to {self}, which is among the workspace's files, "
+                "as a relative path in a notebook is. Set output to a folder on a Volume, such as "
+                "/Volumes/<catalog>/<schema>/<volume>/runs."
+            )

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from spark_featimp.api import planning
-from spark_featimp.api.checkpoints import check_resumable
+from spark_featimp.api.checkpoints import Checkpoints, check_resumable
 from spark_featimp.api.live import LiveRun
-from spark_featimp.api.loading import load_model
 from spark_featimp.api.parsing import parse, parse_data, parse_methods
 from spark_featimp.errors import OptionError, Problems
 from spark_featimp.methods.options import CommonOptions, Options, PermutationOptions
+from spark_featimp.models.loading import load_model
+from spark_featimp.results.runs import StoredRun
 from spark_featimp.spark.platform import n_cores
 from spark_featimp.spark.reading import check_exists
-from spark_featimp.spark.shipping import new_staging_name
+from spark_featimp.spark.session import get_session
 from spark_featimp.storage import Location
+from spark_featimp.tables import RunRecord
 
-_MLFLOW_TMP = "MLFLOW_DFS_TMP"
 _SECONDS_PER_PASS = 1.0
 _SECONDS_PER_CELL = 1.5e-7
 
@@ -36,7 +34,10 @@ def prepare_job(
     *,
     resume: bool = False,
 ) -> LiveRun:
-    """`permutation` holds options that override that method's own, if it runs."""
+    """Check and plan a job. With `resume`, `output` must be the folder of an interrupted run.
+
+    `permutation` holds options that override that method's own, if it runs.
+    """
     common = CommonOptions(**{key: getattr(job, key) for key in CommonOptions.__struct_fields__})
     problems, chosen, overrides = Problems(), None, {}
     with problems.noted():
@@ -57,8 +58,7 @@ def prepare_job(
         with problems.noted():
             data = parse_data(data, "data")
             check_exists(data)
-        with _staging_for_mlflow(common.staging_dir or output):
-            loaded = load_model(model)
+        loaded = load_model(model, session=get_session, staging=common.staging_dir or output)
     run = LiveRun(
         loaded, data, common, chosen, with_ranking=True, output=output, problems=problems,
         overrides=overrides,
@@ -68,21 +68,24 @@ def prepare_job(
     return run
 
 
-@contextmanager
-def _staging_for_mlflow(shared: str | None) -> Iterator[None]:
-    """On Databricks, MLflow loads a Spark ML model through the Volume that a variable names. A
-    serverless job cannot set variables, and MLflow would leave its copy behind."""
-    location = None if shared is None else Location.of(shared)
-    if location is None or not location.uri.startswith("/Volumes/") or _MLFLOW_TMP in os.environ:
-        yield
-        return
-    folder = location / new_staging_name()
-    os.environ[_MLFLOW_TMP] = folder.uri
-    try:
-        yield
-    finally:
-        del os.environ[_MLFLOW_TMP]
-        folder.delete()
+def adopt_tables(run: LiveRun, folder: Location) -> StoredRun:
+    """Return the complete run in `folder` as the result of `run`, which must be the same job."""
+    stored, checkpoints = StoredRun(folder), Checkpoints(folder, {})
+    before, now = _job_of(stored.record), _job_of(run.record)
+    for part in now:
+        if before[part] != now[part]:
+            raise checkpoints.differs(part)
+    checkpoints.delete(run.study.engine.shipper.staging_dir)  # the driver may have died before this
+    return stored
+
+
+def _job_of(record: RunRecord) -> dict[str, Any]:
+    options = {k: v for k, v in record.options.items() if k not in ("data", "staging_dir")}
+    return {
+        "model": record.model_fingerprint,
+        "options": msgspec.json.encode(options, order="sorted"),  # as the `run` table holds them
+        "number of rows": record.n_rows,
+    }
 
 
 def _overridden(

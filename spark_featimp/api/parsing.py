@@ -12,14 +12,8 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from spark_featimp.errors import (
-    OptionError,
-    Problems,
-    is_public_option,
-    listing,
-    near_matches,
-    redact,
-)
+from spark_featimp.api.describing import described as described
+from spark_featimp.errors import OptionError, Problems, listing, near_matches
 from spark_featimp.methods.options import METHOD_OPTIONS, DataSpec, Options
 
 _Options = TypeVar("_Options", bound=Options)
@@ -54,7 +48,7 @@ def parse(kind: type[_Options], values: Any, where: str) -> _Options:
         return values
     if not isinstance(values, Mapping):
         raise OptionError(
-            f"{where} is {values!r}, but must be a mapping of options, such as `name: value`."
+            f"{where} is {_shown(values)}, but must be a mapping of options, such as `name: value`."
         )
     problems, checked = Problems(), {}
     for key, value in values.items():
@@ -67,6 +61,11 @@ def parse(kind: type[_Options], values: Any, where: str) -> _Options:
 def _checked(kind: type[Options], key: Any, value: Any, where: str) -> Any:
     """One option, so that a wrong one does not hide the next."""
     if key not in kind.__struct_fields__:
+        if kind is DataSpec and value is None:  # in YAML, the rest of the value before it
+            raise OptionError(
+                f"In {where}, a key has no value. Put a space after each colon, and values that "
+                "hold a comma in quotes."
+            )
         raise OptionError(_unknown_key(str(key), kind.__struct_fields__, where))
     plain = value if key in _OPAQUE else _plain(value)
     plain = _as_names(plain) if key in _COLUMN_NAMES else plain
@@ -74,11 +73,17 @@ def _checked(kind: type[Options], key: Any, value: Any, where: str) -> Any:
         return getattr(msgspec.convert({key: plain}, kind, strict=False), key)
     except msgspec.ValidationError as error:
         problem = str(error).partition(" - at `$")[0].replace("`", "")
+    given = _shown(plain)
     if problem.startswith("Invalid enum value"):
-        problem = f"Expected {accepted(get_type_hints(kind)[key])}"
-    # Reader options may hold credentials.
-    given = "has a wrong value" if key == "options" else f"is {listing([plain])}"
-    raise OptionError(f"In {where}, {key} {given}. {problem}.")
+        given, problem = listing([plain]), f"Expected {accepted(get_type_hints(kind)[key])}"
+    raise OptionError(f"In {where}, {key} is {given}. {problem}.")
+
+
+def _shown(value: Any) -> str:
+    """Name a wrong value by its kind, unless it is a number: misplaced text may be a secret."""
+    if value is None or isinstance(value, bool | int | float):
+        return repr(value)
+    return _TYPE_WORDS.get(type(value), f"a {type(value).__name__}")
 
 
 def _unknown_key(key: str, known: Sequence[str], where: str) -> str:
@@ -177,6 +182,11 @@ def parse_data(data: Any, where: str) -> Any:
     spec = parse(DataSpec, data, where)
     if (spec.path and spec.table) or not (spec.path or spec.table or spec.format):
         raise OptionError(f"{where} needs either a path or a table. Give one of them.")
+    if re.match(r"\s*(\(|(select|with)\s)", spec.table or "", re.IGNORECASE):
+        raise OptionError(
+            f"In {where}, table is a query. Give a table's or a view's name, and put any condition "
+            "in `where`."
+        )
     return spec
 
 
@@ -188,29 +198,9 @@ def parse_dtypes(dtypes: Mapping[str, Any] | None) -> dict[str, Any]:
             found = pd.CategoricalDtype(dtype) if is_levels else pd.api.types.pandas_dtype(dtype)
             # NumPy's str, which pandas 1 and 2 take "str" for, would spell a missing value "nan".
             parsed[str(name)] = np.dtype(object) if found.kind == "U" else found
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError):
             raise OptionError(
-                f"dtypes has {dtype!r} for {name!r}: {error}. Give a pandas dtype, or a list of "
-                "levels."
+                f"dtypes has no valid type for {name!r}. Give a pandas dtype, such as 'category' "
+                "or 'Int64', or a list of distinct levels without a missing value."
             ) from None
     return parsed
-
-
-def described(value: Any) -> Any:
-    """Options as JSON for the `run` table: no rows, no objects and no credentials."""
-    if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
-    if isinstance(value, Mapping):
-        if isinstance(options := value.get("options"), Mapping):  # a reader's
-            public = {k: v if is_public_option(str(k)) else "***" for k, v in options.items()}
-            value = {**value, "options": public}
-        return {str(name): described(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [described(item) for item in value]
-    if value is None or isinstance(value, bool | int | float):
-        return value
-    if hasattr(type(value), "columns"):
-        return "a DataFrame"
-    if isinstance(value, pd.CategoricalDtype) and value.categories is not None:
-        return described(value.categories.tolist())
-    return redact(getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", str(value)))

@@ -11,7 +11,8 @@ from contextlib import ExitStack, contextmanager
 
 from spark_featimp.cli import commands
 from spark_featimp.cli.parser import parse_flags
-from spark_featimp.errors import FeatimpError, redact
+from spark_featimp.errors import FeatimpError
+from spark_featimp.redaction import redact
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         with _messages(flags["verbose"]):
             getattr(commands, flags["command"])(flags)
     except KeyboardInterrupt:
-        raise SystemExit("Interrupted. An unfinished run can be finished with --resume.") from None
+        raise SystemExit("Interrupted.") from None
     except Exception as error:
         raise SystemExit(redact(_described(error, flags["verbose"]))) from None
     finally:
@@ -37,6 +38,10 @@ def _described(error: Exception, verbose: bool) -> str:
     return f"error: {type(error).__name__}: {redact(str(error))[:600]} (--verbose shows where)"
 
 
+def _is_not_interrupt(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and record.exc_info[0] is KeyboardInterrupt)
+
+
 @contextmanager
 def _messages(verbose: bool) -> Iterator[None]:
     """Our log on standard error, and Spark's only if asked. A host process gets its own back."""
@@ -48,6 +53,9 @@ def _messages(verbose: bool) -> Iterator[None]:
         logger.setLevel(logging.DEBUG if verbose else logging.INFO)
         logger.propagate = False
         logger.addHandler(handler)
+        # py4j logs Ctrl-C with a stack trace, on the root logger.
+        logging.root.addFilter(_is_not_interrupt)
+        undo.callback(logging.root.removeFilter, _is_not_interrupt)
         warnings.filterwarnings("ignore", message="PySpark does not yet fully support pandas")
         if not verbose:
             warnings.filterwarnings("ignore", module="pyspark")

@@ -24,6 +24,11 @@ def job_of(flags: dict[str, Any]) -> JobFile:
 
 
 def _data(in_file: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(in_file, list):
+        raise OptionError(
+            "In the job, data is a list. Give one path, or keys such as `path:` and `options:` "
+            "without dashes before them."
+        )
     if not isinstance(in_file, dict):
         in_file = {} if in_file is None else {"path": in_file}
     given: dict[str, Any] = {

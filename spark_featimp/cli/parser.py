@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import Any, NoReturn
 
 from spark_featimp import __version__
-from spark_featimp.errors import near_matches, redact
+from spark_featimp.errors import near_matches
+from spark_featimp.redaction import redact
 
 COMMANDS = {
     "run": "explain a model, and write the tables and a report",
@@ -24,9 +26,18 @@ _ON: dict[str, Any] = {"action": "store_true", "default": None}
 _OFF: dict[str, Any] = {"action": "store_false", "default": None}
 
 
+_QUOTED_VALUE = re.compile(
+    r"""(invalid \w+ value|invalid choice|ignored explicit argument):? (['"]).*?(?<!\\)\2"""
+)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)  # or --report would mean --report-rows
+
     def error(self, message: str) -> NoReturn:
         """Two lines, where argparse would start with a screen of usage."""
+        message = _QUOTED_VALUE.sub(r"\1", message)  # a misplaced value may be a secret
         self.exit(2, f"error: {redact(message)}\n`{self.prog} --help` lists what it takes.\n")
 
 
@@ -38,6 +49,8 @@ def parse_flags(arguments: list[str]) -> dict[str, Any]:
     flags, unknown = parser.parse_known_args(arguments)
     if unknown:
         command, name = commands[flags.command], unknown[0].partition("=")[0]
+        if not name.startswith("--"):
+            command.error("An argument follows no flag. Put values that hold spaces in quotes.")
         known = [flag for action in command._actions for flag in action.option_strings]
         command.error(f"Unknown argument {name!r}{near_matches(name, known)}.")
     return {name: value for name, value in vars(flags).items() if value is not None}
@@ -64,7 +77,8 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     report.add_argument("--to", metavar="FILE", help="default: report.html in the run's folder")
     for command in commands.values():
         add = command.add_argument
-        add("--no-report-rows", dest="report_rows", **_OFF, help="keep rows out of the report")
+        add("--report-rows", **_ON, help="let the report hold whole sampled rows, and their ids")
+        add("--no-report-rows", dest="report_rows", **_OFF, help="keep them out (the default)")
         add("--verbose", action="store_true", help="show stack traces and Spark's log")
     return parser, commands
 

@@ -8,27 +8,33 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from spark_featimp.errors import ModelError, SetupError, listing
 from spark_featimp.models.formats import load_errors, load_file
-from spark_featimp.storage import Location, PathLike
+from spark_featimp.storage import Location, PathLike, is_mlflow_only
 
 Session = Callable[[], Any]
 """Gives the Spark session. It is called only if the model or its storage needs one."""
 
 _MLFLOW_SCHEMES = ("models:/", "runs:/", "mlflow-artifacts:/")
+_MLFLOW_TMP = "MLFLOW_DFS_TMP"
 _CATALOG_NAME = re.compile(r"models:/[^/.@]+\.[^/.@]+\.[^/.@]+[/@]")
 
 
-def load_model(path: PathLike, *, session: Session) -> Any:
-    if (uri := os.fspath(path)).startswith(_MLFLOW_SCHEMES):
+def load_model(path: PathLike, *, session: Session, staging: PathLike | None = None) -> Any:
+    """Load the model at `path`. `staging` is shared storage that MLflow may copy it through."""
+    if (uri := os.fspath(path)).startswith(_MLFLOW_SCHEMES) or is_mlflow_only(uri):
         with load_errors(uri, "Check the URI, and MLFLOW_TRACKING_URI."):
-            folder = _downloaded(uri)
-        return _load_mlflow(folder, uri, session)
+            copy = _downloaded(uri)
+        if copy.is_file():  # logged as a plain artifact
+            return load_file(copy.read_bytes(), uri)
+        return _load_mlflow(copy, uri, session, staging)
 
     location = Location.of(path)
     seen = location if _driver_sees(location) else _fetched_by_spark(location, session)
@@ -38,7 +44,7 @@ def load_model(path: PathLike, *, session: Session) -> Any:
     if "MLmodel" in children:
         if not seen.is_local:
             seen.copy_to(seen := Location.of(temporary_folder()))
-        return _load_mlflow(Path(seen.uri), str(location), session)
+        return _load_mlflow(Path(seen.uri), str(location), session, staging)
     if "metadata" in children and (seen / "metadata").is_folder():
         return _load_spark_ml(location, seen / "metadata", session)
     raise ModelError(
@@ -55,7 +61,7 @@ def temporary_folder() -> Path:
 
 
 def _driver_sees(location: Location) -> bool:
-    if location.for_spark.startswith("file:"):
+    if location.is_on_driver_disk:
         if not location.exists():
             raise ModelError(f"There is no model at {location}. Check the path.")
         return True
@@ -116,7 +122,7 @@ def _downloaded(uri: str) -> Path:
             mlflow.set_registry_uri(registry)
 
 
-def _load_mlflow(folder: Path, shown: str, session: Session) -> Any:
+def _load_mlflow(folder: Path, shown: str, session: Session, staging: PathLike | None) -> Any:
     with load_errors(shown, "Install what its requirements.txt lists, in those versions."):
         import mlflow.pyfunc
 
@@ -124,4 +130,33 @@ def _load_mlflow(folder: Path, shown: str, session: Session) -> Any:
 
         if "spark" in mlflow.models.Model.load(str(folder)).flavors:
             session()  # or else MLflow would start one of its own, on one core
-        return remember_folder(mlflow.pyfunc.load_model(str(folder)), folder)
+        with _volume_for_mlflow(staging):
+            return remember_folder(mlflow.pyfunc.load_model(str(folder)), folder)
+
+
+@contextmanager
+def _volume_for_mlflow(staging: PathLike | None) -> Iterator[None]:
+    """Lend MLflow a Volume where it loads a Spark ML model through the one that a variable names.
+
+    A serverless job cannot set variables, and MLflow would leave its copy behind.
+    """
+    location = None if staging is None or _MLFLOW_TMP in os.environ else Location.of(staging)
+    if location is None or not location.uri.startswith("/Volumes/") or not _mlflow_needs_volume():
+        yield
+        return
+    folder = location / f"_staging-{uuid.uuid4().hex}"
+    os.environ[_MLFLOW_TMP] = folder.uri
+    try:
+        yield
+    finally:
+        del os.environ[_MLFLOW_TMP]
+        folder.delete()
+
+
+def _mlflow_needs_volume() -> bool:
+    """On a dedicated cluster, MLflow 2.13 and 3.0 would look for the Volume under /dbfs."""
+    from mlflow.utils import databricks_utils
+
+    # MLflow 2.13 has neither question, and uses no Volume anywhere.
+    questions = ("is_in_databricks_serverless_runtime", "is_in_databricks_shared_cluster_runtime")
+    return any(getattr(databricks_utils, name, lambda: False)() for name in questions)

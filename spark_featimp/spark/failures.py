@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from spark_featimp import errors
-from spark_featimp.errors import DataError, FeatimpError, SetupError, redact
+from spark_featimp.errors import DataError, FeatimpError, SetupError
+from spark_featimp.redaction import redact
 
 _RELAYED = re.compile(r"featimp-error:(\w+Error):([0-9a-fA-F]*):")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
@@ -23,7 +27,16 @@ _KNOWN_FAILURES = {
     "in a model's native code. Raise spark.executor.memoryOverhead, or run fewer tasks at once.",
     "java.lang.OutOfMemoryError": "Raise spark.driver.memory (in local mode) or "
     "spark.executor.memory.",
+    "FileNotFoundException: File file:": "The file is gone, or only the driver has it. On a "
+    "cluster, keep data on storage that all machines share.",
 }
+_secrets: set[str] = set()
+"""Those of all data that this process has opened: any later job may read it, and quote them."""
+
+
+def without_secrets(said: str) -> str:
+    """Blank the secrets of the data's options and condition in what Spark said."""
+    return redact(said, _secrets)
 
 
 @contextmanager
@@ -50,9 +63,10 @@ def spark_errors(
     remedy: str = "",
     secrets: Sequence[str] = (),
 ) -> Iterator[None]:
-    """On the driver, around a Spark action. `secrets` are values that no message may show."""
+    """On the driver, around a Spark action. From now on, none of Spark's text shows `secrets`."""
+    _secrets.update(secrets)
     try:
-        with _quiet_queries():
+        with _interruptible(), _quiet_queries():
             yield
     except FeatimpError:
         raise
@@ -60,10 +74,44 @@ def spark_errors(
         if type(error).__module__.partition(".")[0] not in ("pyspark", "py4j", "grpc"):
             raise
         said = str(error)
-        text = redact(said, secrets)
+        text = without_secrets(said)
         explained = _ours(said) or _explained(text, kind, what, remedy)
         # A chained error is printed with the stack trace, credentials and all.
         raise explained from (error if text == said and not secrets else None)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Make Ctrl-C cancel Spark's jobs and end in `KeyboardInterrupt`.
+
+    pyspark's own handler cancels them over the connection on which this thread waits, which breaks
+    it, and then the error of the broken call or of the cancelled job replaces the interrupt.
+    """
+    cancel_jobs = signal.getsignal(signal.SIGINT)
+    is_pysparks = getattr(cancel_jobs, "__module__", "").startswith("pyspark.")
+    if not is_pysparks or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pressed = threading.Event()
+
+    def cancel_quietly() -> None:
+        with suppress(Exception, KeyboardInterrupt):
+            cancel_jobs(signal.SIGINT, None)  # type: ignore[misc, operator]
+
+    def interrupt(_number: int, _frame: FrameType | None) -> None:
+        pressed.set()
+        canceller = threading.Thread(target=cancel_quietly, daemon=True)  # has its own connection
+        canceller.start()
+        canceller.join()
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, cancel_jobs)
+        if pressed.is_set():
+            raise KeyboardInterrupt from None
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,9 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from spark_featimp.errors import SetupError
+from spark_featimp.spark.failures import without_secrets
 from spark_featimp.spark.platform import is_local
+from spark_featimp.storage import on_databricks
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ def get_session() -> SparkSession:
     """The active session, or the platform's, or else a new local one."""
     if (running := running_session()) is not None:
         return running
-    if "DATABRICKS_RUNTIME_VERSION" in os.environ or "SPARK_REMOTE" in os.environ:
+    if on_databricks() or "SPARK_REMOTE" in os.environ:
         return SparkSession.builder.getOrCreate()
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has chosen the master
     spark = SparkSession.builder.getOrCreate() if is_submitted else _start_local()
@@ -87,27 +90,48 @@ def _start_local() -> SparkSession:
     for key, value in _LOCAL_SETTINGS.items():
         if key not in chosen:
             builder = builder.config(key, value)
-    with _java_output_aside():
+    with _java_output_relayed() if logger.isEnabledFor(logging.DEBUG) else _java_output_aside():
         return builder.getOrCreate()
 
 
 @contextmanager
-def _java_output_aside() -> Iterator[None]:
-    """Java keeps the standard error that it starts with. Give it a file, shown only on failure."""
-    if logger.isEnabledFor(logging.DEBUG):
+def _standard_error(descriptor: int) -> Iterator[None]:
+    """Java keeps the standard error that it starts with."""
+    terminal = os.dup(2)
+    os.dup2(descriptor, 2)
+    try:
         yield
-        return
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
+
+
+@contextmanager
+def _java_output_aside() -> Iterator[None]:
+    """Send Java's output to a file, which is shown only if Spark fails to start."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        log, terminal = Path(folder, "java.log"), os.dup(2)
+        log = Path(folder, "java.log")
         try:
-            with log.open("wb") as file:
-                os.dup2(file.fileno(), 2)
+            with log.open("wb") as file, _standard_error(file.fileno()):
                 yield
         except Exception as error:
             said = " ".join(log.read_text(errors="replace").split())[-400:] or str(error)[:400]
             raise SetupError(
                 f"Spark did not start; it needs Java 17 or 21. It said: {said}"
             ) from error
-        finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
+
+
+@contextmanager
+def _java_output_relayed() -> Iterator[None]:
+    """Pass Java's output on to standard error, without the secrets that a failed task quotes."""
+    source, sink = os.pipe()
+    terminal = os.dup(2)
+
+    def relay() -> None:
+        with open(source, errors="replace") as lines, open(terminal, "w", buffering=1) as shown:
+            for line in lines:
+                shown.write(without_secrets(line))
+
+    threading.Thread(target=relay, daemon=True).start()
+    with open(sink, "wb"), _standard_error(sink):
+        yield

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import os
 import sys
 import threading
 
@@ -20,7 +19,6 @@ from sklearn.inspection import permutation_importance
 
 import spark_featimp as sfi
 from spark_featimp import cli
-from spark_featimp.api import jobs
 from tests import local
 from tests.spark.ml import houses, means, pipeline, to_spark, transformed
 
@@ -205,14 +203,3 @@ def test_the_spark_flavour_is_unwrapped(spark, tmp_path, monkeypatch):
     explanation = sfi.shap_values(sfi.load_model(tmp_path / "model"), HOUSES).to_shap()
     total = explanation.base_values + explanation.values.sum(axis=1)
     np.testing.assert_allclose(total, transformed(spark, model, HOUSES), atol=1e-10)
-
-
-def test_a_job_lends_mlflow_its_volume_while_the_model_loads(monkeypatch):
-    monkeypatch.delenv("MLFLOW_DFS_TMP", raising=False)
-    with jobs._staging_for_mlflow("dbfs:/Volumes/main/sales/runs"):
-        assert os.environ["MLFLOW_DFS_TMP"].startswith("/Volumes/main/sales/runs/_staging-")
-    with jobs._staging_for_mlflow("runs"):
-        assert "MLFLOW_DFS_TMP" not in os.environ
-    monkeypatch.setenv("MLFLOW_DFS_TMP", "/Volumes/chosen")
-    with jobs._staging_for_mlflow("/Volumes/main/sales/runs"):
-        assert os.environ["MLFLOW_DFS_TMP"] == "/Volumes/chosen"

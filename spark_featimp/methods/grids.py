@@ -10,9 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from spark_featimp.errors import OptionError, listing
 from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.job import spelled
 from spark_featimp.models.columns import Column, conformed
 from spark_featimp.models.rows import Replacement
 
@@ -23,7 +25,7 @@ Spacing = Literal["percentile", "uniform", "centroid"]
 def kind_of(column: Column, values: pd.Series) -> Kind:
     if values.dtype.kind == "M":
         return "datetime"
-    return "number" if values.dtype.kind in "iuf" and column.hint.levels is None else "category"
+    return "number" if values.dtype.kind in "iufm" and column.hint.levels is None else "category"
 
 
 @dataclass(eq=False)
@@ -47,9 +49,12 @@ class Grid:
         return Replacement((self.name,), self.values.to_frame())
 
     def numbers(self, values: pd.Series) -> np.ndarray:
-        """Floats; seconds since 1970 for times, and NaN for text."""
-        if values.dtype.kind == "M":
-            return (values - pd.Timestamp(0, tz=values.dt.tz)).dt.total_seconds().to_numpy()
+        """Return floats: seconds for durations, seconds since 1970 for times, and NaN for text."""
+        if values.dtype.kind in "mM":
+            values = _as_pandas_times(values)
+            if values.dtype.kind == "M":
+                values = values - pd.Timestamp(0, tz=values.dt.tz)
+            return values.dt.total_seconds().to_numpy()
         if (
             isinstance(values.dtype, pd.CategoricalDtype)
             and values.cat.categories.dtype.kind in "iuf"
@@ -63,8 +68,9 @@ class Grid:
     def columns(self, suffix: str = "") -> dict[str, Any]:
         """The grid's columns of a result table."""
         missing = self.values.isna().to_numpy()
-        text = np.array([_spelled(value) for value in self.values], object)
-        text[missing | (self.kind == "number")] = None
+        text = np.full(len(self), None, object)
+        if self.kind != "number":
+            text[~missing] = [spelled(value) for value in self.values[~missing]]
         columns = {
             "grid_index": np.arange(len(self)),
             "value": self.numbers(self.values),
@@ -90,10 +96,11 @@ class Grid:
         return np.where(pd.isna(values.array), missing_point, nearest)
 
 
-def _spelled(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)
+def _as_pandas_times(values: pd.Series) -> pd.Series:
+    """Convert Arrow-backed dates, times and durations, which lack much of pandas' arithmetic."""
+    if isinstance(values.dtype, pd.ArrowDtype):
+        return pa.array(values).to_pandas(date_as_object=False)
+    return values
 
 
 class Grids:
@@ -156,15 +163,19 @@ class Grids:
             dtype = pd.CategoricalDtype(
                 pd.unique(np.array([*dtype.categories, *values.dropna()], object))
             )
-        if dtype.kind in "iu":
-            numbers = values.astype(float)
-            is_whole = (numbers.dropna() % 1 == 0).all() and numbers.abs().max() < 2 ** (
-                8 * dtype.itemsize - 1
-            )
-            can_be_missing = not isinstance(dtype, np.dtype) or numbers.notna().all()
-            dtype = dtype if is_whole and can_be_missing else float
+        if dtype.kind in "iu" and not _fits(values, dtype):
+            dtype = float
         typed = values.astype(dtype).drop_duplicates().reset_index(drop=True)
         return conformed(typed, self._columns[name].hint)
+
+
+def _fits(values: pd.Series, dtype: Any) -> bool:
+    """Tell whether an integer dtype, plain, nullable or sparse, can hold these points."""
+    is_nullable = hasattr(dtype, "numpy_dtype")
+    bounds = np.iinfo(dtype.numpy_dtype if is_nullable else dtype.type)
+    numbers = values.dropna().astype(float)
+    is_whole = (numbers % 1 == 0).all() and numbers.between(bounds.min, bounds.max).all()
+    return bool(is_whole and (is_nullable or not values.hasnans))
 
 
 def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: int) -> list[Any]:
@@ -178,15 +189,19 @@ def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: i
         positions = np.rint(np.linspace(0, len(ordered) - 1, resolution)).astype(int)
         return [ends[0], *ordered.iloc[positions[1:-1]], ends[1]]
 
-    is_time = ordered.dtype.kind == "M"
-    numbers = ((ordered - ends[0]).dt.total_seconds() if is_time else ordered).to_numpy(float)
+    is_time = ordered.dtype.kind in "mM"
+    if is_time:
+        ordered = _as_pandas_times(ordered)
+        start = ordered.iloc[0]
+    numbers = ((ordered - start).dt.total_seconds() if is_time else ordered).to_numpy(float)
     if spacing == "uniform":
         low, high = _scikit_learns_ends(numbers)
         points = np.linspace(low, high, resolution)
     else:
         points = _centroids(numbers, resolution)
     if is_time:
-        return list(ends[0] + pd.to_timedelta(np.rint(points), "s"))
+        step = "s" if ordered.dtype.kind == "M" else "us"
+        return list(start + pd.to_timedelta(points, "s").round(step))
     return list(np.rint(points) if ordered.dtype.kind in "iu" else points)
 
 

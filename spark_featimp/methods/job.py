@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, time, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -92,12 +93,18 @@ class Block:
 
 
 def segment_names(values: pd.Series) -> pd.Categorical:
-    codes, distinct = pd.factorize(values)
-    if distinct.dtype.kind == "M" and (distinct == distinct.normalize()).all():
-        distinct = distinct.date
-    names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in distinct]
-    names = [name.removesuffix(" 00:00:00") for name in names] + [MISSING_SEGMENT]
-    return pd.Categorical(names)[codes]
+    """Name each row's segment. A name depends on its value alone, so every block agrees on it."""
+    codes, distinct = pd.factorize(values.array)
+    return pd.Categorical([*map(spelled, pd.Series(distinct)), MISSING_SEGMENT])[codes]
+
+
+def spelled(value: Any) -> str:
+    """Spell a value for a result table: 3.0 as 3, and midnight as its date."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, datetime) and value.time() == time.min:
+        return str(value.date())
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, timedelta) else str(value)
 
 
 def groups_of(labels: Any) -> Iterator[tuple[Any, np.ndarray]]:

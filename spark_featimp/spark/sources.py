@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,6 +24,7 @@ from spark_featimp.spark import identity
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.identity import GENERATED_ID
+from spark_featimp.spark.pandas_frames import column_of, index_ids
 from spark_featimp.spark.platform import arrow_schema, collect_arrow, from_pandas
 from spark_featimp.spark.reading import read_data, reading_errors
 from spark_featimp.spark.session import get_session
@@ -60,6 +61,8 @@ class Source:
     names: list[str]
     vectors: dict[str, list[str]]
     """Each vector or array column's elements, which are among `names` too."""
+    index_names: Sequence[str] = ()
+    """Those of `names` that are levels of a pandas index, and not columns."""
 
     def dataset(self, request: Request) -> Dataset:
         raise NotImplementedError
@@ -102,40 +105,41 @@ class PandasSource(Source):
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-        self.names, self.vectors = list(self._frame.columns), {}
-        if isinstance(index := frame.index.name, str) and index not in self.names:
-            self._frame = self._frame.reset_index()
-            self.names.append(index)
+        levels = [name for name in frame.index.names if isinstance(name, str)]
+        self.index_names = [name for name in levels if name not in self._frame.columns]
+        self.names, self.vectors = [*self._frame.columns, *self.index_names], {}
 
     @property
     def spark(self) -> SparkSession:  # type: ignore[override]
         return get_session()
 
+    def _column(self, name: str) -> pd.Series:
+        if name in self.index_names:
+            return pd.Series(self._frame.index.get_level_values(name))
+        return self._frame[name]
+
     def dataset(self, request: Request) -> Dataset:
-        frame = self._frame
-        _require_rows(len(frame))
+        _require_rows(len(self._frame))
         fields, columns = [], {}
         for name, data_name in request.columns.items():
-            values = frame[data_name]
-            columns[name] = plain_arrow(values, name)
-            is_decimal = values.dtype == object and pa.types.is_floating(columns[name].type)
-            dtype = request.dtypes.get(name, None if is_decimal else values.dtype)
-            is_none = (
-                values.dtype == object and values.hasnans and values[values.isna()].iloc[0] is None
+            found, columns[name] = column_of(
+                name, self._column(data_name), request.dtypes.get(name)
             )
-            fields.append(field_of(name, columns[name], dtype=dtype, missing_is_none=is_none))
-        ids, id_field = pa.chunked_array([np.arange(len(frame))]), GENERATED_ID
-        if request.id_col is not None:
-            identity.check_ids(frame[request.id_col], request.id_col)
-            ids = plain_arrow(frame[request.id_col], request.id_col, keep_decimals=True)
+            fields.append(found)
+        if request.id_col is None:
+            id_field, ids = index_ids(self._frame)
+        else:
+            identity.check_ids(self._column(request.id_col), request.id_col)
+            ids = plain_arrow(self._column(request.id_col), request.id_col, keep_decimals=True)
             id_field = field_of(request.id_col, ids)
         layout = Layout(fields, id_field)
         wire = layout.to_wire(columns, ids)
+        frame_ids = None if request.id_col else pd.Index(id_field.restore(wire[ID]))
+        dataset = self._dataset(request, layout, len(wire), frame_ids=frame_ids)
         if len(wire) <= request.block_rows:
-            return self._dataset(request, layout, len(wire)).holding(wire)
+            return dataset.holding(wire)
         with spark_errors(DataError, "Cannot hand the frame to Spark"):
-            rows = from_pandas(self.spark, wire, layout.schema)
-        return self._dataset(request, layout, len(wire), rows=rows)
+            return replace(dataset, rows=from_pandas(self.spark, wire, layout.schema))
 
 
 class SparkSource(Source):

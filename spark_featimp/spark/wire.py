@@ -47,6 +47,8 @@ class Field:
     dtype: Any = None
     """The pandas dtype that the model should get, if not the usual one for `stored`."""
     missing_is_none: bool = False
+    originals: Mapping[str, Any] | None = None
+    """For a column that is stored as text because Spark lacks its type, each text's value."""
 
     @cached_property
     def wire(self) -> pa.DataType:
@@ -68,6 +70,9 @@ class Field:
 
     def to_arrow(self, values: pd.Series) -> pa.Array:
         """Restored values in their stored type."""
+        if self.originals is not None:
+            texts = {value: text for text, value in self.originals.items()}
+            values = values.astype(object).map(texts.get, na_action="ignore")
         if isinstance(values.dtype, pd.DatetimeTZDtype) and self.stored != INSTANT:
             values = values.dt.tz_localize(None)  # the clock time, which `restore` gave its zone
         plain = plain_arrow(values, self.name, keep_decimals=pa.types.is_decimal(self.stored))
@@ -89,6 +94,10 @@ class Field:
             values = restored.set_axis(values.index)
         elif values.dtype.kind in "mM":  # pyspark and Arrow choose different units
             values = values.astype(f"{values.dtype.kind}8[{_TIME_UNIT}]")
+        elif self.originals is not None:
+            codes, texts = pd.factorize(values)
+            distinct = pd.Series([*(self.originals[text] for text in texts), None], dtype=object)
+            values = distinct.take(codes).set_axis(values.index)
         dtype = self._wanted
         if dtype is not None and (values.dtype != dtype or isinstance(dtype, pd.CategoricalDtype)):
             values = self._as_dtype(values, dtype)
@@ -104,6 +113,8 @@ class Field:
             dtype = pd.CategoricalDtype(levels, dtype.ordered)
         elif dtype is _TEXT_DTYPE and values.isna().all():
             return pd.Series(np.nan, values.index, dtype)
+        elif dtype == np.dtype(object) and pa.types.is_integer(self.stored):
+            values = values.astype("Int64")  # beside a null, 1 has crossed as 1.0
         try:
             if isinstance(dtype, pd.DatetimeTZDtype) and self.stored != INSTANT:
                 return pd.to_datetime(values).dt.tz_localize(dtype.tz).astype(dtype)
@@ -144,6 +155,8 @@ def field_of(name: str, values: pa.ChunkedArray, **settings: Any) -> Field:
 
 def plain_arrow(values: pd.Series, name: str, *, keep_decimals: bool = False) -> pa.ChunkedArray:
     """A pandas column in a type that Spark has."""
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = values.sparse.to_dense()
     try:
         array = pa.table({"values": pa.array(values, from_pandas=True)})["values"]
         if array.type == pa.uint64() and (pc.max(array).as_py() or 0) >= 2**63:
@@ -152,7 +165,7 @@ def plain_arrow(values: pd.Series, name: str, *, keep_decimals: bool = False) ->
             array = array.cast(pa.string())  # through text, which rounds as Python does
             return array.cast(pa.float64())
         return array.cast(_plain_type(array.type), safe=False)
-    except (pa.ArrowException, OverflowError) as error:
+    except (pa.ArrowException, OverflowError, TypeError) as error:
         raise DataError(
             f"Column {name!r} holds values of mixed or unsupported types ({error}). Convert it to "
             "one type, such as float or str."
@@ -161,6 +174,8 @@ def plain_arrow(values: pd.Series, name: str, *, keep_decimals: bool = False) ->
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
     types = pa.types
+    if isinstance(kind, pa.BaseExtensionType) or types.is_time(kind):
+        raise pa.ArrowNotImplementedError(f"Spark has no type for {kind}")
     if types.is_dictionary(kind):
         return _plain_type(kind.value_type)
     if types.is_timestamp(kind):

@@ -5,8 +5,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
+from spark_featimp.api.opening import open_model
 from spark_featimp.api.parsing import parse
-from spark_featimp.api.study import Study, open_model
+from spark_featimp.api.study import Study
 from spark_featimp.errors import Problems
 from spark_featimp.methods.options import CommonOptions
 

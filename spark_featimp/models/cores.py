@@ -16,6 +16,7 @@ from spark_featimp.models.structure import Matrix, Structure
 from spark_featimp.trees import shapley
 from spark_featimp.trees.ensemble import Swap
 from spark_featimp.trees.flatten import flatten
+from spark_featimp.trees.pairwise import weighted_shap
 from spark_featimp.trees.predict import predict
 from spark_featimp.trees.replace import predict_replaced
 
@@ -35,6 +36,8 @@ class TreeCore:
             n_players=n_players,
         )
         self.player_of_unit = self.ensemble.player_of_feature
+        self.used_players = np.unique(self.player_of_unit)
+        """The players that some split tests."""
 
     def encode(self, matrix: Matrix) -> np.ndarray:
         columns = self.inputs.columns(matrix, self.ensemble.features.tolist())
@@ -53,6 +56,16 @@ class TreeCore:
         values = shapley.interventional_shap(self.ensemble, state, background)
         return Shapley(self.raw(background).mean(axis=0), values)
 
+    def weighted_shap(
+        self, state: np.ndarray, background: np.ndarray, output: int, weights: np.ndarray
+    ) -> np.ndarray:
+        """Sum one output's values against each background row, under each set of `weights`.
+
+        `weights` has the shape (sets, background rows, rows), and the result (sets, players, rows).
+        """
+        ensemble = self.ensemble
+        return np.array([weighted_shap(ensemble, state, background, output, w) for w in weights])
+
 
 class LinearCore:
     """`raw = base + state.T @ weights`. A player with more columns than the model has outputs,
@@ -64,6 +77,8 @@ class LinearCore:
         assert structure.coefficients is not None
         self.inputs, self.base, self.n_players = structure.inputs, structure.base, n_players
         coefficients, n_outputs = structure.coefficients, len(structure.base)
+        self.used_players = np.unique(player_of_column[coefficients.any(axis=1)])
+        """The players that have a coefficient other than zero."""
         is_wide = np.bincount(player_of_column)[player_of_column] > n_outputs
         wide_players = np.unique(player_of_column[is_wide])
         self._kept = np.flatnonzero(~is_wide)
@@ -111,13 +126,24 @@ class LinearCore:
         """A player's interventional value is its contribution minus the background's mean one."""
         assert background is not None
         centre = background.mean(axis=1, keepdims=True)
-        centred, units = state - centre, np.arange(len(state))
-        shape = (self.n_players, len(units))
-        values = [
-            sparse.csr_array((weights, (self.player_of_unit, units)), shape) @ centred
-            for weights in self.weights.T
-        ]
+        centred = state - centre
+        values = [self._by_player(output) @ centred for output in range(len(self.base))]
         return Shapley(self.raw(centre)[0], np.array(values))
+
+    def weighted_shap(
+        self, state: np.ndarray, background: np.ndarray, output: int, weights: np.ndarray
+    ) -> np.ndarray:
+        """Sum one output's values against each background row, with shapes as for trees."""
+        # Measured from one background row, a column that never varies gets exactly zero.
+        origin, by_player = background[:, :1], self._by_player(output)
+        own, others = by_player @ (state - origin), by_player @ (background - origin)
+        return own * weights.sum(axis=1, keepdims=True) - others @ weights
+
+    def _by_player(self, output: int) -> sparse.csr_array:
+        """Return the matrix that turns a state into each player's contribution to `output`."""
+        units = np.arange(len(self.weights))
+        entries = self.weights[:, output], (self.player_of_unit, units)
+        return sparse.csr_array(entries, (self.n_players, len(units)))
 
 
 def _dot(units: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -51,6 +51,7 @@ def add_interventional(
     n_rows, n_background = len(rows), background.shape[1]
     failed = np.zeros((height + 1, n_rows), np.int64)
     background_failed = np.zeros((height + 1, n_background), np.int64)
+    background_rows = np.arange(n_background, dtype=np.uint32)
     slot_of_lane = np.zeros(height + 1, np.int64)
     row_sets, background_sets = (
         np.empty((3, n_rows), np.int64),
@@ -62,20 +63,13 @@ def add_interventional(
     child = next_edge(nodes, piece, root)
     while child >= 0:
         node, split = nodes[child], nodes[nodes[child].parent]
-        here, above = np.uint64(node.depth), np.uint64(split.depth)
-        feature, is_left, lane = np.uint64(split.feature), child != split.right, split.lane
-        low, count, table = split.low, split.count, split.table
-        slot_of_lane[lane] = slot_of_player[split.player]
-        for i in range(n_rows):
-            fails = goes_left(codes[feature, rows[i]], low, count, table, category_table) != is_left
-            failed[here, i] = failed[above, i] | np.int64(fails) << lane
-        for i in range(n_background):
-            fails = goes_left(background[feature, i], low, count, table, category_table) != is_left
-            background_failed[here, i] = background_failed[above, i] | np.int64(fails) << lane
-
+        slot_of_lane[split.lane] = slot_of_player[split.player]
+        follow_edge(nodes, category_table, child, codes, rows, failed)
+        follow_edge(nodes, category_table, child, background, background_rows, background_failed)
         if node.feature == LEAF and values[child] != 0:
-            n_sets = _distinct(failed[here], node.n_above, buckets, row_sets)
-            n_other = _distinct(background_failed[here], node.n_above, buckets, background_sets)
+            here = np.uint64(node.depth)
+            n_sets = distinct_sets(failed[here], node.n_above, buckets, row_sets)
+            n_other = distinct_sets(background_failed[here], node.n_above, buckets, background_sets)
             _share_leaf(row_sets, n_sets, background_sets, n_other, node.n_above, weights, shares)
             value = values[child] / n_background
             for lane in range(node.n_above):
@@ -86,7 +80,26 @@ def add_interventional(
 
 
 @step
-def _distinct(sets: np.ndarray, n_lanes: int, buckets: np.ndarray, found: np.ndarray) -> int:
+def follow_edge(
+    nodes: np.ndarray,
+    category_table: np.ndarray,
+    child: int,
+    codes: np.ndarray,
+    rows: np.ndarray,
+    failed: np.ndarray,
+) -> None:
+    """Extend each row's set of failed players, `failed[depth, i]`, by the edge into `child`."""
+    split = nodes[nodes[child].parent]
+    here, above = np.uint64(nodes[child].depth), np.uint64(split.depth)
+    feature, is_left, lane = np.uint64(split.feature), child != split.right, split.lane
+    low, count, table = split.low, split.count, split.table
+    for i in range(len(rows)):
+        fails = goes_left(codes[feature, rows[i]], low, count, table, category_table) != is_left
+        failed[here, i] = failed[above, i] | np.int64(fails) << lane
+
+
+@step
+def distinct_sets(sets: np.ndarray, n_lanes: int, buckets: np.ndarray, found: np.ndarray) -> int:
     """Count the distinct sets. `found` gets them, their counts, and each input's index in them."""
     bits = 1
     while bits < n_lanes and 1 << bits < 2 * len(sets):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cached_property
@@ -16,9 +17,9 @@ from spark_featimp.api import planning
 from spark_featimp.api.advice import advise
 from spark_featimp.api.backgrounds import with_background
 from spark_featimp.api.checkpoints import Checkpoints
+from spark_featimp.api.describing import described
 from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
 from spark_featimp.api.opening import open_model
-from spark_featimp.api.parsing import described
 from spark_featimp.api.refitting import DropColumn, fitted
 from spark_featimp.api.study import Problems, Study
 from spark_featimp.errors import OptionError
@@ -35,11 +36,16 @@ from spark_featimp.storage import Location, PathLike
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+logger = logging.getLogger(__name__)
+
 Tables = dict[str, pa.Table]
 
 
 class LiveRun(FinishedRun):
     """Creating one checks and plans everything. The long work waits for `compute` or `write`."""
+
+    started_folder: Location | None = None
+    """The folder that `write` has begun, from which an interrupted run can be resumed."""
 
     def __init__(
         self,
@@ -213,6 +219,8 @@ class LiveRun(FinishedRun):
         else:
             Location.of(output).check_writable()
             checkpoints.start()
+        self.started_folder = folder
+        logger.info("Writing to %s", folder)
         checkpoints.note_staging(shipper.folder_name)
         checkpoints.save("started", {}, self._checksums)
         given_staging = shipper.staging_dir

@@ -75,7 +75,11 @@ def _xgboost(content: bytes) -> Any:
 
     booster = xgboost.Booster(model_file=bytearray(content))
     kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
-    estimators = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
+    estimators = {
+        "classifier": xgboost.XGBClassifier,
+        "regressor": xgboost.XGBRegressor,
+        "ranker": xgboost.XGBRanker,
+    }
     if kind not in estimators:
         return booster
     estimator = estimators[kind]()
@@ -92,16 +96,27 @@ def _lightgbm(content: bytes) -> Any:
 
 
 def _catboost(content: bytes, file_format: str) -> Any:
+    """Return the estimator that fits the loss, since each has its own default for `predict`."""
     import catboost
+
+    from spark_featimp.models.readers.catboost import objective_of
 
     if file_format == "json":
         json.loads(content)  # CatBoost would take half a file, as a model of fewer trees
+    estimators = {
+        "classifier": catboost.CatBoostClassifier,
+        "multilabel": catboost.CatBoostClassifier,
+        "ranker": catboost.CatBoostRanker,
+    }
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model").write_bytes(content)
-        model = catboost.CatBoost().load_model(f"{folder}/model", format=file_format)
-    loss = model.get_all_params().get("loss_function", "")
-    is_classifier = loss.startswith(("Logloss", "CrossEntropy", "MultiClass"))
-    return catboost.to_classifier(model) if is_classifier else model
+        path = Path(folder, "model")
+        path.write_bytes(content)
+        model = catboost.CatBoost().load_model(str(path), format=file_format)
+        if not model.get_metadata().get("params"):  # from `sum_models`, which gives no estimator
+            return model
+        # It is loaded again, since `to_classifier` and its like refuse a custom loss.
+        estimator = estimators.get(objective_of(model).kind, catboost.CatBoostRegressor)()
+        return estimator.load_model(str(path), format=file_format)
 
 
 def _unpickled(content: bytes, shown: str) -> Any:

@@ -62,6 +62,17 @@ class OneVersusRest(Link):
         return Softmax().slope(-np.logaddexp(0, -raw), expit(-raw) * direction)
 
 
+@dataclass(frozen=True)
+class MeanAndVariance(Link):
+    """Keeps a mean as it is, and turns a log standard deviation into a variance."""
+
+    def __call__(self, raw: np.ndarray) -> np.ndarray:
+        return np.stack([raw[..., 0], np.exp(2 * raw[..., 1])], axis=-1)
+
+    def slope(self, raw: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        return np.stack([np.ones_like(raw[..., 0]), 2 * self(raw)[..., 1]], axis=-1) * direction
+
+
 def scale_name(link: Link | None, *, is_classifier: bool) -> str:
     """What the raw outputs under `link` are called in results. None is an unknown link."""
     if link == Link():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,16 @@ class Structure:
     """A pipeline's steps in front of the estimator."""
     derive: Callable[[Matrix], Matrix] | None = None
     """Columns that the estimator computes for itself, from its own input."""
+
+    def combined(self, weights: np.ndarray) -> Structure:
+        """Return these trees with one output, the weighted sum of their present outputs."""
+        trees = []
+        for tree in self.trees or []:
+            values = tree.value.reshape(len(tree.left), -1)
+            own = weights[tree.output : tree.output + values.shape[1]]
+            if own.any():
+                trees.append(replace(tree, value=values @ own, output=0))
+        return replace(self, trees=trees, base=np.array([self.base @ weights]))
 
 
 @dataclass(frozen=True)

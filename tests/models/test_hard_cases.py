@@ -25,8 +25,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 QUIET = {"verbose": -1, "n_jobs": 1}
 
 
-def totals(model, X, path="trees", **common):
-    result = local.run(model, X, "shap", **common)
+def totals(model, X, path="trees", **options):
+    if path != "trees":
+        options["background"] = X
+    result = local.run(model, X, "shap", options)
     assert result.block.predictor.path == path, result.block.predictor.why_not_fast
     return np.squeeze(result.stacked("base_value") + result.stacked("shap").sum(axis=1))
 
@@ -118,14 +120,11 @@ def test_native_boosters_that_classify(n_classes):
         {"objective": objectives[1], **several, **QUIET}, lightgbm.Dataset(X, y), 4
     )
     for model, expected in [(xgb, xgb.predict(xgboost.DMatrix(X))), (lgb, lgb.predict(X))]:
-        assert_allclose(
-            totals(model, X, options={"model_output": "probability"}), expected, atol=1e-6
-        )
+        assert_allclose(totals(model, X, model_output="probability"), expected, atol=1e-6)
         labels = expected.argmax(axis=1) if several else expected > 0.5
-        repeats = local.run(model, X.assign(y=y), "permutation", label_col="y").tables[
-            "importance_repeats"
-        ]
-        assert_allclose(repeats["baseline_score"], (labels == y).mean())
+        options = {"scoring": "accuracy"}
+        result = local.run(model, X.assign(y=y), "permutation", options, label_col="y")
+        assert_allclose(result.tables["importance_repeats"]["baseline_score"], (labels == y).mean())
 
 
 @pytest.mark.parametrize("name", ["xgboost categories", "lightgbm categories"])
@@ -294,7 +293,13 @@ def test_a_function_can_be_a_classifier():
         lambda f: 1 / (1 + np.exp(-f["size"])),
     ):
         result = local.run(
-            function, frame, "permutation", label_col="y", feature_cols=list(X), classes=classes
+            function,
+            frame,
+            "permutation",
+            {"scoring": "accuracy"},
+            label_col="y",
+            feature_cols=list(X),
+            classes=classes,
         )
         assert_allclose(result.tables["importance_repeats"]["baseline_score"], accuracy)
         assert_array_equal(result.by_feature()[1:], 0)

@@ -13,39 +13,69 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Model
+from spark_featimp.models.links import Exp, Link, MeanAndVariance, Sigmoid, Softmax
+from spark_featimp.models.model import NUMBER, Hint, Kind
+from spark_featimp.models.readers.boosters import BoosterModel, Objective, quantile_names
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
 
 _MOST_LEAVES = 4_000_000
-_LINKS: dict[str, Link | None] = {
-    **dict.fromkeys(["Logloss", "CrossEntropy", "MultiClassOneVsAll"], Sigmoid()),
+_REGRESSION_LINKS: dict[str, Link] = {
     **dict.fromkeys(["Poisson", "Tweedie"], Exp()),
-    **dict.fromkeys(["RMSEWithUncertainty", "MultiLogloss", "MultiCrossEntropy"], None),
-    "MultiClass": Softmax(),
+    "RMSEWithUncertainty": MeanAndVariance(),
+}
+_PREDICTION_TYPES: dict[Link | None, str] = {
+    **dict.fromkeys([Sigmoid(), Softmax()], "Probability"),
+    Exp(): "Exponent",
+    MeanAndVariance(): "RMSEWithUncertainty",
 }
 
 
-class CatBoostModel(Model):
-    n_inputs: int
+def _loss_of(fitted: Any) -> tuple[str, dict[str, str]]:
+    """Return the name and the settings of the loss. A sum of unlike models has neither."""
+    metadata = fitted.get_metadata()
+    if metadata.get("params"):
+        loss = json.loads(metadata["params"]).get("loss_function", {})
+    else:  # `sum_models` keeps only this
+        loss = json.loads(metadata.get("loss_function", "{}"))
+    return loss.get("type", ""), loss.get("params") or {}
 
+
+def _kind_of(fitted: Any, loss: str) -> Kind:
+    if loss in ("MultiLogloss", "MultiCrossEntropy"):
+        return "multilabel"
+    if len(fitted.classes_) or loss in ("Logloss", "CrossEntropy", "Focal"):
+        return "classifier"
+    if loss in ("Cox", "SurvivalAft"):
+        return "survival"
+    ranks = bool(loss) and catboost.core.is_ranking_metric(loss)
+    return "ranker" if ranks or isinstance(fitted, catboost.CatBoostRanker) else "regressor"
+
+
+def objective_of(fitted: Any) -> Objective:
+    loss, settings = _loss_of(fitted)
+    kind = _kind_of(fitted, loss)
+    n_margins = len(fitted.get_leaf_values()) // int(fitted.get_tree_leaf_counts().sum())
+    link = _REGRESSION_LINKS.get(loss, Link()) if kind == "regressor" else Link()
+    if kind in ("classifier", "multilabel"):
+        is_softmax = kind == "classifier" and n_margins > 1 and loss != "MultiClassOneVsAll"
+        link = Softmax() if is_softmax else Sigmoid()
+    statistics = ["mean", "variance"] if link == MeanAndVariance() else []
+    if loss == "MultiQuantile":
+        statistics = quantile_names([float(level) for level in settings["alpha"].split(",")])
+    threshold = float(fitted.get_metadata().get("binclass_probability_threshold", 0.5))
+    cutoff = float(logit(threshold)) if link == Sigmoid() else threshold
+    return Objective(loss, kind, link, n_margins, cutoff, statistics)
+
+
+class CatBoostModel(BoosterModel):
     def __init__(self, original: Any) -> None:
-        super().__init__(original)
+        super().__init__(original, objective_of(original))
         names = original.feature_names_
         self.n_inputs = len(names)
         self.names = None if names == [str(i) for i in range(len(names))] else names
-        self._loss = original.get_all_params().get("loss_function", "").partition(":")[0]
         self._threads = -1
-        if self._loss in ("Logloss", "CrossEntropy"):
-            self.classes = self.classes or [0, 1]
-        elif self.link is None:
-            self.classes = None
-        self.has_probability = self.classes is not None
-
-    @property
-    def link(self) -> Link | None:
-        return _LINKS.get(self._loss, Link())
+        self.predicts_labels = self.kind == "classifier"
 
     def use_threads(self, n_threads: int) -> None:
         self._threads = n_threads
@@ -54,36 +84,29 @@ class CatBoostModel(Model):
         return catboost.CatBoost.predict(self.original, matrix, kind, thread_count=self._threads)
 
     def predict(self, matrix: Matrix) -> Any:
-        if self.classes is not None:
-            return self._predict(matrix, "Class")
-        if self.link == Exp():
-            return self._predict(matrix, "Exponent")
-        return self.original.predict(matrix, thread_count=self._threads)
+        return self._predict(matrix, "Class") if self.predicts_labels else self.prediction(matrix)
 
-    def prediction(self, matrix: Matrix) -> Any:
-        is_probability = self.classes is not None or self._loss.startswith("MultiLogloss")
-        return self._predict(matrix, "Probability") if is_probability else self.predict(matrix)
-
-    def raw(self, matrix: Matrix) -> Any:
+    def margins(self, matrix: Matrix) -> np.ndarray:
         return self._predict(matrix, "RawFormulaVal")
+
+    def linked(self, matrix: Matrix) -> np.ndarray:
+        return self._predict(matrix, _PREDICTION_TYPES.get(self._objective.link, "RawFormulaVal"))
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         fitted = self.original
-        others = [
-            *fitted.get_cat_feature_indices(),
-            *fitted.get_text_feature_indices(),
-            *fitted.get_embedding_feature_indices(),
-        ]
-        return dict.fromkeys(range(self.n_inputs), NUMBER) | dict.fromkeys(others, Hint())
+        return {
+            **dict.fromkeys(range(self.n_inputs), NUMBER),
+            **dict.fromkeys(fitted.get_cat_feature_indices(), Hint("code")),
+            **dict.fromkeys(fitted.get_text_feature_indices(), Hint("text")),
+            **dict.fromkeys(fitted.get_embedding_feature_indices(), Hint()),
+        }
 
     def impurity(self) -> Impurity:
         values = self.original.get_feature_importance(type="PredictionValuesChange")
         return Impurity("prediction_values_change", values[None])
 
-    def structure(self, sample: Matrix) -> Structure:
+    def margin_structure(self, sample: Matrix) -> Structure:
         fitted = self.original
-        if self.link is None:
-            raise NoFastPath(f"the reader does not know CatBoost's loss {self._loss}")
         if fitted.get_text_feature_indices() or fitted.get_embedding_feature_indices():
             raise NoFastPath("it has text or embedding features")
         if fitted.get_tree_leaf_counts().sum() > _MOST_LEAVES:
@@ -104,9 +127,8 @@ class CatBoostModel(Model):
         categorical = fitted.get_cat_feature_indices()
         return Structure(
             trees=trees,
-            base=np.zeros(trees[0].value.shape[1]) + (bias or 0.0),
-            link=self.link,
-            cutoff=float(logit(getattr(fitted, "get_probability_threshold", lambda: 0.5)())),
+            base=np.zeros(self._objective.n_margins) + (bias or 0.0),
+            link=Link(),
             sources=np.array([*range(self.n_inputs), *(split[0] for split in derived)]),
             inputs=Inputs(float32=True),
             derive=_CategoryDecisions(fitted, categorical, derived) if categorical else None,

@@ -6,17 +6,18 @@ from typing import Any
 
 import lightgbm
 import numpy as np
-import pandas as pd
 
-from spark_featimp.errors import DataError, listing
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Model, most_likely
+from spark_featimp.models.model import NUMBER, Hint, Kind
+from spark_featimp.models.readers.boosters import BoosterModel, Objective
+from spark_featimp.models.readers.lightgbm_levels import StoredLevels
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
 
+_RANKING = ("lambdarank", "rank_xendcg")
 _LINKS: dict[str, Link] = {
     **dict.fromkeys(["regression", "regression_l1", "huber", "fair", "quantile", "mape"], Link()),
-    **dict.fromkeys(["lambdarank", "rank_xendcg"], Link()),
+    **dict.fromkeys([*_RANKING, "custom"], Link()),
     **dict.fromkeys(["poisson", "gamma", "tweedie"], Exp()),
     "cross_entropy": Sigmoid(),
     "multiclass": Softmax(),
@@ -31,31 +32,39 @@ def _fields(section: str) -> dict[str, str]:
     return dict(line.partition("=")[::2] for line in section.splitlines())
 
 
-class LightGBMModel(Model):
-    n_inputs: int
+def _kind_of(original: Any, name: str, n_margins: int) -> Kind:
+    # A regressor's user takes the probability as a number, and has no classes to name.
+    is_binary = name == "binary" and not isinstance(original, lightgbm.LGBMRegressor)
+    if is_binary or n_margins > 1 or isinstance(original, lightgbm.LGBMClassifier):
+        return "classifier"
+    is_ranker = name in _RANKING or isinstance(original, lightgbm.LGBMRanker)
+    return "ranker" if is_ranker else "regressor"
 
+
+def _objective_of(original: Any, header: dict[str, str]) -> Objective:
+    name, *words = header.get("objective", "custom").split()
+    settings = dict(word.partition(":")[::2] for word in words)
+    n_margins = int(header["num_tree_per_iteration"])
+    link = None if "sqrt" in settings else _LINKS.get(name)
+    if name in ("binary", "multiclassova"):
+        link = Sigmoid(float(settings["sigmoid"]))
+    # LGBMClassifier takes a built-in objective's prediction for a probability, whatever it is.
+    cutoff = 0.5 if link == Link() and name != "custom" else 0.0
+    return Objective(name, _kind_of(original, name, n_margins), link, n_margins, cutoff)
+
+
+class LightGBMModel(BoosterModel):
     def __init__(self, original: Any) -> None:
-        super().__init__(original)
-        self._is_native = isinstance(original, lightgbm.Booster)
-        self._booster = original if self._is_native else original.booster_
-        self._options: dict[str, Any] = {}
+        is_native = isinstance(original, lightgbm.Booster)
+        self._booster = original if is_native else original.booster_
         self._header = _fields(self._booster.model_to_string(1).partition("\nTree=")[0])
-        self._objective, *settings = self._header.get("objective", "custom").split()
-        self._settings = dict(setting.partition(":")[::2] for setting in settings)
+        super().__init__(original, _objective_of(original, self._header))
+        self._options: dict[str, Any] = {}
         names = self._booster.feature_name()
         self.n_inputs = len(names)
         self.names = None if names == [f"Column_{i}" for i in range(len(names))] else names
-        if self._is_native and self._objective.startswith(("binary", "multiclass")):
-            self.classes = list(range(max(2, int(self._header["num_class"]))))
-            self.has_probability = True
-        # Its decision values are the raw scores, but summed where the trees are averaged.
-        self.has_decision &= "average_output" not in self._header
-
-    @property
-    def link(self) -> Link | None:
-        if self._objective in ("binary", "multiclassova"):
-            return Sigmoid(float(self._settings["sigmoid"]))
-        return None if "sqrt" in self._settings else _LINKS.get(self._objective)
+        is_classifier = isinstance(original, lightgbm.LGBMClassifier)
+        self.predicts_labels = is_classifier and self._objective.name != "custom"
 
     @property
     def _divisor(self) -> int:
@@ -70,68 +79,39 @@ class LightGBMModel(Model):
     def predict(self, matrix: Matrix) -> Any:
         return self.original.predict(matrix, **self._options)
 
-    def raw(self, matrix: Matrix) -> Any:
+    def margins(self, matrix: Matrix) -> np.ndarray:
         return self._booster.predict(matrix, raw_score=True, **self._options) / self._divisor
 
-    def prediction(self, matrix: Matrix) -> Any:
-        return self.predict(matrix) if self._is_native else super().prediction(matrix)
-
-    def labels(self, matrix: Matrix) -> np.ndarray:
-        if self._is_native:
-            return most_likely(self.respond(matrix, "prediction"), 0.5)
-        return super().labels(matrix)
+    def linked(self, matrix: Matrix) -> np.ndarray:
+        ask = getattr(self.original, "predict_proba", self.original.predict)
+        return ask(matrix, **self._options)
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        levels = self._levels(sample)
-        if levels is None:
-            return {}
-        categories = {i: Hint.of_levels(known, as_category=True) for i, known in levels.items()}
-        return dict.fromkeys(range(self.n_inputs), NUMBER) | categories
+        numbers = dict.fromkeys(range(self.n_inputs), NUMBER)
+        return numbers | self._stored_levels.hints(sample)
 
-    def _levels(self, sample: Matrix | None) -> dict[int, pd.Index] | None:
-        """LightGBM keeps the levels of its pandas categories in order, but not whose they are."""
-        stored = [pd.Index(levels) for levels in self._booster.pandas_categorical or []]
-        declared = self._booster.params.get("categorical_column") or self._booster.params.get(
-            "categorical_feature"
-        )
-        columns = {column for column in declared or [] if isinstance(column, int)}
-        infos = self._header["feature_infos"].split()
-        columns |= {i for i, info in enumerate(infos) if info != "none" and info[0] != "["}
-        choices = [columns]
-        if isinstance(sample, pd.DataFrame):
-            not_numbers = {i for i, dtype in enumerate(sample.dtypes) if dtype.kind == "O"}
-            choices = [not_numbers, not_numbers | columns, columns]
-        for choice in choices if stored else [set()]:
-            if len(choice) == len(stored):
-                return dict(zip(sorted(choice), stored, strict=True))
-        if sample is None:
-            return None
-        raise DataError(
-            f"The model was fitted on {len(stored)} pandas category columns, whose levels start "
-            f"with {listing(levels[0] for levels in stored)}, and LightGBM does not keep their "
-            "names. Mark exactly those columns, as in dtypes={'city': 'category'}."
-        )
+    @property
+    def _stored_levels(self) -> StoredLevels:
+        return StoredLevels(self._booster, self._header["feature_infos"].split())
 
-    def structure(self, sample: Matrix) -> Structure:
-        if self.link is None:
-            raise NoFastPath(f"the reader does not know LightGBM's objective {self._objective}")
+    def margin_structure(self, sample: Matrix) -> Structure:
         text = self._booster.model_to_string().partition("\nend of trees")[0]
         dumps = [_fields(section) for section in text.split("\nTree=")[1:]]
         if any(dump.get("is_linear") == "1" for dump in dumps):
             raise NoFastPath("its leaves hold linear models")
-        n_outputs = int(self._header["num_tree_per_iteration"])
+        n_outputs = self._objective.n_margins
         zero_is_missing: set[int] = set()
         trees = [_tree(dump, i % n_outputs, zero_is_missing) for i, dump in enumerate(dumps)]
         return Structure(
             trees=trees,
             base=np.zeros(n_outputs),
             divisor=self._divisor,
-            link=self.link,
+            link=Link(),
             sources=np.arange(self.n_inputs),
             inputs=Inputs(
                 zero_is_missing=frozenset(zero_is_missing),
                 zero_radius=_ZERO_RADIUS,
-                levels=self._levels(sample) or {},
+                levels=self._stored_levels.by_column(sample),
             ),
         )
 

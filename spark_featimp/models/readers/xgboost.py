@@ -13,7 +13,8 @@ from scipy.special import logit
 
 from spark_featimp.errors import DataError
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Model, most_likely
+from spark_featimp.models.model import NUMBER, Hint, Kind
+from spark_featimp.models.readers.boosters import BoosterModel, Objective, quantile_names
 from spark_featimp.models.structure import (
     Impurity,
     Inputs,
@@ -24,46 +25,80 @@ from spark_featimp.models.structure import (
 )
 from spark_featimp.trees.ensemble import Tree
 
-_LINKS: dict[str, Link] = {
+# How XGBoost turns margins into what it predicts.
+_TRANSFORMS: dict[str, Link] = {
     **dict.fromkeys(["binary:logistic", "reg:logistic"], Sigmoid()),
     **dict.fromkeys(["multi:softprob", "multi:softmax"], Softmax()),
-    **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie", "survival:cox"], Exp()),
-    **dict.fromkeys(
-        [
-            "reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror", "reg:absoluteerror",
-            "reg:quantileerror", "rank:pairwise", "rank:ndcg", "rank:map",
-        ],
-        Link(),
-    ),
-}  # fmt: skip
+    **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], Exp()),
+    **dict.fromkeys(["survival:cox", "survival:aft"], Exp()),
+    **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror"], Link()),
+    **dict.fromkeys(["reg:absoluteerror", "reg:quantileerror", "reg:expectileerror"], Link()),
+    **dict.fromkeys(["rank:pairwise", "rank:ndcg", "rank:map"], Link()),
+    **dict.fromkeys(["binary:logitraw", "binary:hinge"], Link()),
+}
+_VERSION = tuple(map(int, xgboost.__version__.split(".")[:2]))
 
 
-class XGBoostModel(Model):
-    n_inputs: int
+def _kind_of(original: Any, name: str, n_classes: int, n_targets: int) -> Kind:
+    # The logistic loss also fits shares between 0 and 1, which is what a regressor asks of it.
+    fits_shares = name == "binary:logistic" and isinstance(original, xgboost.XGBRegressor)
+    classifies = n_classes > 1 or (name.startswith("binary:") and not fits_shares)
+    if classifies or isinstance(original, xgboost.XGBClassifier):
+        return "multilabel" if n_targets > 1 else "classifier"
+    if name.startswith("rank:"):
+        return "ranker"
+    return "survival" if name.startswith("survival:") else "regressor"
 
+
+def _statistics(settings: dict[str, Any]) -> list[str]:
+    if quantiles := settings.get("quantile_loss_param"):
+        return quantile_names(json.loads(quantiles["quantile_alpha"]))
+    if expectiles := settings.get("expectile_loss_param"):
+        levels = json.loads(expectiles["expectile_alpha"])
+        return ["mean" if level == 0.5 else f"expectile {level:g}" for level in levels]
+    return []
+
+
+def _objective_of(original: Any, learner: dict[str, Any]) -> Objective:
+    name, parameters = learner["objective"]["name"], learner["learner_model_param"]
+    n_classes, n_targets = int(parameters["num_class"]), int(parameters["num_target"])
+    link, cutoff = _TRANSFORMS.get(name), 0.0
+    if link == Link() and name != "binary:hinge":
+        cutoff = 0.5  # XGBClassifier takes whatever is predicted for a probability
+    if name == "binary:logitraw":
+        link = Sigmoid()
+        cutoff = cutoff if isinstance(original, xgboost.XGBClassifier) else 0.0
+    return Objective(
+        name=name,
+        kind=_kind_of(original, name, n_classes, n_targets),
+        link=link,
+        n_margins=max(n_classes, n_targets),
+        cutoff=cutoff,
+        statistics=_statistics(learner["objective"]),
+    )
+
+
+class XGBoostModel(BoosterModel):
     def __init__(self, original: Any, missing: float = np.nan) -> None:
-        super().__init__(original)
         self._is_native = isinstance(original, xgboost.Booster)
         self._booster = original if self._is_native else original.get_booster()
-        self._missing = getattr(original, "missing", missing)
         learner = json.loads(self._booster.save_config())["learner"]
-        self._objective = learner["objective"]["name"]
+        super().__init__(original, _objective_of(original, learner))
+        self._missing = getattr(original, "missing", missing)
         self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
         self.names, self.n_inputs = self._booster.feature_names, self._booster.num_features()
-        parameters = learner["learner_model_param"]
-        if int(parameters.get("num_target", 1)) > 1:  # several labels are several numeric outputs
-            self.classes = None
-        elif self._is_native and self._objective.startswith(("binary:logistic", "multi:")):
-            self.classes = list(range(max(2, int(parameters["num_class"]))))
-            self.has_probability = True
-
-    @property
-    def link(self) -> Link | None:
-        return _LINKS.get(self._objective)
+        # For two classes under multi:softprob, XGBClassifier predicts a 0 or 1 for each class.
+        is_classifier = isinstance(original, xgboost.XGBClassifier)
+        self.predicts_labels = is_classifier and self._objective.n_margins != 2
 
     def use_threads(self, n_threads: int) -> None:
         super().use_threads(n_threads)
         self._booster.set_param("nthread", n_threads)
+
+    @property
+    def _orders_outputs(self) -> bool:
+        """Whether it may keep quantiles from crossing. XGBoost 3.0 does not, and 3.4 does."""
+        return len(self._objective.statistics) > 1 and _VERSION > (3, 0)
 
     def predict(self, matrix: Matrix, **options: Any) -> Any:
         if self._is_native:
@@ -73,24 +108,23 @@ class XGBoostModel(Model):
             return self._booster.predict(matrix, **options)
         return self.original.predict(matrix, **options)
 
-    def raw(self, matrix: Matrix) -> Any:
-        return self.predict(matrix, output_margin=True)
+    def margins(self, matrix: Matrix) -> np.ndarray:
+        return self.predict(matrix, output_margin=not self._orders_outputs)
 
-    def prediction(self, matrix: Matrix) -> Any:
-        if not self._is_native:
-            return super().prediction(matrix)
-        is_softmax = self._objective == "multi:softmax"  # its own `predict` gives labels only
-        return Softmax()(self.raw(matrix)) if is_softmax else self.predict(matrix)
-
-    def labels(self, matrix: Matrix) -> np.ndarray:
-        if self._is_native:
-            return most_likely(self.respond(matrix, "prediction"), 0.5)
-        return super().labels(matrix)
+    def linked(self, matrix: Matrix) -> np.ndarray:
+        if self._objective.name == "binary:logitraw":
+            return Sigmoid()(self.margins(matrix))
+        if self._objective.name == "multi:softmax":  # it predicts labels only
+            return Softmax()(self.margins(matrix))
+        return getattr(self.original, "predict_proba", self.predict)(matrix)
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         hints = dict.fromkeys(range(self.n_inputs), NUMBER)
         for column, levels in self._levels(sample).items():
-            hints[column] = Hint() if levels is None else Hint.of_levels(levels, as_category=True)
+            is_known = levels is not None
+            hints[column] = (
+                Hint.of_levels(levels, as_category=True) if is_known else Hint(as_category=True)
+            )
         return hints
 
     def _levels(self, sample: Matrix | None) -> dict[int, pd.Index | None]:
@@ -104,19 +138,34 @@ class XGBoostModel(Model):
             stored = None if stored.empty() else stored.to_arrow()
         levels: dict[int, pd.Index | None] = {}
         for column in columns:
-            if stored and stored[column][1] is not None:
-                levels[column] = pd.Index(stored[column][1].to_pylist())
+            if stored:
+                if stored[column][1] is not None:  # otherwise it was fitted on codes
+                    levels[column] = pd.Index(stored[column][1].to_pylist())
             elif sample is None:
                 levels[column] = None
             elif isinstance(dtype := sample.dtypes.iloc[column], pd.CategoricalDtype):
                 levels[column] = dtype.categories
-            else:
+            elif not (dtype.kind in "iuf" and self._has_declared_types):
+                name = self.names[column]
                 raise DataError(
-                    f"Column {self.names[column]!r} is a category, and a model saved by XGBoost "
-                    "before 3.1 does not keep its levels. List them in their training order: "
-                    f"dtypes={{{self.names[column]!r}: [...]}}."
+                    f"Column {name!r} is a category, and the model does not keep its levels, as "
+                    "XGBoost before 3.1 never does. List them all in their training order: "
+                    f"dtypes={{{name!r}: [...]}}. If it was fitted on integer codes, list 0, 1, 2 "
+                    "and so on, up to the largest."
                 )
         return levels
+
+    @property
+    def _has_declared_types(self) -> bool:
+        """Whether its user passed `feature_types`, which is how integer codes become categories."""
+        if "q" in self._booster.feature_types:  # a type that XGBoost never infers from a frame
+            return True
+        # Loading a file sets both of these parameters, whatever its estimator was given.
+        return (
+            not self._is_native
+            and self.original.feature_types is not None
+            and (self.original.base_score is None or self.original.booster is None)
+        )
 
     def _dump(self) -> tuple[dict[str, Any], list[tuple[dict[str, Any], int, float]]]:
         """The parameters, and (tree, output, weight) for the trees that it predicts with."""
@@ -134,19 +183,21 @@ class XGBoostModel(Model):
         trees = list(zip(model["trees"], model["tree_info"], weights, strict=False))
         return learner["learner_model_param"], trees[:n_trees]
 
-    def structure(self, sample: Matrix) -> Structure:
-        if self._is_linear or self.link is None:
-            unknown = "booster gblinear" if self._is_linear else f"objective {self._objective}"
+    def margin_structure(self, sample: Matrix) -> Structure:
+        transform = _TRANSFORMS.get(self._objective.name)
+        if self._is_linear or transform is None:
+            unknown = "booster gblinear" if self._is_linear else f"objective {self._objective.name}"
             raise NoFastPath(f"the reader does not know XGBoost's {unknown}")
+        if self._orders_outputs:
+            raise NoFastPath("it puts its outputs in order after adding up its trees")
         parameters, trees = self._dump()
         base = np.array(parameters["base_score"].strip("[]").split(","), np.float32).astype(float)
-        base = {Sigmoid(): logit, Exp(): np.log}.get(self.link, np.asarray)(base)
-        n_outputs = max(int(parameters["num_class"]), int(parameters.get("num_target", 1)))
+        base = {Sigmoid(): logit, Exp(): np.log}.get(transform, np.asarray)(base)
         levels = {i: known for i, known in self._levels(sample).items() if known is not None}
         return Structure(
             trees=[_tree(*tree) for tree in trees],
-            base=base + np.zeros(n_outputs),
-            link=self.link,
+            base=base + np.zeros(self._objective.n_margins),
+            link=Link(),
             sources=np.arange(self.n_inputs),
             inputs=Inputs(
                 float32=True,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.errors import LimitError, ModelError, OptionError
-from spark_featimp.models import coalitions
+from spark_featimp.models import coalitions, rescaling
 from spark_featimp.models.links import Link
 from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
@@ -17,7 +17,6 @@ from spark_featimp.models.rows import Shapley
 from spark_featimp.trees import shapley
 from spark_featimp.trees.interventional import MOST_PLAYERS_ON_PATH
 from spark_featimp.trees.pieces import cut
-from spark_featimp.trees.quadrature import gauss_legendre
 
 
 def needs_background(predictor: Predictor) -> bool:
@@ -33,8 +32,8 @@ def check_explainable(predictor: Predictor, model_output: str = "raw") -> None:
         )
     if model_output == "probability" and predictor.prediction_scale != "probability":
         raise OptionError(
-            f"model_output='probability' needs a classifier with predict_proba, which "
-            f"{predictor.description} is not. Use model_output='raw'."
+            "model_output='probability' needs a model that predicts probabilities, which "
+            f"{predictor.description} does not. Use model_output='raw'."
         )
 
 
@@ -63,7 +62,8 @@ class Explainer:
             is_small = len(predictor.columns) <= coalitions.MOST_ENUMERATED
             self.algorithm = "enumeration" if is_small else "sampling"
         self.definition = "path_dependent" if background is None else "interventional"
-        self.is_rescaled = self._is_fast and self._response != "raw" and predictor.link != Link()
+        has_link = fast is not None and fast.link != Link()
+        self.is_rescaled = self._is_fast and self._response != "raw" and has_link
         if self.is_rescaled:
             self.definition += ", rescaled from the margin"
 
@@ -73,6 +73,8 @@ class Explainer:
 
     def seconds_per_row(self, predictor: Predictor, n_rows: int) -> float:
         n_players, n_background = len(predictor.columns), len(self._background_rows)
+        if self.is_rescaled and n_background:
+            return n_background * rescaling.seconds_per_pair(predictor)
         if self.algorithm == "linear":
             return 2e-8 * n_players * len(predictor.outputs)
         if self.algorithm == "trees" and predictor.ensemble is not None:
@@ -95,8 +97,12 @@ class Explainer:
         if self.algorithm == "sampling":
             return coalitions.sampled_shap(self._game(predictor, frame), keys, self._tolerance)
         assert predictor.fast is not None
-        raw = predictor.fast.core.shap(predictor.fast.encode(frame), self._state)
-        return _through_link(raw, predictor.fast.link) if self.is_rescaled else raw
+        fast, state = predictor.fast, predictor.fast.encode(frame)
+        if not self.is_rescaled:
+            return fast.core.shap(state, self._state)
+        if self._state is None:
+            return rescaling.from_base_margin(fast.core.shap(state, None), fast.link)
+        return rescaling.from_each_background_row(fast, state, self._state)
 
     def interacting_pairs(self, predictor: Predictor) -> np.ndarray:
         """The pairs of players that `interactions` gives values for. All others have none."""
@@ -130,18 +136,3 @@ def _ask(predictor: Predictor, response: Response, frame: pd.DataFrame) -> np.nd
     if predictor.fast is None:
         return predictor.ask(frame, response)
     return predictor.bind(frame).predict([response])[response]
-
-
-def _through_link(raw: Shapley, link: Link) -> Shapley:
-    """Carry margin contributions to probabilities along the straight line from the base margin to
-    the row's own: each is multiplied by the link's mean slope on that line, so they add up."""
-    shares = raw.values.transpose(1, 2, 0)  # (players, rows, outputs)
-    gap = shares.sum(axis=0)
-    # The link bends over about one unit of margin, so longer lines need more points.
-    points, weights = gauss_legendre(16 * int(2 + min(np.abs(gap).max(), 400) / 3))
-    line = [(raw.base + t * gap, weight) for t, weight in zip(points, weights, strict=True)]
-    values = np.zeros_like(shares)
-    for output, direction in enumerate(np.eye(len(raw.base))):
-        slope = sum(weight * link.slope(margin, direction) for margin, weight in line)
-        values += shares[..., output, None] * slope
-    return Shapley(link(raw.base), values.transpose(2, 0, 1))

@@ -33,6 +33,8 @@ class FinishedRun:
         self.folder: Location | None = None
         self.finished: dict[str, dict[str, pa.Table]] = {}
         """By method, its small tables."""
+        self.backgrounds: dict[str, pa.Table] = {}
+        """The SHAP methods' backgrounds, by table name. They are known before any work."""
 
     @property
     def record(self) -> RunRecord:
@@ -47,6 +49,8 @@ class FinishedRun:
             record.sampling[method] = made.sampling
 
     def table(self, name: str) -> pa.Table | None:
+        if name in self.backgrounds:
+            return self.backgrounds[name]
         methods = [self.finished.get(method, {}) for method in self._record.methods]
         parts = [made[name] for made in methods if name in made]
         return pa.concat_tables(parts) if parts else None
@@ -64,7 +68,7 @@ class FinishedRun:
 
     def write_small_tables(self, folder: Location) -> None:
         """And then `run`, which marks the folder complete."""
-        for name in filter(None, [*tables.SUMMARIES, *_SAMPLES]):
+        for name in filter(None, [*tables.SUMMARIES, *_SAMPLES, *self.backgrounds]):
             if (table := self.table(name)) is not None:
                 (folder / name).write_table(table)
         self._record, self.folder = mark_complete(folder, self.record), folder

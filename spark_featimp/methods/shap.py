@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,9 @@ from spark_featimp.methods.job import Block, Chunk, Partials, PerRowMethod, Resu
 from spark_featimp.methods.options import ShapOptions
 from spark_featimp.methods.partials import Moments
 from spark_featimp.models.explainer import Explainer, needs_background
+from spark_featimp.models.hashing import hash_rows, mix
 from spark_featimp.models.predictor import Predictor
-from spark_featimp.tables import MethodRecord
+from spark_featimp.tables import BackgroundRecord, MethodRecord
 
 BACKGROUND_ROWS = 100
 _STEP_CELLS = 4_000_000
@@ -32,24 +33,46 @@ def lacks_background(predictor: Predictor, n_rows: int) -> bool:
     return needs_background(predictor) and n_rows < BACKGROUND_ROWS
 
 
-def choose_background(
-    given: pd.DataFrame | None, facts: Facts
-) -> tuple[pd.DataFrame | None, list[str]]:
-    """The background as the model gets it, and a line for the record if it is a sample."""
+def background_rows(given: pd.DataFrame | None, facts: Facts) -> pd.DataFrame | None:
+    """Return the given rows, or else a seeded sample of the data if the model needs one."""
+    predictor = facts.predictor
     if given is not None:
-        return facts.predictor.conform(given), []
-    if not needs_background(facts.predictor):
-        return None, []
-    if lacks_background(facts.predictor, facts.n_rows):
+        return given[predictor.features]
+    if lacks_background(predictor, facts.n_rows):
         raise OptionError(
-            f"SHAP for {facts.predictor.description} compares each row with a background, and "
-            f"{facts.n_rows:,} rows are too few to draw one of {BACKGROUND_ROWS} from. Set "
+            f"SHAP for {predictor.description} compares each row with a background of "
+            f"{BACKGROUND_ROWS} rows drawn from the data, which has only {facts.n_rows}. Set "
             "background to rows that stand for the whole population, such as a sample of the "
             "training data, or to an earlier result."
         )
-    sample = facts.predictor.conform(facts.survey.sample.iloc[:BACKGROUND_ROWS])
-    is_all = len(sample) == facts.n_rows
-    return sample, [] if is_all else [f"the background is a seeded sample of {len(sample)} rows"]
+    if not needs_background(predictor):
+        return None
+    return facts.survey.sample.iloc[:BACKGROUND_ROWS][predictor.features]
+
+
+class Background(NamedTuple):
+    """A method's background. Path-dependent tree values have neither rows nor a record."""
+
+    rows: pd.DataFrame | None
+    """As the model gets them."""
+    record: BackgroundRecord | None
+    sampling: list[str]
+    """A line for the method's record, if the rows are only some of the data."""
+
+
+def choose_background(given: pd.DataFrame | None, facts: Facts) -> Background:
+    """Prepare `background_rows` for the model, and name them for the run's record."""
+    if (rows := background_rows(given, facts)) is None:
+        return Background(None, None, [])
+    record = BackgroundRecord(
+        origin="sample" if given is None else "given",
+        n_rows=len(rows),
+        # Mixing before the sum tells apart backgrounds that pair the same values differently.
+        digest=f"{int(mix(hash_rows(rows)).sum()):016x}",
+    )
+    is_part = given is None and len(rows) < facts.n_rows
+    sampling = [f"the background is a seeded sample of {len(rows)} rows"] if is_part else []
+    return Background(facts.predictor.conform(rows), record, sampling)
 
 
 def step_rows(cells_per_row: int) -> int:
@@ -62,7 +85,7 @@ class Shap(PerRowMethod):
 
     def __init__(self, options: ShapOptions, facts: Facts) -> None:
         predictor = facts.predictor
-        background, sampling = choose_background(options.background, facts)
+        background, background_record, sampling = choose_background(options.background, facts)
         self._explainer = explainer = Explainer(
             predictor, background, model_output=options.model_output, tolerance=options.tolerance
         )
@@ -97,6 +120,7 @@ class Shap(PerRowMethod):
             scale=explainer.scale,
             definition=explainer.definition,
             sampling=sampling,
+            background=background_record,
         )
 
     def chunk_labels(self) -> list[tuple[str, ...]]:

@@ -29,7 +29,7 @@ class ShapInteractions(PerRowMethod):
         self._features, self._outputs = predictor.features, predictor.outputs
         n_players, n_outputs = len(self._features), len(self._outputs)
         limits.RESULT_CELLS.check(n_players * (n_players + 1) // 2 * n_outputs)
-        background, sampling = choose_background(options.background, facts)
+        background, background_record, sampling = choose_background(options.background, facts)
         self._explainer = explainer = Explainer(predictor, background)
         first, second = explainer.interacting_pairs(predictor).T
         self._slots = np.full((n_players, n_players), -1)
@@ -52,6 +52,7 @@ class ShapInteractions(PerRowMethod):
             scale=explainer.scale,
             definition=explainer.definition,
             sampling=sampling,
+            background=background_record,
         )
 
     def chunk_labels(self) -> list[tuple[str, ...]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,7 +17,7 @@ from spark_featimp.errors import OptionError, listing, near_matches
 from spark_featimp.results.runs import Run
 from spark_featimp.results.shap_export import as_explanation
 from spark_featimp.storage import PathLike
-from spark_featimp.tables import MethodRecord, RunRecord
+from spark_featimp.tables import BackgroundRecord, MethodRecord, RunRecord
 
 if TYPE_CHECKING:
     import shap
@@ -166,7 +167,39 @@ class InteractionStrengthResult(Result):
         return InteractionStrengthPlots(self.run, self.method)
 
 
-class ShapInteractionResult(Result):
+def background_table_name(method: str, methods: Collection[str]) -> str:
+    """Name the table of a SHAP method's background, in a run of these `methods`."""
+    is_second = method != "shap" and "shap" in methods
+    return "interactions_background" if is_second else "background"
+
+
+class ShapleyResult(Result):
+    """What SHAP values and SHAP interactions share: they may be measured against a background."""
+
+    @property
+    def background(self) -> BackgroundRecord | None:
+        """The background's origin, number of rows and digest; None if the run holds none."""
+        return self.made.background
+
+    @property
+    def background_rows(self) -> pa.Table:
+        """The background itself, in the model's columns."""
+        if self.background is None:
+            raise OptionError(
+                "This result holds no background: its values are path-dependent, or it was stored "
+                "in format 1. Run it again with background=."
+            )
+        return self.run.table(background_table_name(self.method, self.info.methods))
+
+    @property
+    def _heading(self) -> str:
+        if (used := self.background) is None:
+            return super()._heading
+        rows = f"{used.n_rows:,} {'sampled' if used.origin == 'sample' else 'given'} rows"
+        return f"{super()._heading}, against background {used.digest} ({rows})"
+
+
+class ShapInteractionResult(ShapleyResult):
     table_name = "shap_interactions"
 
     @property
@@ -181,7 +214,7 @@ class ShapInteractionResult(Result):
         return ShapInteractionPlots(self.run, self.method)
 
 
-class ShapResult(Result):
+class ShapResult(ShapleyResult):
     """SHAP values. `table` holds each feature's mean absolute value over all rows."""
 
     table_name = "importance"
@@ -208,9 +241,20 @@ class ShapResult(Result):
         return shap_views.long(self.values)
 
     def top_reasons(self, k: int = 3) -> DataFrame:
-        """Each row's `k` contributions of largest size, with their feature values, in Spark."""
+        """Return each row's `k` contributions of largest size, with their values, in Spark.
+
+        It is refused if the background was drawn from the explained rows, since a row's reasons
+        would then depend on which other rows happened to be explained with it.
+        """
         from spark_featimp.spark import shap_views
 
+        if self.background is not None and self.background.origin == "sample":
+            raise OptionError(
+                "top_reasons needs a background that you chose, and these values are measured "
+                "against a sample of the explained rows themselves. Run SHAP again with background "
+                "set to rows that stand for the whole population, such as a sample of the "
+                "training data."
+            )
         if not isinstance(k, int | np.integer) or k < 1:
             raise OptionError(f"k is {k!r}. It must be a whole number of at least 1.")
         return shap_views.top_reasons(self.values, int(k))

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -148,8 +149,12 @@ def conform(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
 
 
 def _is_as_wanted(dtype: Any, hint: Hint) -> bool:
-    is_plain = dtype.kind in "biuf" and hint.kind in ("number", "any") and not hint.as_category
-    return is_plain or hint.unused
+    is_plain = dtype.kind in "biuf" and hint.kind in ("number", "code", "any")
+    return (is_plain and not hint.as_category and not _takes_decimals(hint)) or hint.unused
+
+
+def _takes_decimals(hint: Hint) -> bool:
+    return hint.levels is not None and hint.levels.inferred_type == "decimal"
 
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -167,7 +172,11 @@ def conformed(values: pd.Series, hint: Hint) -> pd.Series:
         return values
     is_category = isinstance(values.dtype, pd.CategoricalDtype)
     if hint.kind == "number" and values.dtype.kind == "O" and not is_category:
-        values = as_numbers(values)
+        # An encoder that was fitted on numbers held as objects takes only those.
+        is_encoded = hint.levels is not None and _inferred(values) in ("integer", "floating")
+        values = values if is_encoded else as_numbers(values)
+    elif values.dtype.kind == "f" and _takes_decimals(hint):
+        values = _as_decimals(values)
     elif hint.kind == "number" and values.dtype.kind in "mM":
         raise DataError(
             f"Column {values.name!r} holds dates or durations, but the model takes a number there. "
@@ -204,6 +213,10 @@ def _inferred(values: pd.Series) -> str:
     return str(pd.api.types.infer_dtype(values.dropna())) if values.notna().any() else "empty"
 
 
+def _as_decimals(values: pd.Series) -> pd.Series:
+    return values.astype(object).map(lambda value: Decimal(str(value)), na_action="ignore")
+
+
 def as_numbers(values: pd.Series) -> pd.Series:
     """Floats, or an error that names the first value that is not a number."""
     if values.dtype.kind in "biuf":
@@ -227,4 +240,6 @@ def count_unseen(values: pd.Series, hint: Hint) -> int:
         present = present.dt.date
     elif hint.kind == "number" and present.dtype.kind == "O":
         present = as_numbers(present)
+    elif present.dtype.kind == "f" and _takes_decimals(hint):
+        present = _as_decimals(present)
     return int((~present.astype(object).isin(hint.levels.astype(object))).sum())

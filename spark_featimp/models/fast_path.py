@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,15 +13,29 @@ import pandas as pd
 from scipy import sparse
 
 from spark_featimp.errors import DataError, ModelError
+from spark_featimp.models.classes import most_likely
 from spark_featimp.models.columns import Column, with_columns
 from spark_featimp.models.cores import LinearCore, TreeCore
-from spark_featimp.models.model import Response, most_likely
+from spark_featimp.models.model import Response
 from spark_featimp.models.original import Original, model_input, models_own_errors
 from spark_featimp.models.rows import Answers, Replacement
 from spark_featimp.models.structure import UNSEEN, Matrix, Structure
 from spark_featimp.trees.ensemble import Swap
 
 _ENCODE_CELLS = 4_000_000
+
+
+def mirrored(structure: Structure, total: int) -> Structure:
+    """Restate a binary model for its first class, whose raw output is `total` minus the own one."""
+    trees, coefficients = structure.trees, structure.coefficients
+    return replace(
+        structure,
+        base=total - structure.base,
+        trees=None if trees is None else [replace(tree, value=-tree.value) for tree in trees],
+        coefficients=None if coefficients is None else -coefficients,
+        # A tie goes to the model's first class, which now lies above the cutoff.
+        cutoff=float(np.nextafter(total - structure.cutoff, -np.inf)),
+    )
 
 
 class FastPath:
@@ -38,6 +53,7 @@ class FastPath:
             for player, column in enumerate(columns)
         }
         self.original = original
+        self.is_multilabel = original.model.kind == "multilabel"
         self.tolerance = 0.0
         """How far the model's own rounding takes it from our raw outputs."""
         self.unproven: set[str] = set()
@@ -54,7 +70,7 @@ class FastPath:
     def estimator_input(self, frame: pd.DataFrame) -> Matrix:
         if self.transform is None:
             return frame
-        with models_own_errors():
+        with self.original.calling():
             return self.transform(model_input(frame, self.original.names))
 
     def encode_matrix(self, matrix: Matrix) -> np.ndarray:
@@ -116,7 +132,9 @@ class FastPath:
         answers: Answers = dict.fromkeys(responses, raw)
         if "prediction" in answers:
             answers["prediction"] = self.link(raw)
-        if "label" in answers:
+        if "label" in answers and self.is_multilabel:
+            answers["label"] = most_likely(raw[..., None], self.cutoff)
+        elif "label" in answers:
             thresholds = self.class_thresholds
             scores = raw if thresholds is None else self.link(raw) / thresholds
             answers["label"] = most_likely(scores, self.cutoff)[..., None]

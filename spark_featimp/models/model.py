@@ -11,8 +11,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from spark_featimp.errors import ModelError, listing
-from spark_featimp.models.links import Link, scale_name
+from spark_featimp.errors import DataError, ModelError, listing
+from spark_featimp.models.classes import (
+    class_positions,
+    classes_by_label,
+    classes_of,
+    label_flags,
+    label_probabilities,
+    most_likely,
+)
+from spark_featimp.models.links import Link, Sigmoid, scale_name
 from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structure
 from spark_featimp.storage import Location
 
@@ -21,7 +29,8 @@ Response = Literal["prediction", "label", "decision", "raw"]
 
 - prediction: the predicted value, or each output class's probability (without probabilities, its
   decision value). A binary classifier has one output, its positive class.
-- label: the position of the predicted class among the classes, as one column.
+- label: the position of the predicted class among the classes, as one column. Of several labels at
+  once, a column of 0 or 1 for each.
 - decision: a classifier's `decision_function`.
 - raw: the value before the inverse link, where the reader knows one; otherwise the prediction.
 """
@@ -37,7 +46,8 @@ Kind = Literal[
 class Hint:
     """What the model knows about the column that it was trained on."""
 
-    kind: Literal["number", "text", "date", "timestamp", "boolean", "any"] = "any"
+    kind: Literal["number", "text", "date", "timestamp", "boolean", "code", "any"] = "any"
+    """A code is a category that the model tells apart by its spelling: text, or integers."""
     levels: pd.Index | None = None
     as_category: bool = False
     missing_is_none: bool = False
@@ -47,7 +57,8 @@ class Hint:
 
     @staticmethod
     def of_levels(levels: Any, *, as_category: bool = False) -> Hint:
-        values = list(levels)
+        # pandas has no index of float16.
+        values = [float(value) if isinstance(value, np.float16) else value for value in levels]
         known = pd.Index([value for value in values if not pd.isna(value)])
         kinds: dict[str, Any] = {
             "string": "text", "boolean": "boolean", "date": "date", "datetime64": "timestamp",
@@ -74,8 +85,16 @@ class Model:
         names = getattr(original, "feature_names_in_", None)
         self.names: list[str] | None = None if names is None else [str(name) for name in names]
         self.n_inputs: int | None = getattr(original, "n_features_in_", None)
-        self.classes: list[Any] | None = _classes_of(original)
+        self.classes_by_label = classes_by_label(original)
+        self.classes = None if self.classes_by_label else classes_of(original)
+        """As results name them. Of two classes, the second is the one that is explained."""
         self._own_classes: list[Any] | None = None
+        """What the model itself calls them, in its own order, if that is not `classes`."""
+        self.is_mirrored = False
+        """Whether the positive class is the model's own first one."""
+        self.predicts_labels = hasattr(original, "predict") and bool(
+            self.classes or self.classes_by_label
+        )
         self.has_probability = hasattr(original, "predict_proba")
         self.has_decision = hasattr(original, "decision_function") and not (
             getattr(original, "decision_function_shape", "") == "ovo"
@@ -88,6 +107,8 @@ class Model:
 
     @property
     def kind(self) -> Kind:
+        if self.classes_by_label:
+            return "multilabel"
         return "regressor" if self.classes is None else "classifier"
 
     @property
@@ -111,21 +132,62 @@ class Model:
         return Link()
 
     @property
+    def prediction_scale(self) -> str:
+        """The name of the predictions' scale."""
+        if self.classes is None and self.kind != "multilabel":
+            return "probability" if isinstance(self.link, Sigmoid) else "prediction"
+        return "decision" if self.has_decision and not self.has_probability else "probability"
+
+    @property
     def scale(self) -> str:
         """The name of the raw outputs' scale."""
-        if self.classes is not None and self.has_decision and not self.has_probability:
-            return "decision"
+        if self.link == Link() or self.prediction_scale == "decision":
+            return self.prediction_scale
         return scale_name(self.link, is_classifier=self.classes is not None)
+
+    @property
+    def own_labels(self) -> list[Any] | None:
+        """What the model itself calls each of `classes`."""
+        own = self._own_classes or self.classes
+        return own[::-1] if own and self.is_mirrored else own
 
     def rename_classes(self, labels: list[Any]) -> None:
         """Results and the label column use these; the model may go on predicting its own."""
-        self._own_classes, self.classes = self.classes, labels
+        self._own_classes, self.classes = self._own_classes or self.classes, labels
+
+    def mirror(self) -> None:
+        """Make a binary model's first class the positive one, in `classes` and in `respond`."""
+        self.rename_classes((self.classes or [])[::-1])
+        self.is_mirrored = not self.is_mirrored
+
+    def take_classes(self, classes: list[Any], own_labels: list[Any]) -> None:
+        """Give a model that was refitted on `own_labels` the run's names and positive class."""
+        positions = class_positions(self.own_labels or [], own_labels).tolist()
+        if positions == [1, 0] and len(classes) == 2:
+            self.mirror()
+        elif positions != list(range(len(classes))):
+            raise DataError(
+                f"The refitted model has the classes {listing(self.own_labels or [])}, and the "
+                f"given one has {listing(own_labels)}. Give train_data rows of each of the given "
+                "model's classes, and of no other."
+            )
+        self.rename_classes(classes)
+
+    def settle_outputs(self, sample: Matrix) -> None:
+        """Learn from some rows what the model's answers are, once for the whole run."""
+
+    def own_input(self, matrix: Matrix) -> Matrix:
+        """Turn a table of the inputs into what the user's object takes in `predict` or `fit`."""
+        return matrix
 
     def meet_data(self, vectors: Mapping[str, list[str]] | None, staging: Location | None) -> None:
         """Learn the elements of the data's vector columns, and where files may be shared."""
 
     def meet_types(self, types: Mapping[str, pa.DataType]) -> None:
         """Learn the type that each input has in the data, by the model's name for it."""
+
+    def meet_labels(self, label_cols: Sequence[str]) -> None:
+        """Learn the run's label columns, before any output is asked for."""
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         """By input position. `sample` is a few rows of the data, when there is data yet."""
@@ -158,8 +220,18 @@ class Model:
                 part._Booster.set_param("nthread", n_threads)
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
+        """Answer for the run's positive class. The methods below keep the model's own order."""
+        answer = self.own_response(matrix, response)
+        return self.sum_of_both_classes(response) - answer if self.is_mirrored else answer
+
+    def sum_of_both_classes(self, response: Response) -> int:
+        """Two classes' probabilities or positions add up to 1, and their margins to 0."""
+        scale = {"prediction": self.prediction_scale, "raw": self.scale}.get(response)
+        return int(response == "label" or scale == "probability")
+
+    def own_response(self, matrix: Matrix, response: Response) -> np.ndarray:
         if response == "label":
-            return self.labels(matrix).reshape(-1, 1)
+            return self.labels(matrix).reshape(matrix.shape[0], -1)
         ask = {"prediction": self.prediction, "decision": self.decision, "raw": self.raw}[response]
         answer = _as_numbers(ask(matrix), matrix.shape[0], self.description)
         is_binary = self.classes is not None and len(self.classes) == 2
@@ -167,21 +239,23 @@ class Model:
 
     def prediction(self, matrix: Matrix) -> Any:
         if self.has_probability:
-            return self.original.predict_proba(matrix)
-        if self.classes is not None and self.has_decision:
+            answer, by_label = self.original.predict_proba(matrix), self.classes_by_label
+            return label_probabilities(answer, by_label) if by_label else answer
+        if self.prediction_scale == "decision":
             return self.decision(matrix)
-        answer = self.predict(matrix)
-        if self.classes is None or _are_probabilities(answer):
-            return answer
-        return np.eye(len(self.classes))[self._positions(answer)]
+        if not self.predicts_labels or not (self.classes or self.classes_by_label):
+            return self.predict(matrix)
+        labels = self.labels(matrix)
+        return labels if self.classes is None else np.eye(len(self.classes))[labels]
 
     def labels(self, matrix: Matrix) -> np.ndarray:
-        if self.has_probability and not hasattr(self.original, "predict"):
-            return most_likely(self.respond(matrix, "prediction"), 0.5)
-        answer = self.predict(matrix)
-        if not hasattr(self.original, "classes_") and _are_probabilities(answer):
-            return most_likely(np.asarray(answer).reshape(matrix.shape[0], -1), 0.5)
-        return self._positions(answer)
+        if self.predicts_labels and self.classes_by_label:
+            return label_flags(self.predict(matrix), self.classes_by_label)
+        if self.predicts_labels and self.classes:
+            return self._positions(self.predict(matrix))
+        scores = self.own_response(matrix, "prediction")
+        cutoff = 0.5 if self.prediction_scale == "probability" else 0.0
+        return most_likely(scores if self.classes else scores[..., None], cutoff)
 
     def decision(self, matrix: Matrix) -> Any:
         return self.original.decision_function(matrix)
@@ -194,39 +268,15 @@ class Model:
 
     def _positions(self, labels: Any) -> np.ndarray:
         labels = np.asarray(labels).ravel()
-        positions = class_positions(labels, self._own_classes or self.classes or [])
+        own = self._own_classes or self.classes or []
+        positions = class_positions(labels, own)
         if (positions < 0).any():
             raise ModelError(
                 f"The model predicted {listing(pd.unique(labels[positions < 0]))}, which is not "
-                f"among its classes {listing(self.classes or [])}. List them all in classes=."
+                f"among its classes {listing(own)}. List them all in classes=, or return one "
+                "probability for each class."
             )
         return positions
-
-
-def most_likely(scores: np.ndarray, cutoff: float) -> np.ndarray:
-    """Class positions from one score per output, on the last axis. Ties go to the first class."""
-    if scores.shape[-1] == 1:
-        return (scores[..., 0] > cutoff).astype(np.intp)
-    return scores.argmax(axis=-1)
-
-
-def class_positions(labels: Any, classes: Sequence[Any]) -> np.ndarray:
-    """Each label's position among `classes`, or -1. 1, 1.0, "1" and true all name one class."""
-    codes, distinct = pd.factorize(labels)
-    exact = {value: position for position, value in enumerate(classes)}
-    loose = {_spelled_plainly(value): position for position, value in enumerate(classes)}
-    if len(loose) < len(exact):  # such as "1" and "01": only the exact spelling tells them apart
-        loose = {}
-    found = [exact.get(value, loose.get(_spelled_plainly(value), -1)) for value in distinct]
-    return np.array([*found, -1], np.intp)[codes]
-
-
-def _spelled_plainly(label: Any) -> Any:
-    text = str(label).strip().casefold()
-    try:
-        return float({"true": "1", "false": "0"}.get(text, text))
-    except ValueError:
-        return text
 
 
 def parts_of(original: Any, depth: int = 0) -> Iterator[Any]:
@@ -240,31 +290,6 @@ def parts_of(original: Any, depth: int = 0) -> Iterator[Any]:
     if is_instance and (is_estimator or depth == 0) and depth < 8:  # parts may refer back
         yield original
         yield from parts_of(list(vars(original).values()), depth + 1)
-
-
-def _classes_of(original: Any) -> list[Any] | None:
-    classes = getattr(original, "classes_", None)
-    if classes is None or len(classes) == 0:
-        return None
-    if np.ndim(classes[0]) > 0:
-        raise ModelError(
-            "The model predicts several labels at once. Explain one at a time: pass a function "
-            "that returns that label's probabilities, with feature_cols= and classes=."
-        )
-    if len(classes) == 1:
-        raise ModelError(
-            f"The model was fitted on the one class {listing(classes)}, so it depends on no "
-            "feature. Fit it on rows of at least two classes."
-        )
-    return np.asarray(classes).tolist()
-
-
-def _are_probabilities(answer: Any) -> bool:
-    """Whether a bare `predict` gave probabilities rather than labels."""
-    values = np.asarray(answer)
-    if values.ndim == 2 and values.shape[1] > 1:
-        return True
-    return values.dtype.kind == "f" and bool((values != np.round(values)).any())
 
 
 def _as_numbers(answer: Any, n_rows: int, description: str) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +61,8 @@ class Original:
     def __init__(self, model: Model, columns: Sequence[Column]) -> None:
         self.names = [column.model_name for column in columns] if model.takes_frame else None
         self._model: Model | None = model
+        sklearn = sys.modules.get("sklearn")
+        self._sklearn_config = sklearn.get_config() if sklearn else {}
         self.travels_apart = False
         """Whether it is shipped by itself, for `fetch` to get, rather than inside its owner."""
         self.fetch: Callable[[], Model] | None = None
@@ -91,8 +94,21 @@ class Original:
     def is_within_reach(self) -> bool:
         return bool(self._model or self.fetch or self.pickled)
 
+    @contextmanager
+    def calling(self, who: str = "The model") -> Iterator[None]:
+        """Run the user's code under the driver's scikit-learn settings, and report its errors.
+
+        A setting such as `transform_output` changes predictions, and belongs to one thread.
+        """
+        configured: Any = nullcontext()
+        if sklearn := sys.modules.get("sklearn"):  # unpickling has imported it if it matters
+            known = self._sklearn_config.keys() & sklearn.get_config().keys()
+            configured = sklearn.config_context(**{key: self._sklearn_config[key] for key in known})
+        with configured, models_own_errors(who):
+            yield
+
     def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
         model = self.model
         names = None if model.prefers_arrays and are_doubles(frame) else self.names
-        with models_own_errors():
+        with self.calling():
             return model.respond(model_input(frame, names), response)

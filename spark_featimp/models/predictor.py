@@ -18,7 +18,7 @@ from spark_featimp.errors import ModelError, OptionError
 from spark_featimp.models.black_box import BlackBoxRows
 from spark_featimp.models.columns import Column, conform
 from spark_featimp.models.cores import TreeCore
-from spark_featimp.models.fast_path import FastPath, FastRows
+from spark_featimp.models.fast_path import FastPath, FastRows, mirrored
 from spark_featimp.models.links import Link
 from spark_featimp.models.model import Kind, Model
 from spark_featimp.models.original import Ask, Original, model_input, models_own_errors
@@ -38,11 +38,17 @@ class Predictor:
     kind: Kind
     columns: list[Column]
     classes: list[Any] | None
+    """As results name them. Of two classes, the second is the positive one."""
+    own_labels: list[Any] | None
+    """What the model itself calls each of `classes`."""
     outputs: list[str]
     """Class labels or target names. A binary classifier has one output, its positive class."""
     has_probability: bool
     has_decision: bool
+    gives_only_labels: bool
+    """Whether the prediction is just 1 for the predicted class and 0 for the others."""
     link: Link | None
+    prediction_scale: str
     scale: str
     """The name of the raw outputs' scale."""
     epsilon: float
@@ -71,12 +77,6 @@ class Predictor:
         core = None if self.fast is None else self.fast.core
         return core.ensemble if isinstance(core, TreeCore) else None
 
-    @property
-    def prediction_scale(self) -> str:
-        if self.classes is None:
-            return "prediction"
-        return "decision" if self.has_decision and not self.has_probability else "probability"
-
     def conform(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The model's columns of `frame`, typed as in training."""
         return conform(frame, self.columns)
@@ -84,6 +84,17 @@ class Predictor:
     def bind(self, frame: pd.DataFrame) -> Rows:
         """Prepare conformed rows for questions."""
         return BlackBoxRows(frame, self.ask) if self.fast is None else FastRows(frame, self.fast)
+
+    def use_own_predictions(self, reason: NoFastPath, rows: pd.DataFrame) -> None:
+        """Give up the fast path, and time the model on these conformed rows."""
+        self.fast, self.why_not_fast = None, str(reason)
+        self.seconds_per_row = _time_per_row(self.original, rows)
+        if reason.is_mismatch:
+            logger.warning(
+                "Using the model's own predictions, which is slower: %s. SHAP values, if any, are "
+                "interventional.",
+                reason,
+            )
 
     def fingerprint(self) -> str:
         """A digest that tells this fitted model from any other."""
@@ -99,27 +110,31 @@ def build_predictor(
     try_fast_path: bool = True,
 ) -> Predictor:
     """Settle the column types and outputs on `sample`, and take a fast path if one proves right."""
+    model.final.meet_labels(targets)
     real = _telling_rows(sample[[column.name for column in columns]])
     names = Original(model, columns).names
     hints = model.hints(model_input(real, names))
     columns = [replace(column, hint=hints.get(column.position, column.hint)) for column in columns]
     real = conform(real, columns)
     original = Original(model, columns)
-
+    with original.calling():
+        model.settle_outputs(model_input(_spread_rows(sample, columns), names))
     predictions = original.ask(real, "prediction")
-    if model.classes is None and model.has_probability and not hasattr(model.original, "classes_"):
-        model.classes = list(range(max(2, predictions.shape[1])))
-        predictions = original.ask(real, "prediction")
     limits.CLASSES.check(predictions.shape[1])
     predictor = Predictor(
         description=model.description,
         kind=model.kind,
         columns=columns,
         classes=model.classes,
-        outputs=_output_names(model.classes, predictions.shape[1], targets),
+        own_labels=model.own_labels,
+        outputs=_output_names(model, predictions.shape[1], targets),
         has_probability=model.has_probability or not model.has_decision,
         has_decision=model.has_decision,
+        gives_only_labels=model.predicts_labels
+        and model.kind in ("classifier", "multilabel", "clusterer")
+        and not (model.has_probability or model.has_decision),
         link=model.link,
+        prediction_scale=model.prediction_scale,
         scale=model.scale,
         epsilon=float(np.finfo(predictions.dtype).eps),
         original=original,
@@ -132,14 +147,7 @@ def build_predictor(
             raise NoFastPath("only its plain predictions are needed")
         predictor.fast = _proven_fast_path(model, original, columns, real)
     except NoFastPath as reason:
-        predictor.why_not_fast = str(reason)
-        predictor.seconds_per_row = _time_per_row(original, real)
-        if reason.is_mismatch:
-            logger.warning(
-                "Using the model's own predictions, which is slower: %s. SHAP values, if any, are "
-                "interventional.",
-                reason,
-            )
+        predictor.use_own_predictions(reason, real)
     return predictor
 
 
@@ -150,6 +158,8 @@ def _proven_fast_path(
         structure = model.structure(model_input(real, original.names))
         if structure.trees is not None and not structure.trees:
             raise NoFastPath("it has no trees")
+        if model.is_mirrored:
+            structure = mirrored(structure, model.sum_of_both_classes("raw"))
         path = FastPath(structure, columns, original)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         # Readers use libraries' private layouts, which a new version may change.
@@ -164,6 +174,12 @@ def _telling_rows(sample: pd.DataFrame) -> pd.DataFrame:
     with_missing = is_missing.argmax(axis=0)[is_missing.any(axis=0)][:_REAL_ROWS]
     rows = np.union1d(np.arange(min(_REAL_ROWS, len(sample))), with_missing)
     return sample.iloc[rows].reset_index(drop=True)
+
+
+def _spread_rows(sample: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """Rows from all over the sample, since the first rows of sorted data may all be alike."""
+    step = -(-len(sample) // _REAL_ROWS)
+    return conform(sample.iloc[:: max(step, 1)].reset_index(drop=True), columns)
 
 
 def _time_per_row(original: Original, real: pd.DataFrame) -> float:
@@ -183,8 +199,8 @@ def _time_per_row(original: Original, real: pd.DataFrame) -> float:
         return max((seconds(real) - seconds(real.iloc[:1])) / len(real), 2e-7)
 
 
-def _output_names(classes: list[Any] | None, n_outputs: int, targets: Sequence[str]) -> list[str]:
-    if classes is not None:
+def _output_names(model: Model, n_outputs: int, targets: Sequence[str]) -> list[str]:
+    if (classes := model.classes) is not None:
         names = [str(label) for label in (classes[1:] if len(classes) == 2 else classes)]
         if len(names) != n_outputs:
             raise ModelError(
@@ -193,9 +209,12 @@ def _output_names(classes: list[Any] | None, n_outputs: int, targets: Sequence[s
             )
         return names
     if targets and len(targets) != n_outputs:
+        remedy = "per output or, if they are class probabilities, set classes="
+        if model.kind == "multilabel":
+            remedy = "for each of the labels that it predicts at once, in their training order"
         raise OptionError(
             f"The model returns {n_outputs} values per row, and label_col names {len(targets)}. "
-            "List one label column per output or, if they are class probabilities, set classes=."
+            f"List one label column {remedy}."
         )
     if targets:
         return list(targets)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 from importlib import import_module
 from typing import Any
 
 from spark_featimp.errors import ModelError
 from spark_featimp.models.model import Model
+from spark_featimp.models.readers.text import TextModel, takes_text
 
 # (library, a base class of the object) -> "module.Reader". The object's nearest base wins.
 _READERS = {
     ("sklearn", "Pipeline"): "pipeline.PipelineModel",
     ("sklearn", "BaseSearchCV"): "wrappers.read_search",
     ("sklearn", "FrozenEstimator"): "wrappers.read_frozen",
+    ("sklearn", "StackingClassifier"): "wrappers.StackModel",
     ("sklearn", "BaseDecisionTree"): "sklearn_trees.ForestModel",
     ("sklearn", "ForestClassifier"): "sklearn_trees.ForestModel",
     ("sklearn", "ForestRegressor"): "sklearn_trees.ForestModel",
@@ -44,6 +47,18 @@ def read(original: Any) -> Model:
             f"This {type(original).__name__} is not fitted. Call fit on it first, and pass or "
             "save the fitted model."
         )
+    model = _read_fitted(original)
+    return TextModel(model) if takes_text(model.original) and model.n_inputs is None else model
+
+
+def _read_fitted(original: Any) -> Model:
+    # These readers call `read` for the estimators inside, so they cannot be imported at the top.
+    from spark_featimp.models.readers.black_box import BlackBoxModel
+    from spark_featimp.models.readers.kinds import read_by_kind
+    from spark_featimp.models.readers.wrappers import read_method
+
+    if inspect.ismethod(original) and original.__name__ in _PREDICTING:
+        return read_method(original)
     for base in type(original).__mro__:
         library = base.__module__.partition(".")[0]
         if target := _READERS.get((library, base.__name__)):
@@ -53,13 +68,13 @@ def read(original: Any) -> Model:
         is_foreign = all(library != known for known, _ in _READERS)
         if is_foreign and any(name in vars(base) for name in _PREDICTING):
             break
+    if model := read_by_kind(original):
+        return model
     if not (callable(original) or any(hasattr(original, name) for name in _PREDICTING)):
         raise ModelError(
             f"The model is a {type(original).__name__}, which has no predict or predict_proba. "
             "Pass a fitted model or a function; load a saved one with load_model(path)."
         )
-    from spark_featimp.models.readers.wrappers import BlackBoxModel
-
     return BlackBoxModel(original)
 
 

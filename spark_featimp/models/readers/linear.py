@@ -16,10 +16,10 @@ class LinearModel(NumericModel):
     @property
     def link(self) -> Link | None:
         fitted = self.original
-        if self.classes is None:
+        if self.kind == "regressor":
             link_name = type(getattr(getattr(fitted, "_base_loss", None), "link", None)).__name__
             return Exp() if link_name == "LogLink" else Link()
-        if not self.has_probability:
+        if self.classes is None or not self.has_probability:
             return Link()
         if getattr(fitted, "loss", "") == "modified_huber":
             return None
@@ -30,7 +30,7 @@ class LinearModel(NumericModel):
         return OneVersusRest() if is_ovr or hasattr(fitted, "loss") else Softmax()
 
     def raw(self, matrix: Matrix) -> Any:
-        if self.classes is not None:
+        if self.has_decision:
             return self.decision(matrix)
         return np.log(self.predict(matrix)) if self.link == Exp() else self.predict(matrix)
 

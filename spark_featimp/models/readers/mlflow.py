@@ -15,11 +15,12 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.errors import DataError, ModelError
-from spark_featimp.models.links import Link
 from spark_featimp.models.loading import temporary_folder
-from spark_featimp.models.model import Hint, Model, Response
+from spark_featimp.models.model import Hint, Model
 from spark_featimp.models.readers import read
+from spark_featimp.models.readers.black_box import BlackBoxModel
 from spark_featimp.models.structure import Impurity, Matrix, Structure
+from spark_featimp.models.wrapper import Wrapper
 
 # By loader module, the attribute in which its wrapper keeps the library's own model.
 _FLAVOURS = {
@@ -46,6 +47,11 @@ def remember_folder(pyfunc: Any, folder: Path) -> Any:
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(f"{folder}/code/"):
             cloudpickle.register_pickle_by_value(module)
     return pyfunc
+
+
+def folder_of(pyfunc: Any) -> Path | None:
+    """Return the folder whose files travel with this model, if `load_model` loaded it."""
+    return getattr(pyfunc, _FOLDER, None)
 
 
 def read_pyfunc(pyfunc: Any) -> Model:
@@ -110,7 +116,7 @@ def _cast(values: pd.Series, dtype: np.dtype) -> pd.Series:
     return cast if (cast == values).all() else values
 
 
-class PyfuncModel(Model):
+class PyfuncModel(BlackBoxModel):
     def __init__(self, pyfunc: Any, signature: Signature) -> None:
         super().__init__(pyfunc)
         self._signature = signature
@@ -147,7 +153,7 @@ class PyfuncModel(Model):
         return pd.DataFrame(answer) if is_records else answer
 
     def __getstate__(self) -> dict[str, Any]:
-        folder = getattr(self.original, _FOLDER, None)
+        folder = folder_of(self.original)
         return vars(self) | {"original": _Reloads(folder) if folder else _Pickled(self.original)}
 
 
@@ -208,13 +214,11 @@ class _Feeds:
         return matrix if self.then is None else self.then(matrix)
 
 
-class Signed(Model):
+class Signed(Wrapper):
     """A library's own model, with the names and types that its signature adds."""
 
     def __init__(self, model: Model, signature: Signature) -> None:
-        super().__init__(model.original)
-        self._model, self.classes, self.own_scoring = model, model.classes, model.own_scoring
-        self.has_probability, self.has_decision = model.has_probability, model.has_decision
+        super().__init__(model.original, model)
         self.n_inputs = model.n_inputs or len(signature.dtypes)
         fits = len(signature.dtypes) == self.n_inputs
         self.names = model.names or (signature.names if fits else None)
@@ -226,31 +230,17 @@ class Signed(Model):
         self._feeds = _Feeds(singles, as_array=not model.takes_frame)
 
     @property
-    def description(self) -> str:
-        return self._model.description
-
-    @property
     def takes_frame(self) -> bool:
-        return self.names is not None or self._model.takes_frame
+        return self.names is not None or self.inner.takes_frame
 
-    @property
-    def final(self) -> Model:
-        return self._model.final
+    def inner_input(self, matrix: Matrix) -> Matrix:
+        return self._feeds(matrix)
 
-    @property
-    def link(self) -> Link | None:
-        return self._model.link
-
-    @property
-    def scale(self) -> str:
-        return self._model.scale
-
-    def rename_classes(self, labels: list[Any]) -> None:
-        super().rename_classes(labels)
-        self._model.rename_classes(labels)
+    def own_input(self, matrix: Matrix) -> Matrix:
+        return self.inner.own_input(self._feeds(matrix))
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        own = self._model.hints(None if sample is None else self._feeds(sample))
+        own = self.inner.hints(None if sample is None else self._feeds(sample))
         says_more = {
             i: hint
             for i, hint in own.items()
@@ -259,17 +249,11 @@ class Signed(Model):
         return own | self._signature.hints() | says_more
 
     def structure(self, sample: Matrix) -> Structure:
-        inner = self._model.structure(self._feeds(sample))
+        inner = self.inner.structure(self._feeds(sample))
         return replace(inner, transform=replace(self._feeds, then=inner.transform))
 
     def impurity(self) -> Impurity:
-        return self._model.impurity()
+        return self.inner.impurity()
 
     def fingerprint(self) -> str | None:
-        return self._model.fingerprint()
-
-    def use_threads(self, n_threads: int) -> None:
-        self._model.use_threads(n_threads)
-
-    def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
-        return self._model.respond(self._feeds(matrix), response)
+        return self.inner.fingerprint()

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.errors import ModelError
-from spark_featimp.models.links import Link
 from spark_featimp.models.model import Hint, Model
 from spark_featimp.models.readers import read
 from spark_featimp.models.readers.lineage import Lineage, Origin, Origins
 from spark_featimp.models.structure import MIXED, Impurity, Matrix, NoFastPath, Structure
+from spark_featimp.models.wrapper import Wrapper
 
 _SCALERS_AND_IMPUTERS = ("sklearn.preprocessing._data", "sklearn.impute._base")
 
@@ -30,48 +30,36 @@ class _Steps:
         return matrix
 
 
-class PipelineModel(Model):
+class PipelineModel(Wrapper):
     def __init__(self, original: Any) -> None:
         *steps, last = (step for _, step in original.steps)
-        self._last = read(last)
-        super().__init__(original)
-        self._steps = _Steps(
-            [s for s in steps if s not in (None, "passthrough") and not hasattr(s, "fit_resample")]
-        )
-        if isinstance(self._last, PipelineModel):
-            self._steps.transformers += self._last._steps.transformers
-            self._last = self._last._last
-        first = Model(self._steps.transformers[0]) if self._steps.transformers else self._last
-        self.names, self.n_inputs = first.names, first.n_inputs
-        self.classes = self._last.classes
-        self.has_probability, self.has_decision = (
-            self._last.has_probability,
-            self._last.has_decision,
-        )
+        inner = read(last)
+        self._steps: _Steps = _Steps([step for step in steps if hasattr(step, "transform")])
+        if isinstance(inner, PipelineModel):
+            self._steps.transformers += inner._steps.transformers
+            super().__init__(original, inner.inner)
+        else:
+            super().__init__(original, inner)
+        self.own_scoring = inner.own_scoring
+        if self._steps.transformers:
+            first = Model(self._steps.transformers[0])
+            self.names, self.n_inputs = first.names, first.n_inputs
 
     @property
     def description(self) -> str:
-        return f"{self._last.description} pipeline"
+        return f"{self.inner.description} pipeline"
 
     @property
     def prefers_arrays(self) -> bool:
         steps = self._steps.transformers
         return bool(steps) and type(steps[0]).__module__ in _SCALERS_AND_IMPUTERS
 
-    @property
-    def final(self) -> Model:
-        return self._last
-
-    @property
-    def link(self) -> Link | None:
-        return self._last.link
-
     def use_threads(self, n_threads: int) -> None:
-        super().use_threads(n_threads)
-        self._last.use_threads(n_threads)
+        Model.use_threads(self, n_threads)  # for the steps
+        self.inner.use_threads(n_threads)
 
-    def raw(self, matrix: Matrix) -> Any:
-        return self._last.raw(self._steps(matrix))
+    def inner_input(self, matrix: Matrix) -> Matrix:
+        return self._steps(matrix)
 
     @cached_property
     def _traced(self) -> tuple[Lineage, Origins]:
@@ -83,10 +71,10 @@ class PipelineModel(Model):
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         if not self._steps.transformers:
-            return self._last.hints(sample)
+            return self.inner.hints(sample)
         lineage, origins = self._traced
         # The estimator sees the steps' output, which cannot be had before these hints are applied.
-        last_hints = self._last.hints(None)
+        last_hints = self.inner.hints(None)
         for column, origin in enumerate(origins or []):
             lineage.note(origin, last_hints.get(column, Hint()))
         return lineage.hints | dict.fromkeys(self._dropped(), Hint(unused=True))
@@ -112,11 +100,11 @@ class PipelineModel(Model):
 
     def structure(self, sample: Matrix) -> Structure:
         sources = self._sources()
-        inner = self._last.structure(self._steps(sample))
+        inner = self.inner.structure(self._steps(sample))
         return replace(inner, sources=sources[inner.sources], transform=self._steps)
 
     def impurity(self) -> Impurity:
-        inner = self._last.impurity()
+        inner = self.inner.impurity()
         try:
             return inner.summed_to(self._sources(), self.n_inputs or 0)
         except NoFastPath as reason:

@@ -56,11 +56,11 @@ class ForestModel(NumericModel):
         )
 
     def _leaf_values(self, fitted: Any) -> np.ndarray:
-        if self.classes is None:
+        if self.kind == "regressor":
             return fitted.value[:, :, 0]
-        votes = fitted.value[:, 0, :]  # counts before scikit-learn 1.4, fractions since
-        fractions = votes / votes.sum(axis=1, keepdims=True)
-        return fractions[:, 1:] if len(self.classes) == 2 else fractions
+        votes = fitted.value  # counts before scikit-learn 1.4, fractions since
+        fractions = votes / votes.sum(axis=2, keepdims=True)  # (nodes, labels, classes)
+        return fractions[:, 0, :] if len(self.classes or []) > 2 else fractions[:, :, -1]
 
     def impurity(self) -> Impurity:
         grown = [member for member in self._members if member.tree_.node_count > 1]

@@ -1,16 +1,15 @@
-"""Objects that hold other estimators: searches, calibrators, stacks and votes."""
+"""Objects that stand for another estimator: searches, stacks and bound methods."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from spark_featimp.errors import ModelError
-from spark_featimp.models.model import Hint, Model, parts_of
-from spark_featimp.models.readers import is_fitted, read
+from spark_featimp.models.classes import label_probabilities
+from spark_featimp.models.model import Model
+from spark_featimp.models.readers import read
+from spark_featimp.models.readers.black_box import BlackBoxModel, BoundMethod
 from spark_featimp.models.structure import Matrix
-
-_ONLY_NUMBERS = ("svm", "neural_network", "neighbors", "gaussian_process", "naive_bayes")
 
 
 def read_search(search: Any) -> Model:
@@ -21,12 +20,8 @@ def read_search(search: Any) -> Model:
         )
     model, scoring = read(search.best_estimator_), search.scoring
     if search.multimetric_:  # `refit` names the one that chose, or is a function of them all
-        is_named = isinstance(search.refit, str)
-        scoring = (
-            {search.refit: search.scorer_[search.refit]}
-            if is_named and not callable(scoring)
-            else None
-        )
+        is_named = isinstance(search.refit, str) and not callable(scoring)
+        scoring = {search.refit: search.scorer_[search.refit]} if is_named else None
     model.own_scoring = scoring
     return model
 
@@ -35,37 +30,26 @@ def read_frozen(frozen: Any) -> Model:
     return read(frozen.estimator)
 
 
-class BlackBoxModel(Model):
-    """Asked only for its predictions; the estimators inside may still know the columns."""
+def read_method(method: Any) -> Model:
+    """Read `predict`, `predict_proba` or `decision_function` with what its owner knows."""
+    owner, name = read(method.__self__), method.__name__
+    if (
+        isinstance(owner, BlackBoxModel) and owner.kind == "regressor"
+    ):  # it knows no more than we do
+        return BlackBoxModel(method)
+    if owner.kind in ("multilabel", "anomaly_detector"):
+        is_explained = name == ("predict_proba" if owner.has_probability else "decision_function")
+        return owner if is_explained else BlackBoxModel(method)
+    is_one_per_pair = name == "decision_function" and not owner.has_decision
+    return BlackBoxModel(method) if is_one_per_pair else BoundMethod(method, owner)
 
-    def __init__(self, original: Any) -> None:
-        super().__init__(original)
-        # Someone's own wrapper may change the columns on their way in; scikit-learn's do not.
-        package, _, module = type(original).__module__.partition(".")
-        self._member = next(self._fitted_members(), None) if package == "sklearn" else None
-        self._takes_numbers = package == "sklearn" and module.startswith(_ONLY_NUMBERS)
-        if self.names is None and self._member:  # an older LightGBM does not pass its names on
-            self.names = self._member.names
 
-    @property
-    def prefers_arrays(self) -> bool:
-        return self._takes_numbers
+class StackModel(BlackBoxModel):
+    """Of several labels, a stack's `predict_proba` is the chance that each does *not* apply."""
 
-    def _fitted_members(self) -> Iterator[Model]:
-        """Those that were fitted on all of this model's columns, by name."""
-        for part in list(parts_of(self.original))[1:]:
-            if hasattr(part, "predict") and hasattr(part, "n_features_in_") and is_fitted(part):
-                member = read(part)
-                if (
-                    member.names
-                    and member.n_inputs == self.n_inputs
-                    and self.names in (None, member.names)
-                ):
-                    yield member
-
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        if self._takes_numbers:
-            return dict.fromkeys(range(self.n_inputs or 0), Hint("number"))
-        hints = self._member.hints(sample) if self._member else {}
-        # Another member of the ensemble may use what this one drops.
-        return {position: hint for position, hint in hints.items() if not hint.unused}
+    def prediction(self, matrix: Matrix) -> Any:
+        if not (self.classes_by_label and self.has_probability):
+            return super().prediction(matrix)
+        stack = self.original
+        answer = stack.final_estimator_.predict_proba(stack.transform(matrix))
+        return label_probabilities(answer, self.classes_by_label)

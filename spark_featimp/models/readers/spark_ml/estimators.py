@@ -13,7 +13,7 @@ import pyarrow as pa
 from scipy.special import logit
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import Model, Response
+from spark_featimp.models.model import Kind, Model, Response
 from spark_featimp.models.readers.spark_ml import frames
 from spark_featimp.models.readers.spark_ml.saved_trees import read_trees
 from spark_featimp.models.readers.spark_ml.stages import Stage, inputs_of, kind_of, param, quoted
@@ -46,9 +46,19 @@ class Estimator(Model):
         super().__init__(stage.copy(named) if named else stage)
         self.staging: Location | None = None
         if n_classes := self._n_classes():
-            self.classes = list(range(n_classes))
+            self.classes, self.predicts_labels = list(range(n_classes)), True
             self.has_probability = stage.hasParam("probabilityCol")
             self.has_decision = stage.hasParam("rawPredictionCol") and not self.has_probability
+
+    @property
+    def kind(self) -> Kind:
+        if kind_of(self.original) == "AFTSurvivalRegressionModel":
+            return "survival"
+        return "clusterer" if self.classes and self.original.hasParam("k") else super().kind
+
+    @property
+    def prediction_scale(self) -> str:
+        return "survival_time" if self.kind == "survival" else super().prediction_scale
 
     def _n_classes(self) -> int:
         stage = self.original
@@ -73,7 +83,7 @@ class Estimator(Model):
         return [sql.format(i) for i in ([1] if n_classes == 2 else range(n_classes))]
 
     def responses(self) -> dict[Response, list[str]]:
-        """SQL for each output of each response."""
+        """SQL for each output of each response, in the model's own order of classes."""
         if self.classes is None:
             return {"prediction": ["predicted"], "raw": ["predicted"]}
         found: dict[Response, list[str]] = {"label": ["predicted"]}
@@ -85,13 +95,17 @@ class Estimator(Model):
             found["prediction"] = self._each_output("predicted = {}")
         return found | {"raw": found["prediction"]}
 
+    def _for_positive_class(self, sql: str, response: Response) -> str:
+        own = f"CAST({sql} AS DOUBLE)"
+        return f"{self.sum_of_both_classes(response)} - {own}" if self.is_mirrored else own
+
     def answers(self, transformed: DataFrame, carried: list[str]) -> DataFrame:
         """The `carried` columns, and those that `frames.response_in` reads."""
         from pyspark.ml.functions import vector_to_array
         from pyspark.sql import functions as F
 
         responses = [
-            f"CAST({sql} AS DOUBLE) AS {response}_{i}"
+            f"{self._for_positive_class(sql, response)} AS {response}_{i}"
             for response, outputs in self.responses().items()
             for i, sql in enumerate(outputs)
         ]
@@ -251,6 +265,11 @@ class Generalized(Linear):
         links = {"identity": Link(), "log": Exp(), "logit": Sigmoid()}
         return links.get(param(stage, "link", usual).lower())
 
+    @property
+    def prediction_scale(self) -> str:
+        is_binomial = self.original.getFamily().lower() == "binomial"  # under any link
+        return "probability" if is_binomial else super().prediction_scale
+
     def responses(self) -> dict[Response, list[str]]:
         return super().responses() | {"raw": ["linear"]}
 
@@ -279,8 +298,16 @@ class XGBoost(Estimator):
         return self._inner.n_inputs
 
     @property
+    def kind(self) -> Kind:
+        return self._inner.kind
+
+    @property
     def link(self) -> Link | None:
         return self._inner.link
+
+    def mirror(self) -> None:
+        super().mirror()
+        self._inner.mirror()
 
     def state(self) -> Any:
         return bytes(self.original.get_booster().save_raw("json"))

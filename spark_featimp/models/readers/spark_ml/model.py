@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,10 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp.errors import DataError, ModelError
-from spark_featimp.models.links import Link
-from spark_featimp.models.model import Hint, Model, Response
+from spark_featimp.models.model import Hint, Response
 from spark_featimp.models.readers.spark_ml import frames
-from spark_featimp.models.readers.spark_ml.estimators import read_estimator
+from spark_featimp.models.readers.spark_ml.estimators import Estimator, read_estimator
 from spark_featimp.models.readers.spark_ml.features import read_steps
 from spark_featimp.models.readers.spark_ml.inputs import Sources
 from spark_featimp.models.readers.spark_ml.stages import (
@@ -29,6 +27,7 @@ from spark_featimp.models.readers.spark_ml.stages import (
 )
 from spark_featimp.models.readers.spark_ml.steps import Steps
 from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structure
+from spark_featimp.models.wrapper import Wrapper
 from spark_featimp.storage import Location
 
 if TYPE_CHECKING:
@@ -37,19 +36,18 @@ if TYPE_CHECKING:
 _ODD_VALUES = {"missing": np.nan, "zero": 0.0, "infinite": np.inf, "unseen": np.inf}
 
 
-class SparkModel(Model):
+class SparkModel(Wrapper):
     runs_in_spark = True
+    inner: Estimator
 
     def __init__(self, original: Stage) -> None:
-        super().__init__(original)
         self.graph = Graph(original)
-        self._last = last = read_estimator(self.graph.last)
-        self.has_probability, self.has_decision = last.has_probability, last.has_decision
-        self.classes = last.classes
+        last = read_estimator(self.graph.last)
         if last.classes is not None and self.graph.labels is not None:
             # An indexer with handleInvalid="keep" adds a class of this name.
             labels = [*self.graph.labels, "__unknown"][: len(last.classes)]
-            self.classes = labels if len(labels) == len(last.classes) else last.classes
+            last.classes = labels if len(labels) == len(last.classes) else last.classes
+        super().__init__(original, last)
         self._asked: tuple[pa.Table, pd.DataFrame] | None = None
         self._use(Sources(self.graph, last.width))
 
@@ -58,34 +56,31 @@ class SparkModel(Model):
         vars(self).pop("_steps_or_reason", None)
 
     def meet_data(self, vectors: Mapping[str, list[str]] | None, staging: Location | None) -> None:
-        self._last.staging = staging
-        self._use(Sources(self.graph, self._last.width, vectors))
+        self.inner.staging = staging
+        self._use(Sources(self.graph, self.inner.width, vectors))
 
     def meet_types(self, types: Mapping[str, pa.DataType]) -> None:
         self._use(self.sources.typed(types))
+
+    def settle_outputs(self, sample: Matrix) -> None:
+        """Its stages' parameters have said all."""
 
     def like_this(self, refitted: Stage) -> SparkModel:
         """Another fit of the same pipeline, to be given the same inputs and class names."""
         other = SparkModel(refitted)
         other._use(self.sources)
-        other.classes, other._steps_or_reason = copy.copy(self.classes), "it is only scored"
+        other._steps_or_reason = "it is only scored"
+        if self.classes and self.own_labels:
+            other.take_classes(self.classes, self.own_labels)
         return other
 
     @property
     def description(self) -> str:
-        return f"{self._last.description} pipeline" if self.graph.before else self._last.description
+        return f"{self.inner.description} pipeline" if self.graph.before else self.inner.description
 
     @property
     def takes_frame(self) -> bool:
         return True
-
-    @property
-    def final(self) -> Model:
-        return self._last
-
-    @property
-    def link(self) -> Link | None:
-        return self._last.link
 
     @cached_property
     def _steps_or_reason(self) -> Steps | str:
@@ -121,7 +116,7 @@ class SparkModel(Model):
         except (IndexError, ValueError):
             sources = None
         n_others = len(inputs_of(self.graph.last)) - 1  # such as an offset
-        width = self._last.width
+        width = self.inner.width
         if sources is None or (width is not None and len(sources) not in (width, width + n_others)):
             raise DataError(
                 f"The model's columns do not add up to the {width} numbers that it was fitted on. "
@@ -131,7 +126,7 @@ class SparkModel(Model):
         return sources
 
     def structure(self, sample: Matrix) -> Structure:
-        inner = self._last.structure(self._steps(sample))
+        inner = self.inner.structure(self._steps(sample))
         sources, hints = self._column_sources(), self.sources.hints()
         # What comes from an indexer is a valid level already, and checking it again takes time.
         levels = {c: v for c, v in inner.inputs.levels.items() if hints[sources[c]].levels is None}
@@ -139,7 +134,7 @@ class SparkModel(Model):
         return replace(inner, sources=sources[inner.sources], transform=self._steps, inputs=inputs)
 
     def impurity(self) -> Impurity:
-        inner = self._last.impurity()
+        inner = self.inner.impurity()
         try:
             sources = self._column_sources()[: inner.by_tree.shape[1]]
         except NoFastPath as reason:
@@ -157,7 +152,7 @@ class SparkModel(Model):
             (stage.uid, sorted((p.name, repr(v)) for p, v in stage.extractParamMap().items()))
             for stage in stages
         ]
-        return str(joblib.hash([settings, self._last.state()]))
+        return str(joblib.hash([settings, self.inner.state()]))
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
         """One `transform` gives all responses, so the last rows' answers are kept."""
@@ -168,7 +163,7 @@ class SparkModel(Model):
             answers = partial(self.answers, carried=[frames.POSITION])
             self._asked = table, frames.ask_on_driver(table, answers)
         answer = frames.response_in(self._asked[1], response)
-        return answer if response == "label" else answer.astype(self._last.precision)
+        return answer if response == "label" else answer.astype(self.inner.precision)
 
     def answers(self, rows: DataFrame, carried: list[str]) -> DataFrame:
         """Transform rows that have the columns of `sources.feed`, keeping the `carried` ones."""
@@ -176,7 +171,7 @@ class SparkModel(Model):
 
         rows = rows.select(*carried, *self.sources.feed.source_columns())
         present = set(self.sources.places)
-        for stage in [*self.graph.before, self._last.original]:
+        for stage in [*self.graph.before, self.inner.original]:
             # A stage of several columns insists on those that the estimator never sees, too.
             for name in [] if self.graph.opaque else set(inputs_of(stage)) - present:
                 rows = rows.withColumn(name, F.lit(_harmless_value(stage, name)))
@@ -184,7 +179,7 @@ class SparkModel(Model):
             present.update(inputs_of(stage), outputs_of(stage))
         for stage in self.graph.after:
             rows = stage.transform(rows)
-        return self._last.answers(rows, carried)
+        return self.inner.answers(rows, carried)
 
 
 def _harmless_value(stage: Stage, column: str) -> Any:

@@ -1,0 +1,116 @@
+"""Clusterers, anomaly detectors and survival models, whose `predict` is not a regressor's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from spark_featimp.errors import ModelError
+from spark_featimp.models.model import Kind, Model
+from spark_featimp.models.readers.black_box import BlackBoxModel
+from spark_featimp.models.structure import Matrix
+
+
+def read_by_kind(original: Any) -> Model | None:
+    """Return the reader for the object's kind, or None if it is of none of these kinds."""
+    marks = {base.__name__ for base in type(original).__mro__}
+    marks.add(str(getattr(original, "_estimator_type", "")))
+    if marks & {"OutlierMixin", "outlier_detector"} or _is_like_pyod(original):
+        return AnomalyDetector(original)
+    if marks & {"ClusterMixin", "BaseMixture", "clusterer"}:
+        return Clusterer(original)
+    if "SurvivalAnalysisMixin" in marks or hasattr(original, "predict_survival_function"):
+        return SurvivalModel(original)
+    return None
+
+
+def _is_like_pyod(original: Any) -> bool:
+    return hasattr(original, "decision_scores_") and hasattr(original, "decision_function")
+
+
+class Clusterer(BlackBoxModel):
+    """A classifier of its own clusters: a mixture gives probabilities, and the others labels."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__(original)
+        clusters = _clusters_of(original)
+        if not hasattr(original, "predict") or clusters is None:
+            raise ModelError(
+                f"{self.description} cannot assign new rows to its clusters. Fit a classifier on "
+                "its labels_, and explain that."
+            )
+        if len(clusters) < 2:
+            raise ModelError(
+                f"{self.description} found fewer than two clusters, so they depend on no feature. "
+                "Fit it with more clusters."
+            )
+        self.classes, self.predicts_labels, self.has_decision = clusters, True, False
+
+    @property
+    def kind(self) -> Kind:
+        return "clusterer"
+
+
+def _clusters_of(original: Any) -> list[Any] | None:
+    """Centres come first, since a cluster that got no training row may get a new one."""
+    for centres in ("cluster_centers_", "means_"):
+        if hasattr(original, centres):
+            return list(range(len(getattr(original, centres))))
+    labels = getattr(original, "subcluster_labels_", getattr(original, "labels_", None))
+    return None if labels is None else np.unique(labels).tolist()
+
+
+class _Scorer(BlackBoxModel):
+    """A model that is explained by one score, whichever other outputs it has."""
+
+    def __init__(self, original: Any, method: str, scale: str) -> None:
+        super().__init__(original)
+        self._method, self._scale = method, scale
+        self.classes = None
+        self.has_probability = self.has_decision = self.predicts_labels = False
+
+    @property
+    def prediction_scale(self) -> str:
+        return self._scale
+
+    def predict(self, matrix: Matrix) -> Any:
+        return getattr(self.original, self._method)(matrix)
+
+
+class AnomalyDetector(_Scorer):
+    """Its `decision_function` rises for normal rows in scikit-learn, and for odd ones in PyOD."""
+
+    def __init__(self, original: Any) -> None:
+        scale = "anomaly_score" if _is_like_pyod(original) else "normality_score"
+        super().__init__(original, "decision_function", scale)
+        if not hasattr(original, "decision_function"):
+            raise ModelError(
+                f"This {self.description} has no decision_function, so it cannot score new rows. "
+                "Fit it with novelty=True, or pass a function that returns its anomaly score, "
+                "with feature_cols=."
+            )
+
+    @property
+    def kind(self) -> Kind:
+        return "anomaly_detector"
+
+
+class SurvivalModel(_Scorer):
+    """scikit-survival predicts a risk or a time, and a Cox model of lifelines a partial hazard."""
+
+    def __init__(self, original: Any) -> None:
+        if hasattr(original, "predict_partial_hazard"):
+            super().__init__(original, "predict_partial_hazard", "risk_score")
+        elif hasattr(original, "predict"):
+            is_risk = getattr(original, "_predict_risk_score", True)
+            super().__init__(original, "predict", "risk_score" if is_risk else "survival_time")
+        else:
+            raise ModelError(
+                f"{type(original).__name__} is a survival model without a risk score. Pass the "
+                "function to explain, such as model.predict_median, with feature_cols=."
+            )
+
+    @property
+    def kind(self) -> Kind:
+        return "survival"

@@ -42,6 +42,10 @@ def test_the_bundle_is_valid(name):
     assert task["python_wheel_task"]["entry_point"] in PROJECT["scripts"]
 
 
+def test_each_deployment_gives_the_wheel_a_new_version():
+    assert BUNDLE["artifacts"]["wheel"]["dynamic_version"] is True
+
+
 @pytest.mark.parametrize("stack", ["dbr15.4", "dbr17.3"])
 def test_requirements_admit_each_runtimes_own_versions(stack):
     lines = (ROOT / f"conf/constraints-{stack}.txt").read_text()

@@ -1,15 +1,19 @@
 """Interrupted runs, and input that does not hold still."""
 
 import shutil
+from unittest import mock
 
 import pytest
 from pyspark.sql import functions as F
 
 import spark_featimp as sfi
+from spark_featimp import cli
+from spark_featimp.api.checkpoints import Checkpoints
 from spark_featimp.api.jobs import prepare_job
 from spark_featimp.api.live import LiveRun
 from spark_featimp.api.parsing import parse_methods
 from spark_featimp.methods.options import CommonOptions
+from spark_featimp.report import tracking
 from spark_featimp.spark import row_tables
 from tests.cluster import scenarios
 
@@ -89,6 +93,32 @@ def test_resume_refuses_another_job(interrupted, difference, changes):
 def test_resume_of_the_output_folder_names_the_run(interrupted):
     with pytest.raises(sfi.OptionError, match=f"such as {interrupted}"):
         prepare_job(COMMON, "model", "data", None, {}, str(interrupted.parent), resume=True)
+
+
+def test_resume_draws_the_report_of_a_driver_that_died_after_the_tables(
+    spark, main_job, tmp_path, monkeypatch
+):
+    job = ["run", *map(str, main_job.flags), "--methods=impurity", f"--output={tmp_path}"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit) as caught:
+        patch.setattr(Checkpoints, "delete", mock.Mock(side_effect=KeyboardInterrupt))
+        cli.main(job)
+    (run,) = tmp_path.iterdir()
+    assert caught.value.code.endswith(f"--resume {run}")
+    resume, record = [*job, f"--resume={run}"], sfi.load_results(run).info
+
+    with pytest.raises(SystemExit, match="differs from the interrupted one in its options"):
+        cli.main([*resume, "--random-state=1"])
+    assert not (run / "report.html").exists()
+    cli.main(resume)
+    assert (run / "report.html").exists()
+    assert (sfi.load_results(run).info, scenarios.leftovers(tmp_path)) == (record, [])
+    with pytest.raises(SystemExit, match="nothing to resume"):
+        cli.main(resume)
+
+    monkeypatch.setattr(tracking, "log_run", log_run := mock.Mock())
+    cli.main([*resume, "--mlflow-experiment=late"])
+    assert log_run.call_args.args[0].record == record
+    assert log_run.call_args.kwargs == {"rows": False, "experiment": "late"}
 
 
 ALL_CURVES = {"dependence": {"features": ["a"], "grid_resolution": 2, "ice_rows": "all"}}

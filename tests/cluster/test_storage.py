@@ -1,6 +1,9 @@
 """Paths and URIs."""
 
+import atexit
 import io
+from pathlib import Path
+from unittest import mock
 
 import joblib
 import pandas as pd
@@ -9,7 +12,9 @@ import yaml
 from pyarrow import fs
 
 import spark_featimp as sfi
-from spark_featimp import cli
+from spark_featimp import cli, storage
+from spark_featimp.methods.options import DataSpec
+from spark_featimp.spark import sent_files
 from spark_featimp.storage import Location
 from tests.cluster import scenarios
 
@@ -37,6 +42,22 @@ def test_spellings(given, on_driver, in_spark):
 def test_a_scheme_that_the_driver_cannot_open():
     with pytest.raises(sfi.SetupError, match=r"cannot open nothing://x/y.*Volume"):
         Location.of("nothing://x/y").exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "options"),
+    [
+        ("hdfs:///runs", {}),
+        ("hdfs:/runs", {}),
+        ("hdfs:///runs?user=me&replication=2", {"user": "me", "replication": 2}),
+    ],
+)
+def test_hdfs_without_a_host_is_the_default_file_system(monkeypatch, given, options):
+    hadoop = mock.Mock()
+    monkeypatch.setattr(fs, "HadoopFileSystem", hadoop)
+    monkeypatch.setattr(storage, "_open_root", storage._open_root.__wrapped__)
+    assert (Location.of(given) / "x")._path == "/runs/x"
+    hadoop.assert_called_with("default", 0, **options)
 
 
 @pytest.fixture(scope="module")
@@ -106,3 +127,29 @@ def test_job_file_model_tables_and_report_are_all_uris(spark, uri, tmp_path, cap
     report = Location.of(uri("copy.html")).read_bytes().decode()
     assert "</html>" in report
     assert "hunter2" not in report + str(stored.info) + "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_copied"),
+    [
+        ({"spark.files": "file:///home/me/job.yaml,file:///home/me/my%20rows.csv"}, True),
+        ({"spark.yarn.dist.files": "hdfs:///in/2024.csv#my rows.csv"}, True),
+        ({"spark.files": "file:///home/me/job.yaml"}, False),
+    ],
+)
+def test_data_sent_with_files_is_copied_to_shared_storage(
+    tmp_path, monkeypatch, settings, is_copied
+):
+    cluster = mock.Mock(conf=settings, **{"sparkContext.master": "yarn"})
+    monkeypatch.setattr(sent_files, "get_session", lambda: cluster)
+    monkeypatch.setattr(atexit, "register", at_exit := mock.Mock())
+    monkeypatch.chdir(tmp_path)
+    Path("my rows.csv").write_text("a\n1")
+    data, output = DataSpec(path="my rows.csv", where="a > 0"), Location.of("out")
+
+    shared = sent_files.shared_with_executors(data, output)
+    assert (shared.path.startswith(output.uri), shared.where) == (is_copied, data.where)
+    assert Path(shared.path).read_text() == Path(data.path).read_text()
+    for call in at_exit.call_args_list:
+        call.args[0]()
+    assert output.children() == []

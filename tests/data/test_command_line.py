@@ -2,17 +2,22 @@
 
 import re
 import runpy
+from unittest import mock
 
 import joblib
+import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
 import spark_featimp as sfi
+from spark_featimp import cli
 from spark_featimp.api.parsing import parse_methods
+from spark_featimp.cli import commands
 from spark_featimp.cli.job import job_of
 from spark_featimp.cli.parser import build_parser, parse_flags
 from spark_featimp.config import JobFile
 from spark_featimp.methods.options import METHOD_OPTIONS, DataSpec
+from spark_featimp.tables import Advice
 from tests.conftest import ROOT
 
 REFERENCE = ROOT / "docs" / "reference.md"
@@ -54,6 +59,63 @@ def test_yaml_keeps_codes_as_text_and_reads_numbers_however_they_are_written(job
     methods = parse_methods(found.methods)
     assert isinstance(methods["permutation"].max_samples, float)  # all rows, not one
     assert (methods["dependence"].ice_rows, methods["dependence"].centered) == ("all", True)
+
+
+@pytest.mark.parametrize(
+    ("written", "label"),
+    [("no", "no"), ("Off", "Off"), ("0", 0), ("-1", -1), ("01", "01"), ("false", False)],
+)
+def test_a_positive_class_arrives_as_it_was_written(job, written, label):
+    found = job(f"model: m\ndata: d\npositive_class: {written}\nquery_col: 7")
+    assert (found.positive_class, type(found.positive_class)) == (label, type(label))
+    assert found.query_col == "7"
+    found = job("model: m\ndata: d", "--positive-class", written, "--query-col", "no")
+    assert (found.positive_class, found.query_col) == (written, "no")
+
+
+@pytest.mark.parametrize(
+    ("in_file", "flags", "has_rows"),
+    [
+        ("", [], False),
+        ("", ["--report-rows"], True),
+        ("report_rows: yes", [], True),
+        ("report_rows: true", ["--no-report-rows"], False),
+    ],
+)
+def test_a_report_holds_rows_only_on_request(job, monkeypatch, in_file, flags, has_rows):
+    assert job(f"model: m\ndata: d\n{in_file}", *flags).report_rows is has_rows
+    monkeypatch.setattr("spark_featimp.results.load_results", load := mock.Mock())
+    cli.main(["report", "out", *flags])
+    load().report.assert_called_once_with(None, rows="--report-rows" in flags)
+
+
+def test_an_abbreviation_does_not_put_rows_in_the_report(capsys):
+    with pytest.raises(SystemExit):
+        parse_flags(["run", "--report"])
+    assert "Unknown argument '--report'" in capsys.readouterr().err
+
+
+def published(capsys, **advice):
+    """What the command line prints for a result that offers b and c for pruning."""
+    ranking = pd.DataFrame({"feature": list("abc"), "shap_share": [1.0, 0, 0], "prune": [0, 1, 1]})
+    result = mock.Mock(ranking=ranking, prune=["b", "c"])
+    result.info.advice = Advice(
+        method="permutation", metric="roc_auc", score=0.8, constant_score=0.5, n_rows=9, **advice
+    )
+    commands._publish(result, JobFile(report=False))
+    return capsys.readouterr().out
+
+
+def test_the_prune_list_comes_with_its_joint_cost(capsys):
+    printed = published(capsys, prune_cost=0.0012, prune_cost_high=0.0025)
+    assert re.search(r"prune: b, c\n.*as a set.*0\.0012 of roc_auc.*0\.0025", printed)
+    assert "Warning" not in printed
+
+
+def test_a_warning_comes_before_the_ranking(capsys):
+    printed = published(capsys, doubt="leak", warning="Check a for a leak.")
+    assert printed.index("Warning: Check a for a leak.") < printed.index("Features of")
+    assert "never uses them" in printed
 
 
 def test_every_wrong_key_is_reported(job):

@@ -13,12 +13,19 @@ from pyspark.sql.types import StringType, StructField, StructType
 
 from spark_featimp.spark.csv_header import Header, encoding_of, find_header
 from spark_featimp.spark.failures import raised
+from spark_featimp.spark.folders import file_system_options
 from spark_featimp.spark.text_types import BLANKS, OWN_OPTIONS
 
 _FIRST_LINES = 100
 _LONGEST_LINE = 2_000_000
 _SYNONYMS = {"delimiter": "sep", "charset": "encoding"}
-_FILE_OPTIONS = ("pathglobfilter", "recursivefilelookup", "modifiedbefore", "modifiedafter")
+_FILE_OPTIONS = (
+    "basepath",
+    "pathglobfilter",
+    "recursivefilelookup",
+    "modifiedbefore",
+    "modifiedafter",
+)
 _UNEVEN = "_uneven"
 _SPARKS_ENCODINGS = {
     "utf-8": "utf-8", "utf-16": "utf-16", "utf-16-le": "utf-16le", "utf-16-be": "utf-16be",
@@ -30,7 +37,6 @@ _WIDE_ENCODINGS = set(_SPARKS_ENCODINGS) - {"utf-8"}
 def read_cells(
     spark: SparkSession,
     path: str,
-    partitions: list[str],
     wanted: list[str],
     given: Mapping[str, str],
 ) -> tuple[DataFrame, dict[str, str]]:
@@ -39,6 +45,7 @@ def read_cells(
     if options.get("sep") in ("\\t", "tab"):
         options["sep"] = "\t"
     listing = {key: value for key, value in options.items() if key in _FILE_OPTIONS}
+    listing |= file_system_options(options)
     # Split at LF alone, so that joining the lines gives back the file's bytes in any encoding.
     lines = spark.read.options(**listing, lineSep="\n").load(path, "text", "_line STRING")
     bounded = lines.selectExpr(f"substring(binary(_line), 1, {_LONGEST_LINE})")
@@ -52,6 +59,7 @@ def read_cells(
     is_whole = n_open > 0 or encoding in _WIDE_ENCODINGS
     options.setdefault("multiline", str(is_whole).lower())
     cells = [f"_c{i}" for i in range(len(header.names))]
+    partitions = lines.columns[1:]  # read as text like the cells, so that 00501 keeps its zeros
     schema = StructType([StructField(n, StringType()) for n in [*cells, _UNEVEN, *partitions]])
     frame = spark.read.options(**_for_spark(options, encoding)).load(path, "csv", schema)
     names = [*header.names, *frame.columns[len(cells) + 1 :]]

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
-from urllib.parse import unquote
 
 import msgspec
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import types as T
 
-from spark_featimp.errors import DataError, OptionError, SetupError, is_public_option
+from spark_featimp.errors import DataError, OptionError
 from spark_featimp.methods.options import DataSpec
 from spark_featimp.models.columns import folded
 from spark_featimp.models.model import Hint
+from spark_featimp.redaction import reader_secrets
+from spark_featimp.spark import folders
 from spark_featimp.spark.csv_files import read_cells
 from spark_featimp.spark.failures import spark_errors
+from spark_featimp.spark.folders import first_file
 from spark_featimp.spark.parquet_files import Footer
 from spark_featimp.spark.text_types import with_types
 from spark_featimp.storage import Location
@@ -26,6 +28,8 @@ _FORMATS = {
     ".csv": "csv", ".tsv": "csv", ".tab": "csv", ".txt": "csv", ".json": "json", ".jsonl": "json",
     ".ndjson": "json", ".orc": "orc", ".avro": "avro",
 }  # fmt: skip
+_IN_FOLDERS = ("parquet", "json", "orc", "avro")
+"""The typed formats whose partition values are kept only in the names of folders."""
 _COMPRESSED = (".gz", ".bz2", ".deflate", ".lz4", ".snappy", ".zst")
 _UNREADABLE = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "a spreadsheet. Save it as CSV"),
@@ -36,7 +40,8 @@ _UNREADABLE = {
 }
 _REMEDIES = {
     "csv": 'Check its quotes. If it writes a quote as \\", set the reader option escape=\\.',
-    "json": "JSON Lines has an object per line; for other JSON set the reader option multiLine.",
+    "json": "JSON Lines is UTF-8 with an object per line; for other JSON set the reader option "
+    "multiLine.",
     "parquet": "Check the path, and set `format` (--format) if the files are not Parquet.",
     "delta": "A folder with a _delta_log is a Delta table, for which Spark needs Delta's jars.",
 }
@@ -45,7 +50,7 @@ _REMEDIES = {
 def check_exists(spec: DataSpec) -> None:
     """Fail on a local path that Spark cannot read. Other paths are left to its own credentials."""
     location = None if spec.path is None else Location.of(spec.path)
-    if location is None or not location.for_spark.startswith("file:"):
+    if location is None or not location.is_on_driver_disk:
         return
     if not location.exists():
         remedy = "Check the path."
@@ -59,23 +64,23 @@ def check_exists(spec: DataSpec) -> None:
     format_of(spec)
 
 
-def first_file(location: Location) -> Location | None:
-    """The first data file at or under a local path."""
-    if not location.is_local:
-        return None
-    if not location.is_folder():
-        return location
-    names = (n for n in location.children() if "=" in n or not n.startswith(("_", ".")))
-    return next(filter(None, (first_file(location / name) for name in names)), None)
-
-
 def format_of(spec: DataSpec) -> str:
-    if spec.format is not None or spec.path is None:
-        name = (spec.format or "").lower()
-        return _FORMATS.get(f".{name}", "parquet" if name == "parquet" else spec.format or "")
+    """Return the format that `spec` names, or else the one that its path shows to the driver."""
+    if spec.path is None:
+        return _named_format(spec)
     location = Location.of(spec.path)
-    if location.is_local and location.is_folder() and (location / "_delta_log").exists():
-        return "delta"  # read as Parquet, it would include the rows that were deleted
+    table = folders.local_delta_table(location)
+    is_table = table == location  # whose first file may be of any kind
+    kind = _named_format(spec) or ("parquet" if is_table else _format_by_suffix(location))
+    return kind if table is None or kind != "parquet" else _as_delta(spec, location, table)
+
+
+def _named_format(spec: DataSpec) -> str:
+    name = (spec.format or "").lower()
+    return _FORMATS.get(f".{name}", "parquet" if name == "parquet" else spec.format or "")
+
+
+def _format_by_suffix(location: Location) -> str:
     file = PurePosixPath((first_file(location) or location).for_spark.lower())
     suffix = file.with_suffix("").suffix if file.suffix in _COMPRESSED else file.suffix
     if suffix in _UNREADABLE:
@@ -83,11 +88,21 @@ def format_of(spec: DataSpec) -> str:
     return _FORMATS.get(suffix, "parquet")
 
 
+def _as_delta(spec: DataSpec, location: Location, table: Location) -> str:
+    """Return "delta" for a whole table, and refuse any other way to read its files."""
+    if table == location and spec.format is None:
+        return "delta"
+    raise DataError(
+        f"The files at {location} belong to the Delta table {table}, and read as Parquet they "
+        "would include rows that were deleted or replaced. Give the table's own folder and no "
+        "format, and choose partitions with `where`, such as year = 2024."
+    )
+
+
 def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint]) -> DataFrame:
     """`expected` holds the columns that the run needs, and what the model knows about each."""
     check_exists(spec)
-    if spec.format is None and _is_remote_delta(spark, spec):
-        spec = msgspec.structs.replace(spec, format="delta")
+    spec = _with_remote_format(spark, spec)
     with reading_errors(spec):
         frame = _open(spark, spec, expected)
     if spec.where is None:
@@ -99,7 +114,7 @@ def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint])
 
 def reading_errors(spec: DataSpec) -> AbstractContextManager[None]:
     """Around any step that may be the first to touch the data's bytes."""
-    secrets = [str(value) for key, value in spec.options.items() if not is_public_option(key)]
+    secrets = reader_secrets(spec.options, spec.where)
     remedy = "Check the table's name, and your access to it."
     if spec.table is None:
         remedy = _REMEDIES.get(format_of(spec), "Check `format`, its options and Spark's packages.")
@@ -119,26 +134,22 @@ def _open(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint]) -> 
     }
     if kind != "csv":
         return _open_typed(reader, location, kind, expected, options)
-    frame, options = read_cells(
-        spark, location.for_spark_reading, _partitions(location), list(expected), options
-    )
+    frame, options = read_cells(spark, location.for_spark_reading, list(expected), options)
     # `where` compares typed values too. A name that merely occurs in it costs only time.
     filtered = [name for name in frame.columns if name.lower() in (spec.where or "").lower()]
     needed = {name: Hint() for name in filtered if name and not _is_among(name, expected)}
     return with_types(frame, _hints(frame, needed | dict(expected)), options)
 
 
-def _is_remote_delta(spark: SparkSession, spec: DataSpec) -> bool:
-    """Asks Spark, since the driver may have no credentials for a remote folder."""
-    if spec.path is None or (location := Location.of(spec.path)).is_local:
-        return False
-    reader = spark.read.options(**spec.options).format("binaryFile")
-    try:
-        with spark_errors():
-            _analysed(reader.load((location / "_delta_log").for_spark_reading))
-    except SetupError:  # any cause but its absence shows when the data is read
-        return False
-    return True
+def _with_remote_format(spark: SparkSession, spec: DataSpec) -> DataSpec:
+    """Set the format of a Delta table that only Spark can see."""
+    location = None if spec.path is None else Location.of(spec.path)
+    if location is None or location.is_on_driver_disk or format_of(spec) != "parquet":
+        return spec
+    table = folders.remote_delta_table(spark, location, spec.options)
+    if table is None:
+        return spec
+    return msgspec.structs.replace(spec, format=_as_delta(spec, location, table))
 
 
 def _open_typed(
@@ -149,34 +160,30 @@ def _open_typed(
     options: Mapping[str, str],
 ) -> DataFrame:
     """A format with types of its own. JSON has no dates, and a folder's name has no type at all."""
-    path, partitions = location.for_spark_reading, _partitions(location)
+    path = location.for_spark_reading
     if kind == "json":
         reader = reader.option("mode", options.get("mode", "FAILFAST"))  # not rows of nulls
     footer = Footer(first_file(location) if kind == "parquet" else None, expected)
     frame = reader.format(kind).load(path, schema=footer.schema)
     fields, hints = frame.schema.fields, _hints(frame, expected)
-    lost_zeros = [
-        fields[i].name
+    partitions = folders.partition_values(frame, location, options) if kind in _IN_FOLDERS else {}
+    as_text = {
+        name
         for i, hint in hints.items()
-        if hint.kind == "text" and fields[i].name in partitions and kind != "delta"
-    ]
-    if lost_zeros:
-        fields = [T.StructField(f.name, _TEXT) if f.name in lost_zeros else f for f in fields]
+        if (name := fields[i].name) in partitions
+        and folders.loses_text(partitions[name], fields[i].dataType, hint)
+    }
+    if as_text:
+        fields = [T.StructField(f.name, _TEXT) if f.name in as_text else f for f in fields]
         frame = reader.load(path, schema=T.StructType(fields))
     untyped = {
         i: hint
         for i, hint in hints.items()
         if fields[i].dataType == _TEXT
-        and hint.kind not in ("text", "any")
+        and hint.kind not in ("text", "code", "any")
         and (kind == "json" or fields[i].name in partitions)
     }
     return with_types(footer.restore(frame), untyped, options)
-
-
-def _partitions(location: Location) -> list[str]:
-    """The columns that the folders under a local path stand for."""
-    below = (first_file(location) or location).uri.removeprefix(location.uri)
-    return [unquote(part.partition("=")[0]) for part in below.split("/")[:-1] if "=" in part]
 
 
 def _is_among(name: str, names: Iterable[str]) -> bool:

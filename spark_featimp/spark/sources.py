@@ -20,7 +20,7 @@ from spark_featimp import limits
 from spark_featimp.errors import DataError
 from spark_featimp.methods.options import DataSpec
 from spark_featimp.models.model import Hint
-from spark_featimp.spark import identity
+from spark_featimp.spark import identity, structs
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.identity import GENERATED_ID
@@ -92,7 +92,7 @@ def open_source(data: Any, expected: Mapping[str, Hint], *, wants_vectors: bool 
     with guard():
         if data.isStreaming:
             raise DataError("The data is a stream. Pass a table or a batch DataFrame.")
-        return SparkSource(data, wants_vectors, guard)
+        return SparkSource(data, expected, wants_vectors, guard)
 
 
 def _require_rows(n_rows: int) -> None:
@@ -145,12 +145,13 @@ class PandasSource(Source):
 class SparkSource(Source):
     """Columns are renamed by position at once, so that no user's name is ever parsed as SQL."""
 
-    def __init__(self, frame: DataFrame, wants_vectors: bool, guard: Guard = _ANY_DATA) -> None:
-        self.frame, self._guard = frame, guard
-        self.spark, self._fields = frame.sparkSession, frame.schema.fields
-        self._frame = frame.toDF(*(f"s{i}" for i in range(len(self._fields))))
-        self.names, self.vectors = [field.name for field in self._fields], {}
-        self._columns = {field.name: (f"s{i}", field) for i, field in enumerate(self._fields)}
+    def __init__(
+        self, frame: DataFrame, expected: Mapping[str, Hint], wants_vectors: bool, guard: Guard
+    ) -> None:
+        self.frame, self._guard, self.spark = frame, guard, frame.sparkSession
+        self._frame, fields = structs.by_position(frame, expected)
+        self.names, self.vectors = [field.name for field in fields], {}
+        self._columns = {field.name: (f"s{i}", field) for i, field in enumerate(fields)}
         for column, source in list(self._columns.values()):
             if _is_vector(source.dataType):
                 from pyspark.ml.functions import vector_to_array

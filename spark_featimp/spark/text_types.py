@@ -29,7 +29,8 @@ _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = _DAY + "[ T][0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?"
 _OFFSET = "(Z|[+-][0-9]{2}:?[0-9]{2})"
 _NUMBER_SHAPES = {  # the first that fits
-    "integer": "[+-]?(0|[1-9][0-9]{0,17})",
+    "integer": "-?(0|[1-9][0-9]{0,17})",
+    "plus": "[+](0|[1-9][0-9]{0,17})",  # an integer too, unless it is a code such as +49
     "point or thousands": _LEAD + "[.][0-9]{3}",
     "point": f"[+-]?([0-9]+[.][0-9]*|[.][0-9]+){_POWER}|{_LEAD}([,{_GAPS}][0-9]{{3}})+[.][0-9]*"
     f"|{_LEAD}(,[0-9]{{3}}){{2,}}",
@@ -76,8 +77,10 @@ class _Text:
     @property
     def kind(self) -> str:
         shapes, kind = self.shapes, self.hint.kind
-        if kind in ("number", "any") and shapes == {"boolean"}:
+        if kind in ("number", "code", "any") and shapes == {"boolean"}:
             return "boolean"
+        if kind == "code":  # an integer is the same code as its digits
+            return "number" if set(self.examples) == {"integer"} else "text"
         if kind != "any":
             return kind
         numbers = shapes & set(_NUMBER_SHAPES)
@@ -213,6 +216,8 @@ def _typed(column: str, text: _Text, mark: str, options: Mapping[str, str]) -> C
 
 
 def _as_text(cell: Column, text: _Text, options: Mapping[str, str]) -> Column:
+    if text.hint.kind == "code" and "nullvalue" not in options:
+        return F.coalesce(cell, F.lit(""))  # such a model takes no missing code, so NA is a code
     known = [] if text.hint.levels is None else [str(level) for level in text.hint.levels]
     missing = [marker for marker in ("", *_markers(options)) if marker not in known]
     if not known and "marker" in text.examples and "nullvalue" not in options:
@@ -235,7 +240,7 @@ def _as_number(cell: Column, text: _Text, mark: str) -> Column:
     if shapes - {"integer", "padded"}:
         cell = F.regexp_replace(cell, f"[{thousands}{_GAPS}]", "")
         cell = F.replace(cell, F.lit(","), F.lit(".")) if mark == "comma" else cell
-    if shapes and shapes <= {"integer", "padded", "gapped", f"{other} or thousands"}:
+    if shapes and shapes <= {"integer", "plus", "padded", "gapped", f"{other} or thousands"}:
         return cell.cast("bigint")
     is_unsigned = "unsigned" in shapes and shapes <= {"integer", "unsigned"}
     return cell.cast("decimal(20,0)" if is_unsigned else "double")

@@ -10,7 +10,7 @@ import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import spark_featimp as sfi
-from spark_featimp.errors import redact
+from spark_featimp.redaction import redact
 from tests.data.helpers import NUMBERS
 
 JOB = "--model model.joblib --data cars.parquet --output out --no-report"

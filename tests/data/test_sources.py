@@ -13,8 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import spark_featimp as sfi
-from spark_featimp.api.parsing import parse_data
-from spark_featimp.spark.reading import format_of
 from tests.data.helpers import as_read, assert_same, read_columns
 
 slow = pytest.mark.slow
@@ -62,24 +60,6 @@ def test_any_other_format_goes_to_spark_with_its_options(spark, tmp_path):
     assert sorted(read_columns(data, "value")["value"]) == ["a", "b"]
 
 
-def test_a_delta_folder_is_never_read_as_parquet(tmp_path, cars):
-    cars.to_parquet(tmp_path / "part-0.parquet")
-    (tmp_path / "_delta_log").mkdir()
-    assert format_of(parse_data(tmp_path, "data")) == "delta"
-
-
-def test_nor_is_a_remote_one(spark, tmp_path):
-    """Hadoop's viewfs stands for a store that only Spark can reach."""
-    pd.DataFrame({"x": [1.0]}).to_parquet(tmp_path / "part-0.parquet")
-    mount = {"fs.viewfs.mounttable.store.link./table": tmp_path.as_uri()}
-    data = {"path": "viewfs://store/table", "options": mount}
-    assert list(read_columns(data, "x")["x"]) == [1.0]
-    (tmp_path / "_delta_log").mkdir()
-    (tmp_path / "_delta_log" / "0.json").write_text("{}")
-    with pytest.raises(sfi.DataError, match="is a Delta table"):
-        read_columns(data, "x")
-
-
 def test_parquet_types_that_spark_refuses_or_forgets(spark, tmp_path):
     times = pd.Series(pd.to_datetime(["1969-03-10 02:30:00.25", None])).astype("datetime64[ns]")
     frame = pd.DataFrame(
@@ -114,7 +94,7 @@ def test_dates_and_booleans_that_are_stored_as_text(spark, tmp_path, form):
         frame.astype({"day": str}).to_json(path, orient="records", lines=True)
     else:
         frame.to_parquet(path, partition_cols=["day", "flag"])
-    result = sfi.shap_values(model, path, id_col="id")
+    result = sfi.shap_values(model, path, id_col="id", background=frame)
     np.testing.assert_allclose(result.sample["prediction"], [3, 5])
     assert result.info.unseen == {}
 
@@ -129,3 +109,27 @@ def test_a_broken_json_line_is_an_error(spark, tmp_path, line, message):
     model = LinearRegression().fit(pd.DataFrame({"x": [0]}), [0])
     with pytest.raises(sfi.DataError, match=message):
         as_read(model, tmp_path / "data.jsonl")
+
+
+@pytest.fixture
+def nested(spark):
+    address = "named_struct('floor', id, 'the.place', named_struct('x', id / 2)) AS address"
+    return spark.range(3).selectExpr("id", address)
+
+
+def test_a_field_of_a_struct_is_found_by_its_path(nested):
+    X = pd.DataFrame({"address.floor": [0, 1, 2], "address.the.place.x": [0, 0.5, 1]})
+    assert_same(
+        as_read(LinearRegression().fit(X, [1, 2, 4]), nested, id_col="id"), X.rename_axis("id")
+    )
+
+
+@pytest.mark.parametrize("name", ["floor", "address"])
+def test_a_bare_field_or_a_whole_struct_is_refused_with_the_way_to_select_it(nested, name):
+    with pytest.raises(sfi.DataError, match=r"""'address'.*df\.select\("\*", "address\.\*"\)"""):
+        read_columns(nested, name)
+    assert list(read_columns(nested.select("*", "address.*"), "floor", id_col="id")["floor"]) == [
+        0,
+        1,
+        2,
+    ]

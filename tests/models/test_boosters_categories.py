@@ -6,6 +6,9 @@ import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import spark_featimp as sfi
 from spark_featimp.models.formats import load_file
@@ -66,6 +69,16 @@ def test_lightgbm_levels_of_several_columns_keep_their_order():
     X["year"] = pd.Categorical([2024] * N_ROWS, [2023, 2024])
     X.insert(0, "grade", pd.Categorical(np.where(y > 4, 1, 2), [3, 2, 1], ordered=True))
     model = fit_lightgbm(X, y)
+    assert_predicts(model, as_from_spark(X), model.predict(X))
+
+
+@pytest.mark.parametrize("declared", ["auto", [1]], ids=str)
+def test_lightgbm_levels_find_their_column_through_a_pipeline(declared):
+    X, y = shops([10, 20, 30])
+    scale = make_column_transformer((StandardScaler(), ["rent"]), remainder="passthrough")
+    last = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1, n_jobs=1)
+    model = make_pipeline(scale.set_output(transform="pandas"), last)
+    model.fit(X, y, lgbmregressor__categorical_feature=declared)
     assert_predicts(model, as_from_spark(X), model.predict(X))
 
 

@@ -16,6 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import spark_featimp as sfi
+from spark_featimp.api.opening import open_model
+from spark_featimp.methods.options import CommonOptions
 from spark_featimp.models.formats import load_file
 from spark_featimp.models.links import MeanAndVariance
 from tests import local
@@ -356,11 +358,13 @@ def test_an_objective_has_its_kind_scale_and_the_librarys_predictions(name):
         "catboost MultiClass",
         "catboost MultiClassOneVsAll",
         "catboost own threshold",
+        "xgboost two labels",
+        "catboost MultiLogloss",
     ],
 )
 def test_a_classifier_picks_the_labels_that_its_library_does(name):
     model = fitted(name)
-    assert_array_equal(answer(local.predictor_of(model, X), "label"), predict(model).ravel())
+    assert_array_equal(answer(local.predictor_of(model, X), "label"), np.squeeze(predict(model)))
 
 
 @pytest.mark.parametrize(
@@ -467,3 +471,13 @@ def test_a_saved_ranker_still_stops_early(tmp_path):
     predictor = local.predictor_of(reloaded(model, tmp_path / "model.ubj"), X)
     assert predictor.path == "trees"
     assert_allclose(answer(predictor, "prediction"), model.predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["xgboost hinge", "xgboost logitraw", "lightgbm multiclass"])
+def test_the_first_class_can_be_the_positive_one(name):
+    case, model = CASES[name], fitted(name)
+    opened = open_model(model, CommonOptions(positive_class=0))
+    predictor, own = local.predictor_of(opened, X), case.prediction(model)
+    assert predictor.path == "trees", predictor.why_not_fast
+    expected = -own if case.scale == "decision" else 1 - own
+    assert_allclose(answer(predictor, "prediction"), expected, atol=1e-6)

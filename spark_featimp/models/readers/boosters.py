@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.errors import OptionError
+from spark_featimp.models.classes import most_likely
 from spark_featimp.models.links import Link, Sigmoid, Softmax
-from spark_featimp.models.model import Kind, Model, most_likely
+from spark_featimp.models.model import Kind, Model
 from spark_featimp.models.structure import Matrix, NoFastPath, Structure
 
 
@@ -74,8 +75,10 @@ class BoosterModel(Model):
         )
 
     def rename_classes(self, labels: list[Any]) -> None:
+        was_classifier = self.classes is not None
         super().rename_classes(labels)
-        self._settle_responses()
+        if not was_classifier:
+            self._settle_responses()
 
     def meet_labels(self, label_cols: Sequence[str]) -> None:
         """Keep only the mean or median, where several outputs describe the run's one label."""

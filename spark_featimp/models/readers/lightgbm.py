@@ -63,8 +63,15 @@ class LightGBMModel(BoosterModel):
         names = self._booster.feature_name()
         self.n_inputs = len(names)
         self.names = None if names == [f"Column_{i}" for i in range(len(names))] else names
-        is_classifier = isinstance(original, lightgbm.LGBMClassifier)
-        self.predicts_labels = is_classifier and self._objective.name != "custom"
+        # Under a custom objective LGBMClassifier returns margins, and version 4.3 garbles two.
+        self._asks_classifier = (
+            isinstance(original, lightgbm.LGBMClassifier)
+            and self._objective.name != "custom"
+            and self._objective.n_margins != 2
+        )
+        self.predicts_labels = self._asks_classifier
+        if self.has_probability and "average_output" in self._header:
+            self.has_decision = False  # its decision values sum the trees that it averages
 
     @property
     def _divisor(self) -> int:
@@ -83,7 +90,9 @@ class LightGBMModel(BoosterModel):
         return self._booster.predict(matrix, raw_score=True, **self._options) / self._divisor
 
     def linked(self, matrix: Matrix) -> np.ndarray:
-        ask = getattr(self.original, "predict_proba", self.original.predict)
+        if not isinstance(self.original, lightgbm.LGBMClassifier):
+            return self.predict(matrix)
+        ask = self.original.predict_proba if self._asks_classifier else self._booster.predict
         return ask(matrix, **self._options)
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:

@@ -35,17 +35,20 @@ class StoredLevels:
         self._has_every_code = (self._low == 0) & (self._high == last_code)
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        """Describe the category columns. Without a frame, they are only the likeliest ones."""
-        hints = {}
-        if not isinstance(sample, pd.DataFrame):
-            columns = self._best_columns(2 * self._is_categorical + self._has_every_code)
-            levels = dict(zip(columns, self._lists, strict=False))
-            # The data may yet show that one of these holds the levels, so text must stay readable.
-            may_be_text = self._is_possible[[_is_text(own) for own in self._lists]].any(axis=0)
-            hints = dict.fromkeys(np.flatnonzero(may_be_text).tolist(), Hint())
-        else:
-            levels = dict(zip(self._columns_in(sample), self._lists, strict=True))
-        return hints | {i: Hint.of_levels(own, as_category=True) for i, own in levels.items()}
+        """Describe the category columns, as far as they can be told without a frame."""
+        if isinstance(sample, pd.DataFrame):
+            levels = self.by_column(sample)
+            return {i: Hint.of_levels(own, as_category=True) for i, own in levels.items()}
+        # The data may yet show that any of these holds text levels, so it is not read as numbers.
+        is_text = np.array([any(isinstance(one, str) for one in own) for own in self._lists], bool)
+        hints = dict.fromkeys(
+            np.flatnonzero(self._is_possible[is_text].any(axis=0)).tolist(), Hint()
+        )
+        likeliest = self._best_columns(2 * self._is_categorical + self._has_every_code)
+        for column, own in zip(likeliest, self._lists, strict=False):
+            if self._is_categorical[column]:
+                hints[column] = Hint.of_levels(own, as_category=True)
+        return hints
 
     def by_column(self, sample: Matrix) -> dict[int, pd.Index]:
         """Return the levels of each category column of the estimator's own input."""

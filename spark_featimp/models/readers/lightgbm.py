@@ -70,6 +70,7 @@ class LightGBMModel(BoosterModel):
             and self._objective.n_margins != 2
         )
         self.predicts_labels = self._asks_classifier
+        self.hints_need_rows = bool(self._booster.pandas_categorical)
         if self.has_probability and "average_output" in self._header:
             self.has_decision = False  # its decision values sum the trees that it averages
 

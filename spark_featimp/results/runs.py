@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from spark_featimp.errors import DataError, OptionError
 from spark_featimp.storage import Location, PathLike
-from spark_featimp.tables import FORMAT_VERSION, RunRecord
+from spark_featimp.tables import FORMAT_VERSION, SUMMARIES, RunRecord
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -20,16 +20,20 @@ if TYPE_CHECKING:
 RUN_TABLE = "run"
 
 
-class Run(Protocol):
+class RunTables(Protocol):
+    """The part of a run that pictures are drawn from."""
+
     @property
     def record(self) -> RunRecord: ...
 
+    def table(self, name: str) -> pa.Table | None:
+        """A small table or a sample; None if the run has none of that name."""
+
+
+class Run(RunTables, Protocol):
     @property
     def folder(self) -> Location | None:
         """Where it was last written."""
-
-    def table(self, name: str) -> pa.Table | None:
-        """A small table or a sample; None if the run has none of that name."""
 
     def rows(self, name: str) -> DataFrame:
         """A per-row table."""
@@ -74,6 +78,18 @@ def find_run(path: PathLike) -> Location:
     )
 
 
+def _migrated(name: str, table: pa.Table) -> pa.Table:
+    """Give a stored table today's columns. Those that its format did not have are null."""
+    if name not in SUMMARIES:
+        return table
+    schema = SUMMARIES[name]
+    columns = [
+        table[field.name] if field.name in table.column_names else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
 class StoredRun:
     """Reads without Spark, but for `rows`."""
 
@@ -94,7 +110,7 @@ class StoredRun:
     def table(self, name: str) -> pa.Table | None:
         if name not in self._tables:
             folder = self.folder / name
-            self._tables[name] = folder.read_table() if folder.exists() else None
+            self._tables[name] = _migrated(name, folder.read_table()) if folder.exists() else None
         return self._tables[name]
 
     def _per_row(self, name: str) -> Location:
@@ -114,6 +130,7 @@ class StoredRun:
         return self._per_row(name).read_table(where=(self.record.id_col or "", row_id))
 
     def write(self, output: PathLike) -> Location:
+        """Copy the tables as they are, so that the copy keeps their format version."""
         target = Location.of(output) / new_run_id()
         for name in self.folder.children():
             table = self.folder / name

@@ -1,7 +1,9 @@
 """Reading back what a plot drew."""
 
+import html
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 
@@ -38,3 +40,12 @@ def embedded_text(page):
 
 def embedded(page):
     return json.loads(embedded_text(page))
+
+
+def page_of(result, folder, **options):
+    return Path(result.report(folder / "page.html", **options)).read_text("utf-8")
+
+
+def text_of(page, element):
+    inner = re.search(rf'id="{element}">(.*?)</(div|section)>', page, re.S)[1]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", inner)).split())

@@ -11,9 +11,14 @@ from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBRegressor
 
 import spark_featimp as sfi
-from benchmarks.measure import Comparison, require_equal
+from benchmarks.measure import SCIKIT_LEARN_ROWS, Comparison, require_equal
 from benchmarks.one_core import shap_peers
-from benchmarks.recipes import first_shuffle, scikit_learn_pdp, scikit_learn_permutation
+from benchmarks.recipes import (
+    first_shuffle,
+    scikit_learn_pdp,
+    scikit_learn_permutation,
+    scoring_for,
+)
 from benchmarks.workloads import generated, spark_forest
 from examples import flights
 
@@ -23,7 +28,7 @@ def our_shap(bench, model, path, **options):
 
 
 def our_permutation(bench, model, path, **options):
-    options = {"n_repeats": 10, "id_col": "key"} | options
+    options = {"scoring": scoring_for(model), "n_repeats": 10, "id_col": "key"} | options
     result = sfi.permutation_importance(model, bench.read(path), "label", **options)
     result.write(bench.output())
     return result.table.set_index("feature")["mean"]
@@ -48,16 +53,22 @@ def tree_shap(bench, effort, workload):
 
     seconds = effort.seconds(lambda: our_shap(bench, model, path), lambda: bench.floor(path))
     result = Comparison("tree SHAP, boosted, Parquet to Parquet", len(rows), seconds, 4, 10)
+    paths = {len(rows): path, 6_000: small, 12_000: bench.save(rows[:12_000], "double")}
+
+    def in_udf(peer, n_rows):
+        bench.shap_in_udf(paths[n_rows], peer, features)
+
     for name, peer in peers.items():
-        data, n_rows = (path, len(rows)) if name == "woodelf" else (small, min(len(rows), 6_000))
-        seconds = effort.seconds(partial(bench.shap_in_udf, data, peer, features))
-        result.beside(f"{name} in mapInPandas", n_rows, seconds)
+        fewest = None if name == "woodelf" else 6_000
+        timed = effort.peer_seconds(partial(in_udf, peer), len(rows), fewest)
+        result.beside(f"{name} in mapInPandas", *timed)
     return result
 
 
-def against_scikit_learn(bench, effort, work, model, rows, n_peer_rows, bars, *, with_pdp=False):
+def against_scikit_learn(bench, effort, work, model, rows, bars, *, with_pdp=False):
     """A model that was fitted on an array gets one, which scikit-learn is faster on."""
-    sample = rows[:n_peer_rows]
+    fewest = effort.rows(SCIKIT_LEARN_ROWS)
+    sample = rows[: 2 * fewest]
     X, y = sample.drop(columns=["label", "key"]), sample["label"]
     features, is_named = list(X), hasattr(model, "feature_names_in_")
     X, options = (X, {}) if is_named else (X.to_numpy(), {"feature_cols": features})
@@ -66,36 +77,36 @@ def against_scikit_learn(bench, effort, work, model, rows, n_peer_rows, bars, *,
     def compare(name, ours, theirs):
         seconds = effort.seconds(lambda: ours(bench, model, path, **options))
         result = Comparison(f"{name}, {work}", len(rows), seconds, *bars)
-        return result.beside("scikit-learn", len(sample), effort.seconds(theirs))
+        return result.beside("scikit-learn", *effort.peer_seconds(theirs, len(rows), fewest))
 
     expected = scikit_learn_permutation(model, X[:1_000], y[:1_000])
     require_equal(our_permutation(bench, model, small, **options)[features], expected)
-    yield compare("permutation", our_permutation, lambda: scikit_learn_permutation(model, X, y))
+    yield compare(
+        "permutation", our_permutation, lambda n: scikit_learn_permutation(model, X[:n], y[:n])
+    )
     if with_pdp:
         curves = our_pdp(bench, model, small, **options).query("not is_missing")
         require_equal(curves["mean"], np.concatenate(scikit_learn_pdp(model, X[:1_000])))
-        yield compare("PDP", our_pdp, lambda: scikit_learn_pdp(model, X))
+        yield compare("PDP", our_pdp, lambda n: scikit_learn_pdp(model, X[:n]))
 
 
 def run(bench, effort, workload):
     yield tree_shap(bench, effort, workload)
     million = workload.rows(effort.rows(1_000_000))
+    yield from against_scikit_learn(bench, effort, "boosted", workload.boosted, million, (10, 30))
     yield from against_scikit_learn(
-        bench, effort, "boosted", workload.boosted, million, 15_000, (10, 30)
-    )
-    yield from against_scikit_learn(
-        bench, effort, "fully grown forest", workload.forest(10), million, 50_000, (5, 10)
+        bench, effort, "fully grown forest", workload.forest(10), million, (5, 10)
     )
 
     wide = generated(effort.rows(1_000_000), 100, seed=len(workload.X))
     linear = Ridge().fit(wide.iloc[:10_000, :100].to_numpy(), wide["label"][:10_000])
     yield from against_scikit_learn(
-        bench, effort, "linear, 100 features", linear, wide, 50_000, (2, 10), with_pdp=True
+        bench, effort, "linear, 100 features", linear, wide, (2, 10), with_pdp=True
     )
     # No row repeats, which we would predict only once.
     few = workload.rows(min(effort.rows(40_000), len(workload.X))).fillna(workload.X.mean())
     yield from against_scikit_learn(
-        bench, effort, "black box", workload.network(), few, 8_000, (1, 2), with_pdp=True
+        bench, effort, "black box", workload.network(), few, (1, 2), with_pdp=True
     )
 
 
@@ -130,7 +141,7 @@ def one_hot(bench, effort):
         seconds = effort.seconds(partial(method, bench, pipeline, source))
         result = Comparison(f"{name}, one-hot pipeline", len(data), seconds, 0.5)
         seconds = effort.seconds(partial(method, bench, trees, ready, **options))
-        yield result.beside("the same trees on encoded columns", len(data), seconds)
+        yield result.beside("the same trees on encoded columns", seconds)
 
 
 def spark_ml_forest(bench, effort):
@@ -159,4 +170,4 @@ def spark_ml_forest(bench, effort):
     )
     result = Comparison("permutation, Spark ML forest", len(rows), seconds, 10)
     loop = effort.seconds(lambda: one_step(shuffled)) * (1 + len(features) * n_repeats)
-    yield result.beside("a loop over transform (one step timed)", len(rows), loop)
+    yield result.beside("a loop over transform (one step timed)", loop)

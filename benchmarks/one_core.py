@@ -43,23 +43,31 @@ def shap_peers(model, background=None):
 
 
 def compare(effort, work, ours, X, peers, bars):
-    """`peers` maps a name to its function and the number of rows to time it on."""
+    """`peers` maps a name to its function and the fewest rows to time it on, or None for all."""
     values = ours(X)
     result = Comparison(work, len(X), effort.seconds(lambda: ours(X)), *bars)
-    for name, (peer, n_rows) in peers.items():
-        rows = X[:n_rows]
-        # On deep trees woodelf departs from shap, which we equal, by a thousandth of the range.
-        require_equal(
-            values[:50], peer(rows[:50]), 1e-2 if name == "woodelf" and "forest" in work else 1e-4
-        )
-        result.beside(name, len(rows), effort.seconds(partial(peer, rows)))
+    for name, (peer, fewest) in peers.items():
+        # On deep trees woodelf departs from shap, which we equal.
+        share = 1e-2 if name == "woodelf" and "forest" in work else 1e-4
+        require_equal(values[:50], peer(X[:50]), share)
+        result.beside(name, *effort.peer_seconds(lambda n, peer=peer: peer(X[:n]), len(X), fewest))
     return result
 
 
 def tree_shap(effort, work, model, X, sizes, bars, background=None):
     known = shap_peers(model, background)
-    peers = {name: (known[name], n_rows) for name, n_rows in sizes.items()}
+    peers = {name: (known[name], fewest) for name, fewest in sizes.items()}
     return compare(effort, work, lambda rows: our_shap(model, rows, background), X, peers, bars)
+
+
+def boosted_shap(effort, model, X):
+    sizes = {"woodelf": None, "shap": 1_000, "XGBoost": 1_000}
+    return tree_shap(effort, "tree SHAP, boosted", model, X, sizes, (5, 10))
+
+
+def forest_shap(effort, model, X):
+    sizes = {"woodelf": None, "shap": 100}
+    return tree_shap(effort, "tree SHAP, fully grown forest", model, X, sizes, (50, 100))
 
 
 def interactions(effort, model, X):
@@ -84,7 +92,7 @@ def interactions(effort, model, X):
     def shaps(rows):
         return np.triu(shap.TreeExplainer(model).shap_interaction_values(rows), 1)
 
-    peers = {"woodelf": (woodelf, len(X)), "shap": (shaps, 300)}
+    peers = {"woodelf": (woodelf, None), "shap": (shaps, 300)}
     return compare(effort, "SHAP interactions", ours, X, peers, (3, 10))
 
 
@@ -101,7 +109,7 @@ def ice(effort, model, X):
         options = {"custom_values": {feature: grid}, "kind": "individual"}
         return partial_dependence(model, rows, [feature], **options)["individual"][0]
 
-    peers = {"scikit-learn": (theirs, len(X) // 10)}
+    peers = {"scikit-learn": (theirs, None)}
     return compare(effort, "ICE, 50 grid points", ours, X, peers, (20, 50))
 
 
@@ -123,7 +131,7 @@ def pdp(effort, model, X):
         require_equal(curves.get_group(name), means[name][positions], share=1e-3)
     seconds = effort.seconds(lambda: local.run(model, X, "dependence", options))
     result = Comparison("PDP of all features, 50 grid points", len(X), seconds, 3, 10)
-    return result.beside("woodelf", len(X), effort.seconds(lambda: theirs(X)))
+    return result.beside("woodelf", effort.seconds(lambda: theirs(X)))
 
 
 def agnostic(effort, workload):
@@ -158,7 +166,7 @@ def agnostic(effort, workload):
         budget = 28
         while budget < 1_000 and error(peer(2 * budget)) > our_error:
             budget *= 2
-        result.beside(name, len(rows), effort.seconds(partial(peer, budget)))
+        result.beside(name, effort.seconds(partial(peer, budget)))
     return result
 
 
@@ -167,28 +175,14 @@ def run(effort, workload):
     model, X = workload.boosted, workload.features(effort.rows(100_000))
     half, forest = X[: len(X) // 2], workload.forest(4)
     return [
-        tree_shap(
-            effort,
-            "tree SHAP, boosted",
-            model,
-            X,
-            {"woodelf": len(X), "shap": 1_000, "XGBoost": 1_000},
-            (5, 10),
-        ),
-        tree_shap(
-            effort,
-            "tree SHAP, fully grown forest",
-            forest,
-            X[:20_000],
-            {"woodelf": 300, "shap": 100},
-            (50, 100),
-        ),
+        boosted_shap(effort, model, X),
+        forest_shap(effort, forest, X[:20_000]),
         tree_shap(
             effort,
             "interventional tree SHAP, 100 background rows",
             model,
             half,
-            {"woodelf": len(half)},
+            {"woodelf": None},
             (4, 10),
             X[-100:],
         ),

@@ -18,10 +18,10 @@ def run(bench, effort):
     model, path = boosted().fit(X[:10_000], y[:10_000]), bench.save(rows)
     few, pairs = X[:2_000], [("x0", "x1"), ("x2", "x3")]
 
-    def row(work, ours, peer, theirs, n_rows, cores=recipes.CORES):
+    def row(work, ours, peer, theirs, cores=recipes.CORES):
         result = Comparison(work, len(rows), effort.seconds(ours, ours))
         with threadpool_limits(1):
-            return result.beside(peer, n_rows, effort.seconds(theirs) / cores)
+            return result.beside(peer, effort.seconds(theirs) / cores)
 
     def surfaces(part, resolution):
         return [
@@ -40,13 +40,13 @@ def run(bench, effort):
 
     def our_refits():
         return sfi.drop_column_importance(
-            model, rows[:10_000], bench.read(path), "label", id_col="key"
+            model, rows[:10_000], bench.read(path), "label", scoring="r2", id_col="key"
         ).table
 
     def by_segment():
         return [
-            permutation_importance(model, part, y[part.index])
-            for _, part in X[:20_000].groupby(X["x9"] > 0)
+            permutation_importance(model, part, y[part.index], scoring="r2")
+            for _, part in X.groupby(X["x9"] > 0)
         ]
 
     require_equal(
@@ -65,42 +65,36 @@ def run(bench, effort):
         lambda: sfi.impurity_importance(model),
         "XGBoost",
         lambda: model.feature_importances_,
-        len(rows),
         1,
     )
-    yield row("drop-column", our_refits, "a refit loop", refits, len(rows))
+    yield row("drop-column", our_refits, "a refit loop", refits)
     yield row(
         "2-D PDP, two pairs",
         lambda: sfi.partial_dependence(model, data, pairs),
         "scikit-learn",
-        lambda: surfaces(few, 20),
-        len(few),
+        lambda: surfaces(X, 20),
     )
     yield row(
         "ALE",
         lambda: sfi.accumulated_local_effects(model, data),
         "PyALE",
         lambda: ale(X),
-        len(rows),
     )
     yield row(
         "Friedman's H, two pairs",
         lambda: sfi.interaction_strength(model, data, pairs),
         "scikit-learn's 2-D PDP",
-        lambda: surfaces(few, 12),
-        len(few),
+        lambda: surfaces(X, 12),
     )
     yield row(
         "conditional permutation",
-        lambda: sfi.permutation_importance(model, data, "label", within="side"),
+        lambda: sfi.permutation_importance(model, data, "label", scoring="r2", within="side"),
         "scikit-learn per stratum",
         by_segment,
-        min(len(X), 20_000),
     )
     yield row(
         "permutation by segment",
-        lambda: sfi.permutation_importance(model, data, "label", by="side"),
+        lambda: sfi.permutation_importance(model, data, "label", scoring="r2", by="side"),
         "scikit-learn per segment",
         by_segment,
-        min(len(X), 20_000),
     )

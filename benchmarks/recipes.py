@@ -58,9 +58,14 @@ def first_shuffle(n_rows):
     return donors
 
 
+def scoring_for(model):
+    """Name the scorer that we and the peer are both given, since the two defaults differ."""
+    return "neg_log_loss" if hasattr(model, "predict_proba") else "r2"
+
+
 def scikit_learn_permutation(model, X, y, n_repeats=10):
     return permutation_importance(
-        model, X, y, n_repeats=n_repeats, n_jobs=CORES, random_state=0
+        model, X, y, scoring=scoring_for(model), n_repeats=n_repeats, n_jobs=CORES, random_state=0
     ).importances_mean
 
 

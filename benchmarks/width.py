@@ -8,7 +8,7 @@ from functools import partial
 import joblib
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import log_loss, r2_score
 
 import spark_featimp as sfi
 from benchmarks import on_spark, recipes, width_peers
@@ -31,13 +31,17 @@ def compare_values(bench, case, model, rows, shap_peer):
     X, y, path = rows.iloc[:, :-2], rows["label"], bench.save(rows, "few")
     predict = partial(predicted, bench, case, model)
     has_classes = not case.is_spark_ml and is_classifier(model)
-    score = accuracy_score if has_classes else r2_score
+    method = "predict_proba" if has_classes else "predict"
+
+    def score(rows):
+        predictions = predict(rows, method)
+        return -log_loss(y, predictions) if has_classes else r2_score(y, predictions)
+
     shuffled = X.assign(x1=X["x1"].to_numpy()[recipes.first_shuffle(len(X))])
     ours = on_spark.our_permutation(bench, model, path, features=["x1"], n_repeats=1)
-    require_equal(ours, score(y, predict(X)) - score(y, predict(shuffled)))
+    require_equal(ours, score(X) - score(shuffled))
 
     curve = on_spark.our_pdp(bench, model, path, features=["x1"], custom_values={"x1": [0.5]})
-    method = "predict_proba" if has_classes else "predict"
     require_equal(curve["mean"], predict(X.assign(x1=0.5), method).mean(axis=0))
 
     is_of_trees = not case.name.startswith(("linear", "black box"))
@@ -104,7 +108,7 @@ def run_case(bench, effort, case):
         shap_floor = effort.seconds(lambda: bench.floor(shap_path))
     permutation = partial(on_spark.our_permutation, n_repeats=width_peers.N_REPEATS)
     asked = case, model, rows, one_prediction
-    shap_time = width_peers.shap_seconds(peer_name, shap_peer, shap_rows.iloc[:, :-2])
+    shap_time = width_peers.shap_seconds(case, model, peer_name, shap_peer, shap_rows.iloc[:, :-2])
     some = shap_rows if case.name == "base" else shap_rows[:100_000]
     return {
         "case": case.name,

@@ -27,7 +27,8 @@ class Case:
     shap_rows: int | None = None
     """Fewer, where SHAP on all rows would take long."""
     suits_woodelf: bool = False
-    """It gives one output only, and is slower than shap on deep trees."""
+    """It gives one output only, and its SHAP values of deep trees are inexact."""
+    is_deep: bool = False
 
     @property
     def warms_up(self):
@@ -67,12 +68,13 @@ def cases():
         xgboost("100 features", n_rows=200_000, n_features=100),
         xgboost("1,000 features", n_rows=20_000, n_features=1_000),
         xgboost("depth 3", 3),
-        Case("depth 12, 20 trees", boosted(12, 20), n_rows=200_000, shap_rows=50_000),
+        Case("depth 12, 20 trees", boosted(12, 20), n_rows=200_000, shap_rows=50_000, is_deep=True),
         Case(
             "fully grown forest, 5 trees",
             RandomForestRegressor(5, random_state=0),
             n_rows=500_000,
             shap_rows=50_000,
+            is_deep=True,
         ),
         Case("CatBoost", catboost, suits_woodelf=True),
         Case("5 classes, 20 rounds", boosted(6, 20, XGBClassifier), n_rows=200_000),

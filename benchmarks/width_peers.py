@@ -17,19 +17,19 @@ from threadpoolctl import threadpool_limits
 from woodelf.pdp import woodelf_pdp
 
 from benchmarks import recipes
-from benchmarks.measure import ONCE
+from benchmarks.measure import ONCE, SCIKIT_LEARN_ROWS
 from benchmarks.one_core import shap_peers
 
 N_REPEATS, GRID_POINTS = 5, 20
 
 
-def scaled_seconds(work, rows, start):
-    """For all of `rows`, from as many as it takes for the fixed costs not to matter."""
-    if start < len(rows):
-        work(rows[: min(start, 32)])
-    while (seconds := ONCE.seconds(partial(work, rows[:start]))) < 1.5 and start < len(rows):
-        start *= 4 if seconds < 0.6 else 2
-    return seconds * len(rows) / min(start, len(rows))
+def peer_seconds(work, rows, fewest):
+    """Return the seconds for all of `rows`, from two sizes of which the first takes a second."""
+    if fewest < len(rows):
+        work(rows[:32])
+    while 2 * fewest < len(rows) and ONCE.seconds(partial(work, rows[:fewest])) < 1:
+        fewest *= 2
+    return ONCE.peer_seconds(lambda n: work(rows[:n]), len(rows), fewest)[0]
 
 
 def shap_peer_of(case, model, background):
@@ -58,11 +58,14 @@ def _on_encoded(pipeline, X):
 
 
 @threadpool_limits.wrap(limits=1)
-def shap_seconds(name, peer, X):
+def shap_seconds(case, model, name, peer, X):
+    """Return the faster peer's name and seconds. On deep trees woodelf races the exact peer."""
+    peers = {name: peer} | ({"woodelf": shap_peers(model)["woodelf"]} if case.is_deep else {})
     X = X[: len(X) // recipes.CORES]
     # woodelf and CatBoost first build tables, which only many rows repay.
-    starts = {"shap": 32, "CatBoost": 100_000, "woodelf": len(X)}
-    return name, scaled_seconds(peer, X, starts[name])
+    fewest = {"shap": 32, "CatBoost": 100_000, "woodelf": len(X)}
+    times = {name: peer_seconds(peer, X, fewest[name]) for name, peer in peers.items()}
+    return min(times.items(), key=lambda item: item[1])
 
 
 @threadpool_limits.wrap(limits=1)
@@ -74,7 +77,7 @@ def permutation_seconds(case, model, rows, one_prediction):
     def work(part):
         recipes.scikit_learn_permutation(model, part, y[: len(part)], N_REPEATS)
 
-    return "scikit-learn", scaled_seconds(work, X, 10_000)
+    return "scikit-learn", peer_seconds(work, X, SCIKIT_LEARN_ROWS)
 
 
 @threadpool_limits.wrap(limits=1)
@@ -85,4 +88,5 @@ def pdp_seconds(case, model, rows, one_prediction):
     if case.suits_woodelf:
         X = X[: len(X) // recipes.CORES]
         return "woodelf", ONCE.seconds(lambda: woodelf_pdp(model, X, k=GRID_POINTS, verbose=False))
-    return "scikit-learn", scaled_seconds(partial(recipes.scikit_learn_pdp, model), X, 8_000)
+    work = partial(recipes.scikit_learn_pdp, model)
+    return "scikit-learn", peer_seconds(work, X, SCIKIT_LEARN_ROWS)

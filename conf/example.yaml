@@ -6,6 +6,7 @@ label_col: arr_delay            # permutation importance scores predictions agai
 id_col: flight_id               # unique; per-row results join back on it
 output: out/demo/runs           # each run gets a new folder in it
 random_state: 123
+report_rows: true               # these flights are public; by default a report holds no id and no row
 
 methods:                        # default: those of these four that apply
   impurity: {}

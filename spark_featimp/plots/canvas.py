@@ -111,9 +111,8 @@ def draw_bars(bars: Bars, title: str, ax: Axes | None, *, label_width: int = 40)
     height, left, handles = 0.76 / abreast, np.zeros(n_rows), []
     for i, values in enumerate(bars.values.to_numpy(float).T):
         heights = np.arange(n_rows) + (i % abreast - (abreast - 1) / 2) * height
-        errors = None if bars.errors is None else bars.errors.to_numpy(float)
         style: dict[str, Any] = {"color": series_color(i), "error_kw": {"lw": 1, "capsize": 2}}
-        handles.append(ax.barh(heights, values, height, left, xerr=errors, **style))
+        handles.append(ax.barh(heights, values, height, left, xerr=bars.whiskers, **style))
         left = left + values * bars.is_stacked
     zero_line(ax)
     if bars.is_share:

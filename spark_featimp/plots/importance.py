@@ -70,7 +70,7 @@ class ImportancePlots(RankedPlots):
         max_display: int = 20,
         ax: Axes | None = None,
     ) -> Axes:
-        """Sorted bars, with one standard deviation over repeats, or over trees, either side."""
+        """Sorted bars, with their 95% intervals or else a standard deviation either side."""
         return self._bar(metric, None, segment, max_display, ax)
 
     def repeats(

@@ -1,4 +1,4 @@
-// For each kind of chart in charts.py and features.py, its plotly traces and layout.
+// For each kind of chart in charts.py, dots.py and features.py, its plotly traces and layout.
 
 const COLORS = DATA.colors;
 const SHADES = COLORS.lowToHigh.map((color, i, all) => [i / (all.length - 1), color]);
@@ -58,7 +58,10 @@ const FIGURES = {
     const traces = chart.series.map(([name, x], i) => ({
       type: "bar", orientation: "h", name: literal(name), x, y: indices(x),
       marker: { color: COLORS.series[i] },
-      error_x: { array: chart.errors ?? [], visible: !!chart.errors, color: "#333", thickness: 1, width: 2 },
+      error_x: {
+        visible: !!chart.whiskers, symmetric: false, arrayminus: chart.whiskers?.[0], array: chart.whiskers?.[1],
+        color: "#333", thickness: 1, width: 2,
+      },
       hoverinfo: "text",
       hovertext: x.map((value, row) => literal(
         `${chart.names[row]}\n${name}: ${chart.isShare ? digits(100 * value) + "%" : digits(value)}`,
@@ -126,17 +129,16 @@ const FIGURES = {
     }];
   },
 
-  scatter({ axis, x, y, unit, partner, shades, labels, ticks, nNamed }) {
+  scatter({ axis, x, y, unit, partner, shades, labels, ticks, colors }) {
     const layout = { xaxis: featureAxis(axis), yaxis: axisOf(unit, 34) };
     if (partner === undefined) return [[dots(x, y, { color: COLORS.series[0] })], layout];
-    if (!nNamed) {
+    if (!colors) {
       const bar = colorbar(partner, { tickvals: ticks, ticktext: labels.map(literal) });
       return [shadedDots(x, y, shades, bar), layout];
     }
     const traces = labels.map((label, level) => {
       const pick = (list) => list.filter((_, i) => shades[i] === level);
-      const color = level < nNamed ? COLORS.series[level] : COLORS.neutral;
-      return dots(pick(x), pick(y), { color }, { name: literal(label), legendrank: level + 1 });
+      return dots(pick(x), pick(y), { color: colors[level] }, { name: literal(label), legendrank: level + 1 });
     });
     const legend = { ...LEGEND, title: { text: literal(partner), side: "top" }, itemsizing: "constant" };
     return [traces.reverse(), { ...layout, showlegend: true, legend }];

@@ -14,7 +14,7 @@ from spark_featimp.plots.data.contributions import Contributions
 from spark_featimp.plots.data.curves import Surfaces
 from spark_featimp.plots.embedding import rounded
 from spark_featimp.plots.style import method_name, short_labels, signed, spell
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import RunTables
 
 Chart = dict[str, Any]
 
@@ -50,14 +50,14 @@ def bar_chart(data: bars.Bars, title: str, reading: str, label_width: int = 32) 
         "names": list(data.values.index),
         "series": list(zip(names, data.values.to_numpy(float).T, strict=True)),
         "legend": data.values.columns.name,
-        "errors": None if data.errors is None else data.errors.to_numpy(float),
+        "whiskers": data.whiskers,
         "unit": data.unit,
         "isStacked": data.is_stacked,
         "isShare": data.is_share,
     }
 
 
-def overview(run: Run) -> Chart:
+def overview(run: RunTables) -> Chart:
     reading = (
         "A longer bar means that the model depends more on the feature. Each method's bars add up "
         "to 100% over all features."
@@ -65,7 +65,7 @@ def overview(run: Run) -> Chart:
     return bar_chart(bars.methods(run, 10), "The features that matter most", reading)
 
 
-def importance_charts(run: Run) -> list[Chart]:
+def importance_charts(run: RunTables) -> list[Chart]:
     """Each method and metric in its own units, and then by segment."""
     table = run.table("importance")
     if table is None:
@@ -87,7 +87,7 @@ def importance_charts(run: Run) -> list[Chart]:
     return charts
 
 
-def interaction_charts(run: Run, output: str, surfaces: Surfaces | None) -> list[Chart]:
+def interaction_charts(run: RunTables, output: str, surfaces: Surfaces | None) -> list[Chart]:
     titles = {"interaction_strength": "Interaction strength", "shap_interactions": "SHAP pairs"}
     charts = [
         bar_chart(bars.interactions(run, method, output, 10), title, _READING[method], 120)
@@ -104,29 +104,13 @@ def _heatmap(surfaces: Surfaces, pair: tuple[str, str], output: str) -> Chart:
     return {
         "kind": "heatmap",
         "title": "Partial dependence on " + " and ".join(short_labels(pair, 24)),
-        "reading": "The mean prediction with both features set to these values. No rows lie near "
-        "a cell with a cross, so trust it less.",
+        "reading": "The mean prediction with both features set to these values. Few or no rows lie "
+        "near a cell with a cross, so trust it less.",
         "x": axis_chart(surface.x),
         "y": axis_chart(surface.y),
         "mean": rounded(surface.mean),
         "empty": np.nonzero(~surface.has_rows),
         "unit": surface.unit,
-    }
-
-
-def beeswarm(rows: Contributions) -> Chart:
-    swarms = rows.swarms(12)
-    return {
-        "kind": "beeswarm",
-        "title": f"SHAP values of {len(rows):,} rows",
-        "reading": "Each dot is one row. Right of the line, the feature raised that row's "
-        "prediction; left of it, it lowered it. Colour is the feature's value, and grey is a "
-        "category or a missing value.",
-        "labels": short_labels((swarm.name for swarm in swarms), 32),
-        "x": rounded([swarm.effects for swarm in swarms]),
-        "offsets": rounded([swarm.offsets for swarm in swarms], 2),
-        "shades": rounded([swarm.shades for swarm in swarms], 2),
-        "unit": f"SHAP value ({rows.unit})",
     }
 
 
@@ -166,7 +150,7 @@ def explained_rows(rows: Contributions) -> list[list[Chart]]:
     return explained
 
 
-def stacked_force(run: Run, rows: Contributions) -> Chart:
+def stacked_force(run: RunTables, rows: Contributions) -> Chart:
     sample = run.table("shap_sample")
     rows = Contributions(run, sample, rows.output.label, min(len(rows), _STACKED_ROWS))
     return {

@@ -8,10 +8,10 @@ from typing import Any
 from spark_featimp.plots.data.contributions import Contributions
 from spark_featimp.plots.data.curves import Curve, Dependence, LocalEffects
 from spark_featimp.plots.embedding import rounded, script_json
-from spark_featimp.plots.style import short_labels, shorten
+from spark_featimp.report import dots
 from spark_featimp.report.charts import Chart, axis_chart
 from spark_featimp.report.findings import Findings
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import RunTables
 
 _MOST_LISTED = 2_000
 _MOST_WITH_ROWS = 100
@@ -29,9 +29,16 @@ class Features:
     """Best first: every feature gets its curves, and then its rows, while there is room."""
 
     def __init__(
-        self, run: Run, findings: Findings, outputs: list[str], rows: Mapping[str, Contributions]
+        self,
+        run: RunTables,
+        findings: Findings,
+        outputs: list[str],
+        rows: Mapping[str, Contributions],
+        *,
+        whole_rows: bool,
     ) -> None:
-        self._run, self._outputs, self._rows = run, outputs, rows
+        self._run, self._outputs, self._whole_rows = run, outputs, whole_rows
+        self._rows = list(rows.values())
         self._pdp = None if run.table("pdp") is None else Dependence(run)
         self._ale = None if run.table("ale") is None else LocalEffects(run)
         curved = [name for table in (self._pdp, self._ale) if table for name in table.features]
@@ -47,11 +54,11 @@ class Features:
         if len(names) > _MOST_LISTED:
             self.notes.append(f"The best {_MOST_LISTED:,} of {len(names):,} features are listed.")
 
-    def fill(self, budget: int, *, with_rows: bool) -> None:
+    def fill(self, budget: int) -> None:
         room = budget - _size(self.sections)
         room -= self._add(self._curves, _MOST_LISTED, _CURVES_PART * room, "curves")
-        if with_rows and (self._rows or self._run.table("ice_sample") is not None):
-            self._add(self._row_level, _MOST_WITH_ROWS, room, "single rows")
+        if self._rows or self._run.table("ice_sample") is not None:
+            self._add(self._row_level, _MOST_WITH_ROWS, room, "sampled rows")
 
     def _add(self, make: Callable[[str], Chart], most: int, room: float, what: str) -> int:
         used = 0
@@ -79,14 +86,17 @@ class Features:
         return {key: _curve_chart(curves) for key, curves in found.items() if curves}
 
     def _row_level(self, name: str) -> Chart:
-        ice = [_ice(curve) for curve in self._dependence(name, _ICE_ROWS)]
-        first = next(iter(self._rows.values()), None)
-        if first is None or name not in first.features:
-            return {"ice": ice}
-        feature = first.position(name)
-        axis, x = first.scattered(feature, _MOST_CATEGORIES)
-        dots = [_dots(rows, feature) for rows in self._rows.values()]
-        return {"ice": ice, "scatter": {"axis": axis_chart(axis), "x": rounded(x), "dots": dots}}
+        part: Chart = {}
+        if self._whole_rows:
+            part["ice"] = [_ice(curve) for curve in self._dependence(name, _ICE_ROWS)]
+        if not self._rows or name not in self._rows[0].features:
+            return part
+        feature = self._rows[0].position(name)
+        if self._whole_rows:
+            part["scatter"] = dots.scatter(self._rows, feature, _MOST_CATEGORIES)
+        elif name != self._run.record.id_col:
+            part["scatter"] = dots.pooled_scatter(self._rows, feature, _MOST_CATEGORIES)
+        return part
 
 
 def _ice(curve: Curve) -> Chart:
@@ -110,17 +120,3 @@ def _curve_chart(curves: list[Curve]) -> Chart:
         "means": [rounded(curve.mean[shown]) for curve in curves],
         "units": [curve.unit for curve in curves],
     }  # fmt: skip
-
-
-def _dots(rows: Contributions, feature: int) -> Chart:
-    dots = {"y": rounded(rows.effects[:, feature], 3), "unit": f"SHAP value ({rows.unit})"}
-    if (partner := rows.partner(feature)) is None:
-        return dots
-    key = rows.color_key(partner)
-    return dots | {
-        "partner": shorten(rows.features[partner], 30),
-        "shades": key.shades if key.is_category else rounded(key.shades, 2),
-        "labels": short_labels(key.labels, 20),
-        "ticks": key.ticks,
-        "nNamed": key.n_named,
-    }

@@ -8,7 +8,7 @@ import pandas as pd
 
 from spark_featimp.plots.data import bars
 from spark_featimp.plots.style import method_name, spell
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import RunTables
 
 _TOP_RANKS = 10
 _LEAST_RANK_GAP = 3
@@ -27,7 +27,7 @@ class Standing:
 
 
 class Findings:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunTables) -> None:
         self._run = run
         means = pd.DataFrame() if run.table("importance") is None else bars.method_means(run)
         self.methods = list(means)
@@ -49,9 +49,17 @@ class Findings:
             for name, score in scores["baseline_score"].mean().items()
         ]
 
+    @property
+    def leading_method(self) -> str:
+        """Name the method that orders the ranking: one without scores, if those tell nothing."""
+        advice, methods = self._run.record.advice, self.methods
+        if advice and advice.doubt in ("no_better_than_constant", "no_importance"):
+            methods = [name for name in methods if name in ("shap", "impurity")] or methods
+        return method_name(methods[0])
+
     def leaders(self) -> list[tuple[str, float]]:
-        """The best three features, and their shares, by the first method."""
-        best = self.shares.iloc[:3, 0] if self.methods else pd.Series(dtype=float)
+        """The best three features, and their shares, by the leading method."""
+        best = self.shares[self.leading_method].nlargest(3)
         return list(best[best > 0].items())
 
     def disagreements(self) -> list[tuple[str, Standing, Standing]]:

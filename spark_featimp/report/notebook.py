@@ -6,12 +6,13 @@ import pandas as pd
 
 from spark_featimp.plots.embedding import templates
 from spark_featimp.plots.style import SERIES, spell
+from spark_featimp.tables import Advice
 
 _MOST_ROWS = 50
 
 
-def table_view(heading: str, table: pd.DataFrame) -> str:
-    """A table with bars in `normalized`, and in a ranking's shares."""
+def table_view(heading: str, table: pd.DataFrame, advice: Advice | None = None) -> str:
+    """Show the advice's warning, then a table with bars in `normalized` and a ranking's shares."""
     shown = table.dropna(axis=1, how="all").head(_MOST_ROWS)
     has_bar = [name == "normalized" or name.endswith("_share") for name in shown]
     rows = [
@@ -23,5 +24,10 @@ def table_view(heading: str, table: pd.DataFrame) -> str:
     ]
     view = templates().get_template("report/notebook.html.j2")
     return view.render(
-        heading=heading, columns=list(shown), rows=rows, n_rows=len(table), color=SERIES[4]
+        warning=advice and advice.warning,
+        heading=heading,
+        columns=list(shown),
+        rows=rows,
+        n_rows=len(table),
+        color=SERIES[4],
     )

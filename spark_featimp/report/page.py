@@ -9,12 +9,14 @@ import numpy as np
 
 from spark_featimp.errors import OptionError
 from spark_featimp.plots import embedding, style
+from spark_featimp.plots.data.bars import metric_name
+from spark_featimp.plots.data.choices import model_kind
 from spark_featimp.plots.data.contributions import Contributions
 from spark_featimp.plots.data.curves import Surfaces
-from spark_featimp.report import charts
+from spark_featimp.report import charts, dots, privacy
 from spark_featimp.report.features import Features
 from spark_featimp.report.findings import Findings
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import Run, RunTables
 from spark_featimp.storage import Location, PathLike
 
 FILE_NAME = "report.html"
@@ -40,51 +42,63 @@ def write_report(run: Run, path: PathLike | None, *, rows: bool) -> str:
     return str(target)
 
 
-def render(run: Run, *, rows: bool) -> str:
-    findings, record = Findings(run), run.record
-    outputs = record.outputs[:_MOST_OUTPUTS]
-    sampled = _sampled_rows(run, outputs) if rows else {}
-    surfaces = None if run.table("pdp_2d") is None else Surfaces(run)
+def render(run: RunTables, *, rows: bool) -> str:
+    """Return the page. Without `rows`, sampled rows reach it only as `dots` pools them."""
+    outputs = run.record.outputs[:_MOST_OUTPUTS]
+    sampled = _sampled_rows(run, outputs, 1 if rows else privacy.FEWEST_ROWS)
+    shown = run if rows else privacy.AnonymousRun(run)
+    findings, record = Findings(shown), shown.record
+    surfaces = None if shown.table("pdp_2d") is None else Surfaces(shown)
     data: dict[str, Any] = {
         "colors": _COLORS,
         "methods": list(findings.shares),
-        "overview": [charts.overview(run)] if findings.methods else [],
-        "importance": charts.importance_charts(run),
-        "outputs": [_of_output(run, name, sampled.get(name), surfaces) for name in outputs],
+        "overview": [charts.overview(shown)] if findings.methods else [],
+        "importance": charts.importance_charts(shown),
+        "outputs": [
+            {
+                "interactions": charts.interaction_charts(shown, output, surfaces),
+                **_shap_charts(shown, sampled.get(output), whole_rows=rows),
+            }
+            for output in outputs
+        ],
     }
-    features = Features(run, findings, outputs, sampled)
+    features = Features(shown, findings, outputs, sampled, whole_rows=rows)
+    has_shap_rows = rows and bool(sampled)
     context = {
         "record": record,
+        "kind": model_kind(record),
         "findings": findings,
         "features": features,
         "outputs": outputs,
         "data": data,
-        "has_shap_rows": bool(sampled),
-        "has_rows": bool(sampled) or (rows and run.table("ice_sample") is not None),
+        "has_shap_rows": has_shap_rows,
+        "with_rows": rows,
+        "fewest_rows": privacy.FEWEST_ROWS,
         "has_interactions": any(output["interactions"] for output in data["outputs"]),
         "options": json.dumps(record.options, indent=2, ensure_ascii=False),
-        "method_name": style.method_name,
+        "metric_name": metric_name,
+        "spell": style.spell,
     }
     page = embedding.templates().get_template("report/report.html.j2")
     # The features get whatever room the rest of the page leaves.
-    features.fill(_MOST_BYTES - len(page.render(context).encode()), with_rows=rows)
+    features.fill(_MOST_BYTES - len(page.render(context).encode()))
     data["features"] = features.sections
     return page.render(context)
 
 
-def _sampled_rows(run: Run, outputs: list[str]) -> dict[str, Contributions]:
-    if (sample := run.table("shap_sample")) is None:
+def _sampled_rows(run: RunTables, outputs: list[str], fewest: int) -> dict[str, Contributions]:
+    sample = run.table("shap_sample")
+    if sample is None or len(sample) < fewest * len(run.record.outputs):
         return {}
     n_rows = int(np.clip(2_500 // len(outputs), 120, 1_000))
     return {output: Contributions(run, sample, output, n_rows) for output in outputs}
 
 
-def _of_output(
-    run: Run, output: str, rows: Contributions | None, surfaces: Surfaces | None
-) -> dict[str, Any]:
+def _shap_charts(run: RunTables, rows: Contributions | None, *, whole_rows: bool) -> dict[str, Any]:
+    if rows is None:
+        return {"beeswarm": [], "rows": [], "stacked": []}
     return {
-        "interactions": charts.interaction_charts(run, output, surfaces),
-        "beeswarm": [] if rows is None else [charts.beeswarm(rows)],
-        "rows": [] if rows is None else charts.explained_rows(rows),
-        "stacked": [] if rows is None else [charts.stacked_force(run, rows)],
+        "beeswarm": [dots.beeswarm(rows, pooled=not whole_rows)],
+        "rows": charts.explained_rows(rows) if whole_rows else [],
+        "stacked": [charts.stacked_force(run, rows)] if whole_rows else [],
     }

@@ -48,7 +48,7 @@ function featureCharts(feature) {
     pdp && dependenceChart(feature, output),
     scatter && {
       ...scatter, ...scatter.dots[output], kind: "scatter", title: "SHAP values",
-      reading: "Each dot is one row: above zero, its value raised the prediction."
+      reading: scatter.reading
         + (scatter.dots[output].partner ? " Colour is the feature that seems to interact most with this one." : ""),
     },
     ale && {

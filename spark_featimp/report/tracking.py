@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from spark_featimp import tables
 from spark_featimp.errors import SetupError
 from spark_featimp.report.page import FILE_NAME, write_report
+from spark_featimp.report.privacy import AnonymousRun
 from spark_featimp.results.runs import RUN_TABLE, Run, new_run_id
 
 
@@ -24,8 +25,9 @@ def log_run(run: Run, *, rows: bool, experiment: str | None) -> str:
         raise SetupError("MLflow is not installed. Run: pip install mlflow-skinny") from None
 
     with tempfile.TemporaryDirectory() as folder:
-        small = {name: run.table(name) for name in tables.SUMMARIES}
-        for name, table in (small | {RUN_TABLE: run.record.to_table()}).items():
+        shown = run if rows else AnonymousRun(run)
+        small = {name: shown.table(name) for name in tables.SUMMARIES}
+        for name, table in (small | {RUN_TABLE: shown.record.to_table()}).items():
             if table is not None:
                 pq.write_table(table, Path(folder, f"{name}.parquet"))
         write_report(run, Path(folder, FILE_NAME), rows=rows)

@@ -14,7 +14,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import spark_featimp as sfi
-from tests.plots.data import HANGUL, LONG, MATH, QUOTES, SCRIPT, hostile_frame, house_frame
+from tests.plots.data import (
+    HANGUL,
+    LONG,
+    MATH,
+    MEASURES,
+    QUOTES,
+    SCRIPT,
+    hostile_frame,
+    house_frame,
+    patient_frame,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -76,3 +86,23 @@ def churn(spark, tmp_path_factory):
     model = LogisticRegression().fit(frame[features], frame["left"])
     methods = {"shap": {"background": frame[:50]}, "dependence": {"ice_rows": 0}}
     return stored(tmp_path_factory, model, frame, features, "left", methods=methods)
+
+
+@pytest.fixture(scope="session")
+def patients(spark, tmp_path_factory):
+    """Three classes, with ids as a feature, as categories, as a segment and in an option."""
+    frame, features = patient_frame(300), [*MEASURES, "number", "surname"]
+    encoder = make_column_transformer(
+        (OneHotEncoder(sparse_output=False), ["surname"]), remainder=SimpleImputer()
+    )
+    forest = RandomForestClassifier(6, max_depth=7, max_features=None, random_state=0)
+    model = make_pipeline(encoder, forest).fit(frame[features], frame["outcome"])
+    pairs = [("weight", "pulse"), ("sugar", "surname"), ("dose", "number")]
+    methods = {
+        "permutation": {"n_repeats": 1},
+        "dependence": {"features": [*features, *pairs], "grid_resolution": 6},
+        "ale": None,
+        "shap": {"background": frame[:10]},
+    }
+    options = {"by": "ward", "id_col": "number", "dtypes": {"surname": [*frame.surname.unique()]}}
+    return stored(tmp_path_factory, model, frame, features, "outcome", methods=methods, **options)

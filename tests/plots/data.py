@@ -44,3 +44,20 @@ def house_frame(n_rows):
         }
     )
     return frame.assign(price=frame["size"] * frame["rooms"] - 5 * frame["age"])
+
+
+MEASURES = ["weight", "pulse", "sugar", "dose"]
+PERSONAL = r"surname-\d|ward-of-one|\b7700\d{3}\b"
+"""Matches every value of `patient_frame` that belongs to one person."""
+
+
+def patient_frame(n_rows):
+    """Independent measures, and names and numbers that each tell one patient from all others."""
+    rng = np.random.default_rng(3)
+    frame = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=MEASURES)
+    frame["number"] = 7_700_000 + np.arange(n_rows)
+    frame["surname"] = ["Kim"] * 30 + [f"surname-{i}" for i in range(30, n_rows)]
+    frame["ward"] = ["ward-of-one", *["small"] * 9, *rng.choice(["east", "west"], n_rows - 10)]
+    risk = frame["weight"] * frame["pulse"] + frame["sugar"] * frame["dose"] + frame["weight"]
+    frame.loc[17, "pulse"] = np.nan
+    return frame.assign(outcome=pd.qcut(risk, 3, labels=["good", "fair", "poor"]).astype(str))

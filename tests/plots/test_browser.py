@@ -56,7 +56,7 @@ def outline(page):
 
 
 def test_search_switch_class_and_work_the_force_plot(hostile, visit, tmp_path):
-    page = visit(hostile.result.report(tmp_path))
+    page = visit(hostile.result.report(tmp_path, rows=True))
     see(page, "#overview .ytick", "</b> &amp; %{x}")
     see(page, "#overview .ytick", HANGUL)
     see(page, "#leaders", MATH)
@@ -110,6 +110,15 @@ def test_a_force_plot_shows_in_a_notebook_with_the_models_probability(churn, vis
 def test_reports_with_few_parts_open_cleanly(houses, churn, visit, tmp_path):
     page = visit(sfi.impurity_importance(houses.model).report(tmp_path / "impurity.html"))
     assert page.locator(".js-plotly-plot").count() == 2
-    page = visit(churn.result.report(tmp_path / "bare.html", rows=False))
+    page = visit(churn.result.report(tmp_path / "bare.html"))
     see(page, ".feature .ytitle", "probability of 1")
     assert page.locator("#row-section").is_hidden()
+
+
+def test_the_default_page_draws_its_pooled_dots(houses, visit, tmp_path):
+    page = visit(houses.result.report(tmp_path))
+    see(page, ".feature .scatter .legendtext", "middle")
+    assert page.locator("#beeswarm .point").count() == houses.X.size
+    assert (
+        page.locator(".feature .plot.scatter").first.locator(".scatterlayer .point").count() == 300
+    )

@@ -34,12 +34,13 @@ def test_odd_columns_draw(spark, tmp_path, n_rows):
     model = make_pipeline(FunctionTransformer(numbers), LinearRegression())
     model.fit(frame, numbers(frame).sum(axis=1))
     dependence = {"features": [*frame, ("day", "constant")], "centered": True}
-    result = sfi.explain(model, frame[:n_rows], methods={"dependence": dependence, "shap": None})
+    methods = {"dependence": dependence, "shap": {"background": frame}}
+    result = sfi.explain(model, frame[:n_rows], methods=methods)
 
     curves = {name: result.dependence.plot.curves(name) for name in frame}
     dots = {name: result.shap.plot.scatter(name, color=name) for name in frame}
     result.shap.plot.beeswarm(), result.shap.plot.heatmap(), result.dependence.plot.surface()
-    result.report(tmp_path)
+    result.report(tmp_path), result.report(tmp_path, rows=True)
 
     assert curves["day"].lines[0].get_ydata()[[0, -1]] == pytest.approx([0, n_rows - 1])
     for plots in (curves, dots):

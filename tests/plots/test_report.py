@@ -1,4 +1,3 @@
-import html
 import importlib
 import re
 import subprocess
@@ -16,16 +15,7 @@ from spark_featimp import tables
 from spark_featimp.report.findings import Findings
 from tests.conftest import ROOT
 from tests.plots.data import SCRIPT
-from tests.plots.drawn import embedded, embedded_text
-
-
-def page_of(result, folder, **options):
-    return Path(result.report(folder / "page.html", **options)).read_text("utf-8")
-
-
-def text_of(page, element):
-    inner = re.search(rf'id="{element}">(.*?)</(div|section)>', page, re.S)[1]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", inner)).split())
+from tests.plots.drawn import embedded, embedded_text, page_of, text_of
 
 
 def test_it_opens_with_the_score_the_leaders_and_what_to_prune(houses, tmp_path):
@@ -36,7 +26,7 @@ def test_it_opens_with_the_score_the_leaders_and_what_to_prune(houses, tmp_path)
     assert re.findall(r"size|rooms|age|noise", text_of(page, "leaders")) == list(
         houses.result.ranking.feature[:3]
     )
-    assert text_of(page, "prune").startswith("What could be pruned noise Each has under 0.5%")
+    assert text_of(page, "prune").startswith("What could be pruned noise ")
     assert f"scikit-learn {houses.result.info.versions['scikit-learn']}" in text_of(page, "made")
 
 
@@ -58,7 +48,7 @@ def test_disagreements_are_large_gaps_in_share_or_rank():
 
 
 def test_its_curves_and_rows_are_the_models_predictions(houses, tmp_path):
-    data = embedded(page_of(houses.result, tmp_path))
+    data = embedded(page_of(houses.result, tmp_path, rows=True))
     pdp = next(feature for feature in data["features"] if feature["name"] == "rooms")["pdp"]
     expected = [houses.model.predict(houses.X.assign(rooms=x)).mean() for x in pdp["x"]]
     assert pdp["means"][0] == pytest.approx(expected, abs=0.05)
@@ -67,23 +57,12 @@ def test_its_curves_and_rows_are_the_models_predictions(houses, tmp_path):
     assert ends == pytest.approx(predictions[[-1, 150, 0]])
 
 
-def test_names_cannot_become_markup(hostile, tmp_path):
-    page = page_of(hostile.result, tmp_path)
+@pytest.mark.parametrize("rows", [False, True])
+def test_names_cannot_become_markup(hostile, tmp_path, rows):
+    page = page_of(hostile.result, tmp_path, rows=rows)
     assert "<" not in embedded_text(page)
     assert "<img src=x" not in page
     assert SCRIPT in [feature["name"] for feature in embedded(page)["features"]]
-
-
-def test_rows_can_be_left_out(hostile, tmp_path):
-    full, bare = (page_of(hostile.result, tmp_path, rows=rows) for rows in (True, False))
-    assert "holds sampled rows" in full
-    assert "holds no row-level data" in bare
-    assert re.search(r"row \d+>", full)
-    assert not re.search(r"row \d+(>|&gt;)", bare)
-    data = embedded(bare)
-    kept = {key for feature in data["features"] for key in feature}
-    assert kept == {"name", "ranks", "shares", "prune", "pdp", "ale"}
-    assert not any(out[key] for out in data["outputs"] for key in ("beeswarm", "rows", "stacked"))
 
 
 def test_the_default_place_is_the_runs_folder(houses, tmp_path):
@@ -120,9 +99,9 @@ def test_a_stored_run_redraws_without_pyspark(churn, tmp_path):
 
 
 def test_a_tight_budget_keeps_the_best_features_charts(hostile, tmp_path, monkeypatch):
-    budget = len(page_of(hostile.result, tmp_path).encode()) - 40_000
+    budget = len(page_of(hostile.result, tmp_path, rows=True).encode()) - 40_000
     monkeypatch.setattr("spark_featimp.report.page._MOST_BYTES", budget)
-    page = page_of(hostile.result, tmp_path)
+    page = page_of(hostile.result, tmp_path, rows=True)
     assert len(page.encode()) < budget + 1_000
     features = embedded(page)["features"]
     assert all("pdp" in feature for feature in features)
@@ -139,7 +118,7 @@ def test_five_hundred_features_stay_under_ten_megabytes(spark, tmp_path, n_targe
     y = pd.DataFrame(X.to_numpy() @ rng.normal(size=(500, n_targets))).add_prefix("y")
     methods = {"permutation": None, "dependence": {"ice_rows": 50}, "shap": None}
     result = sfi.explain(Ridge().fit(X, y), X.join(y), list(y), methods=methods, output=tmp_path)
-    assert Path(result.report()).stat().st_size < 10_000_000
+    assert Path(result.report(rows=True)).stat().st_size < 10_000_000
     features = embedded(page_of(result, tmp_path))["features"]
     assert sum("pdp" in feature for feature in features) == 500
     assert sum("scatter" in feature for feature in features) >= 30

@@ -10,6 +10,7 @@ import yaml
 
 import spark_featimp as sfi
 from spark_featimp import cli
+from tests.plots.data import PERSONAL
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def store(tmp_path, monkeypatch):
 
 def test_small_tables_and_the_report_join_the_active_run(houses, store, tmp_path):
     with mlflow.start_run() as active:
-        assert houses.result.log_to_mlflow(rows=False) == active.info.run_id
+        assert houses.result.log_to_mlflow() == active.info.run_id
         assert mlflow.active_run() is not None
     path = f"spark_featimp/{houses.result.info.run_id}"
     folder = Path(store.download_artifacts(active.info.run_id, path, str(tmp_path)))
@@ -32,7 +33,19 @@ def test_small_tables_and_the_report_join_the_active_run(houses, store, tmp_path
     pd.testing.assert_frame_equal(
         pd.read_parquet(folder / "pdp.parquet"), houses.result.tables["pdp"]
     )
-    assert "holds no row-level data" in (folder / "report.html").read_text("utf-8")
+    assert "holds no id and no row" in (folder / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("rows", [False, True])
+def test_ids_reach_mlflow_only_when_rows_are_asked_for(patients, store, tmp_path, rows):
+    run_id = patients.result.log_to_mlflow(rows=rows)
+    folder = Path(store.download_artifacts(run_id, "spark_featimp", str(tmp_path)))
+    texts = {file.stem: pd.read_parquet(file).to_csv() for file in folder.glob("*/*.parquet")}
+    assert set(texts) == {*patients.result.tables, "run"}
+    texts["report"] = next(folder.glob("*/report.html")).read_text("utf-8")
+    telling = {name for name, text in texts.items() if re.search(PERSONAL, text)}
+    expected = {"importance", "importance_repeats", "pdp", "pdp_2d", "ale", "run", "report"}
+    assert telling == (expected if rows else set())
 
 
 def test_without_an_active_run_a_new_one_is_made_and_ended(houses, store):
@@ -67,7 +80,6 @@ def test_a_job_files_switches_log_a_report_without_rows(houses, store, tmp_path,
         "output": str(tmp_path / "out"),
         "methods": ["shap"],
         **switch,
-        "report_rows": False,
     }
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     cli.main(["run", "--config", str(tmp_path / "job.yaml")])
@@ -79,4 +91,4 @@ def test_a_job_files_switches_log_a_report_without_rows(houses, store, tmp_path,
     )
     written, logged = tmp_path.glob("out/*/report.html"), tmp_path.glob("mlruns/**/report.html")
     for (report,) in (written, logged):
-        assert "holds no row-level data" in report.read_text("utf-8")
+        assert "holds no id and no row" in report.read_text("utf-8")

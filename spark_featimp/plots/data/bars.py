@@ -6,18 +6,32 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from spark_featimp.errors import OptionError
 from spark_featimp.plots.data import choices
 from spark_featimp.plots.data.choices import Output
 from spark_featimp.plots.style import SERIES, method_name, short_labels, shorten
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import RunTables
 from spark_featimp.tables import RunRecord
 
 METHOD_ORDER = ("drop_column", "permutation", "shap", "impurity")
-"""The first of these that a run has orders its features."""
+"""The first of these that a run has orders its features, unless it has a `ranking` table."""
 
+_METRIC_WORDS = {
+    "auc": "AUC",
+    "brier": "Brier",
+    "d2": "D²",
+    "f1": "F1",
+    "ndcg": "NDCG",
+    "ovo": "one-vs-one",
+    "ovr": "one-vs-rest",
+    "poisson": "Poisson",
+    "r2": "R²",
+    "roc": "ROC",
+    "tweedie": "Tweedie",
+}
 _MOST_SEGMENTS = 6
 _RUN_AGAIN = "Add an importance method, or shap, to its methods."
 
@@ -29,7 +43,8 @@ class Bars:
     unit: str
     n_ranked: int
     """How many rows there were before the cut."""
-    errors: pd.Series | None = None
+    whiskers: np.ndarray | None = None
+    """Shape (2, rows): how far each bar's whisker reaches below its end, and above."""
     is_stacked: bool = False
     is_share: bool = False
 
@@ -60,11 +75,12 @@ def measured(record: RunRecord, method: str, metric: str, output: Any = None) ->
 
 
 def metric_name(metric: str) -> str:
-    return "R²" if metric == "r2" else metric.removeprefix("neg_").replace("_", " ")
+    words = metric.removeprefix("neg_").split("_")
+    return " ".join(_METRIC_WORDS.get(word, word) for word in words)
 
 
 def method_rows(
-    run: Run, method: str, metric: str | None, output: Any = None, table: str = "importance"
+    run: RunTables, method: str, metric: str | None, output: Any = None, table: str = "importance"
 ) -> pd.DataFrame:
     """One method and metric, by default its first, in every segment."""
     rows = choices.small_table(run, table, _RUN_AGAIN)
@@ -84,7 +100,7 @@ def _totals(rows: pd.DataFrame) -> pd.Series:
 
 
 def importance(
-    run: Run, method: str, *, metric: str | None, output: Any, segment: Any, most: int
+    run: RunTables, method: str, *, metric: str | None, output: Any, segment: Any, most: int
 ) -> Bars:
     rows = choices.in_segment(method_rows(run, method, metric, output), segment)
     unit, totals = measured(run.record, method, rows["metric"].iloc[0], output), _totals(rows)
@@ -94,14 +110,20 @@ def importance(
         return Bars(top, unit, len(totals), is_stacked=True)
     top = _top(totals.to_frame(method_name(method)), totals, most)
     # SHAP's spread is that of the rows, and says nothing about how sure the mean is.
-    if method == "shap" or not (rows["std"] > 0).any():
+    if method == "shap":
+        return Bars(top, unit, len(totals))
+    shown = rows.set_index("feature").loc[top.index]
+    if shown["ci_low"].notna().any():
+        whiskers = np.array([shown["mean"] - shown["ci_low"], shown["ci_high"] - shown["mean"]])
+        return Bars(top, f"{unit} (95% interval)", len(totals), whiskers.clip(min=0))
+    if not (rows["std"] > 0).any():
         return Bars(top, unit, len(totals))
     over = "trees" if method == "impurity" else f"{rows['n_repeats'].iloc[0]:.0f} repeats"
-    errors = rows.set_index("feature")["std"][top.index]
-    return Bars(top, f"{unit} (±1 std over {over})", len(totals), errors)
+    whiskers = np.array([shown["std"], shown["std"]])
+    return Bars(top, f"{unit} (±1 std over {over})", len(totals), whiskers)
 
 
-def repeats(run: Run, method: str, *, metric: str | None, segment: Any, most: int) -> Bars:
+def repeats(run: RunTables, method: str, *, metric: str | None, segment: Any, most: int) -> Bars:
     """A column per repeat."""
     if method not in ("permutation", "drop_column"):
         raise OptionError(f"Method {method} has no repeats; permutation and drop_column do.")
@@ -114,7 +136,7 @@ def repeats(run: Run, method: str, *, metric: str | None, segment: Any, most: in
 
 
 def segments(
-    run: Run,
+    run: RunTables,
     method: str,
     *,
     metric: str | None = None,
@@ -135,7 +157,7 @@ def legend_title(record: RunRecord, n_shown: int, n_segments: int) -> str:
     return shorten(str(record.options.get("by")), 30) + note
 
 
-def method_means(run: Run) -> pd.DataFrame:
+def method_means(run: RunTables) -> pd.DataFrame:
     """A column per method, and a row per feature or group, best first."""
     present = set(choices.small_table(run, "importance", _RUN_AGAIN)["method"])
     means = {
@@ -143,7 +165,10 @@ def method_means(run: Run) -> pd.DataFrame:
         for method in METHOD_ORDER
         if method in present
     }
-    return pd.concat(means, axis=1).sort_values(list(means), ascending=False, kind="stable")
+    table = pd.concat(means, axis=1)
+    if (ranking := run.table("ranking")) is not None:
+        return table.loc[ranking["feature"].to_pylist()]
+    return table.sort_values(list(means), ascending=False, kind="stable")
 
 
 def shares_of(means: pd.DataFrame) -> pd.DataFrame:
@@ -151,13 +176,13 @@ def shares_of(means: pd.DataFrame) -> pd.DataFrame:
     return useful / useful.sum().replace(0, 1)
 
 
-def methods(run: Run, most: int) -> Bars:
+def methods(run: RunTables, most: int) -> Bars:
     shares = shares_of(method_means(run)).rename(columns=method_name)
     top = shares.head(choices.positive(most, "max_display"))
     return Bars(top, "share of the method's total importance", len(shares), is_share=True)
 
 
-def interactions(run: Run, method: str, output: Any, most: int, measure: str = "h") -> Bars:
+def interactions(run: RunTables, method: str, output: Any, most: int, measure: str = "h") -> Bars:
     """`method` is interaction_strength, whose `measure` is h or strength, or shap_interactions."""
     chosen = Output.of(run.record, output)
     rows = choices.small_table(run, method, f"Add {method} to its methods.")

@@ -12,10 +12,16 @@ import pandas as pd
 
 from spark_featimp.errors import OptionError, listing, near_matches
 from spark_featimp.plots.style import shorten
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import RunTables
 from spark_featimp.tables import RunRecord
 
 _CLASS_UNITS = {"log_odds": "log-odds of", "probability": "probability of"}
+_SCORE_UNITS = {
+    "anomaly_score": "anomaly score",
+    "normality_score": "normality score, lower for anomalies",
+    "risk_score": "risk score",
+    "survival_time": "predicted survival time",
+}
 
 
 def choose(wanted: Any, known: Iterable[str], what: str) -> str:
@@ -44,7 +50,7 @@ def spread_over(n_rows: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(n_rows)[:most])
 
 
-def small_table(run: Run, name: str, remedy: str) -> pd.DataFrame:
+def small_table(run: RunTables, name: str, remedy: str) -> pd.DataFrame:
     table = run.table(name)
     if table is None or not len(table):
         raise OptionError(f"This run has no {name} table to draw. {remedy}")
@@ -72,22 +78,27 @@ def largest_segments(rows: pd.DataFrame, wanted: Iterable[Any] | None, most: int
     return [segment for segment in known if segment in largest]
 
 
+def model_kind(record: RunRecord) -> str:
+    """Return the model's kind. Format 1 told only classifiers from regressors."""
+    return record.model_kind or ("regressor" if record.classes is None else "classifier")
+
+
 @dataclass(frozen=True)
 class Output:
     """A class or target. A binary classifier stores one class, and the other is its mirror."""
 
     label: str
     stored: str
-    is_class: bool
+    model_kind: str
 
     @staticmethod
     def of(record: RunRecord, wanted: Any) -> Output:
-        outputs, is_class = record.outputs, record.classes is not None
+        outputs = record.outputs
         if wanted is None and len(outputs) > 1:
             raise OptionError(f"This model has outputs {listing(outputs)}. Pick one with output=.")
         known = [*outputs, *(record.classes or [])]
         label = outputs[0] if wanted is None else choose(wanted, known, "output")
-        return Output(label, label if label in outputs else outputs[0], is_class)
+        return Output(label, label if label in outputs else outputs[0], model_kind(record))
 
     def change(self, values: np.ndarray) -> np.ndarray:
         """Stored differences, such as SHAP values, as they are for this output."""
@@ -99,10 +110,18 @@ class Output:
         return 1 - values if is_complement else self.change(values)
 
     def unit(self, scale: str | None) -> str:
+        """Say what this output's numbers on `scale` are, for the title of an axis."""
         name = shorten(self.label, 30)
-        if self.is_class:
+        if scale in _SCORE_UNITS:
+            return _SCORE_UNITS[scale]
+        if self.model_kind in ("classifier", "multilabel", "clusterer"):
+            name = f"cluster {name}" if self.model_kind == "clusterer" else name
             return f"{_CLASS_UNITS.get(scale or '', f'{scale} score of')} {name}"
-        predicted = name if name == "prediction" else f"predicted {name}"
+        if self.model_kind == "ranker":
+            return "ranking score"
+        # Only a regressor predicts its label. A survival model's label is a time, and not its risk.
+        is_named = self.model_kind == "regressor" and name != "prediction"
+        predicted = f"predicted {name}" if is_named else "prediction"
         return predicted if scale == "prediction" else f"{predicted}, {scale} scale"
 
 

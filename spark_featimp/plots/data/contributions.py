@@ -16,7 +16,7 @@ from spark_featimp.plots.data import choices
 from spark_featimp.plots.data.axis import Axis, as_numbers, category_codes, value_axis
 from spark_featimp.plots.data.choices import Output
 from spark_featimp.plots.style import short_labels, shorten, spell
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import RunTables
 
 _PARTNER_CANDIDATES = 30
 _COLORED_LEVELS = 6
@@ -69,7 +69,9 @@ class ColorKey:
 class Contributions:
     """Rows of `shap_values`, for one output."""
 
-    def __init__(self, run: Run, rows: pa.Table, output: Any, most_rows: int | None = None) -> None:
+    def __init__(
+        self, run: RunTables, rows: pa.Table, output: Any, most_rows: int | None = None
+    ) -> None:
         self._run, self._record = run, run.record
         self.scale = run.record.methods["shap"].scale
         self.output = chosen = Output.of(run.record, output)
@@ -83,7 +85,8 @@ class Contributions:
         self.base = float(chosen.level(rows["base_value"].to_numpy()[:1], self.scale)[0])
         self.predictions = chosen.level(rows["prediction"].to_numpy(), self.scale)
         self.unit = chosen.unit(self.scale)
-        self.is_binary_log_odds = self.scale == "log_odds" and len(run.record.outputs) == 1
+        is_binary = len(run.record.outputs) == 1 or chosen.model_kind == "multilabel"
+        self.is_binary_log_odds = self.scale == "log_odds" and is_binary
         self._columns: dict[int, pd.Series] = {}
         self._known_signals: dict[int, np.ndarray] = {}
 
@@ -151,7 +154,7 @@ class Contributions:
         shown = self.order[: choices.positive(most, "max_display")]
         span = np.ptp(self.effects[:, shown])
         return [
-            Swarm(self.features[i], effects, _swarm_offsets(effects, span), self.shades(i))
+            Swarm(self.features[i], effects, swarm_offsets(effects, span), self.shades(i))
             for i, effects in zip(shown, self.effects[:, shown].T, strict=True)
         ]
 
@@ -243,7 +246,7 @@ def _explained(target: np.ndarray, signal: np.ndarray, groups: np.ndarray) -> fl
     return float((products[squares > 0] ** 2 / squares[squares > 0]).sum())
 
 
-def _swarm_offsets(effects: np.ndarray, span: float) -> np.ndarray:
+def swarm_offsets(effects: np.ndarray, span: float) -> np.ndarray:
     """Heights from -0.4 to 0.4 that pile up the dots of like value. `span` is the axis's range."""
     bins = pd.Series(np.floor(np.nan_to_num(effects) / (span or 1.0) * 150))
     place = bins.sample(frac=1, random_state=0).groupby(bins).cumcount().sort_index().to_numpy()

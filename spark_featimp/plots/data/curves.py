@@ -16,7 +16,7 @@ from spark_featimp.plots.data import axis as axes
 from spark_featimp.plots.data import choices
 from spark_featimp.plots.data.axis import Axis
 from spark_featimp.plots.data.choices import Output
-from spark_featimp.results.runs import Run
+from spark_featimp.results.runs import RunTables
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _histogram(centers: np.ndarray, widths: np.ndarray, shares: np.ndarray) -> H
 class _ByFeature:
     """A table, split once so that drawing each of many features stays cheap."""
 
-    def __init__(self, run: Run, name: str, remedy: str) -> None:
+    def __init__(self, run: RunTables, name: str, remedy: str) -> None:
         self.run = run
         self._table = choices.small_table(run, name, remedy)
         self._rows = self._table.groupby("feature", sort=False).indices
@@ -99,7 +99,7 @@ class _ByFeature:
 
 
 class Dependence(_ByFeature):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunTables) -> None:
         super().__init__(run, "pdp", "Name single features for partial dependence.")
         self.made = run.record.methods["dependence"]
 
@@ -152,7 +152,7 @@ class Dependence(_ByFeature):
 
 
 class LocalEffects(_ByFeature):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunTables) -> None:
         super().__init__(run, "ale", "Add ale to its methods.")
         self.made = run.record.methods["ale"]
 
@@ -183,7 +183,7 @@ class Surface:
 
 
 class Surfaces:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunTables) -> None:
         self._record = run.record
         table = choices.small_table(run, "pdp_2d", 'Name pairs, as in features=[("a", "b")].')
         self._rows = dict(iter(table.groupby(["feature_x", "feature_y"], sort=False)))

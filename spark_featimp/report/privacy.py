@@ -1,0 +1,121 @@
+"""What the report and MLflow get of a run, unless whole rows are asked for.
+
+A summary gives a row away when it rests on too few of them: a segment of one row has that row's
+ICE curve as its PDP, and a category of one row may be a name. So such parts are left out.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spark_featimp.results.runs import RunTables
+from spark_featimp.tables import SUMMARIES, RunRecord
+
+FEWEST_ROWS = 5
+"""How many rows a segment, a category, a cell or a dot's place must stand for, to be shown."""
+
+_ON_GRIDS = ("pdp", "pdp_2d", "ale")
+_OPTIONS_WITH_DATA = ("background", "custom_values", "dtypes", "fit_params", "options", "where")
+
+
+class AnonymousRun:
+    """A run's small tables and record, less all that could name a row or describe a single one.
+
+    It has no samples, no background and no per-row tables.
+    """
+
+    def __init__(self, run: RunTables) -> None:
+        found = {name: table for name in SUMMARIES if (table := run.table(name)) is not None}
+        record, segments = run.record, _small_segments(found)
+        self._tables: dict[str, pa.Table] = {}
+        notes = []
+        for name, table in found.items():
+            kept = _without_segments(table, segments)
+            if name in _ON_GRIDS:
+                kept = _without_telling_points(name, kept, record)
+            if len(kept) < len(table):
+                notes.append(f"{name} leaves out {len(table) - len(kept):,} of its entries")
+            if len(kept):
+                self._tables[name] = kept
+        if "pdp_2d" in self._tables:
+            self._tables["pdp_2d"] = _without_small_shares(self._tables["pdp_2d"])
+            notes.append(f"pdp_2d gives no data_share for cells of under {FEWEST_ROWS} rows")
+        self.record = msgspec.structs.replace(
+            record,
+            options=_without_data(record.options),
+            sampling=record.sampling | ({"privacy": notes} if notes else {}),
+        )
+
+    def table(self, name: str) -> pa.Table | None:
+        return self._tables.get(name)
+
+
+def _without_data(options: Any) -> Any:
+    """Blank the options in which users write values of the data, such as ids in a condition."""
+    if not isinstance(options, dict):
+        return options
+    return {
+        name: "left out" if name in _OPTIONS_WITH_DATA and value else _without_data(value)
+        for name, value in options.items()
+    }
+
+
+def _small_segments(tables: dict[str, pa.Table]) -> list[str]:
+    """Name the segments of too few rows in any table, as `max_samples` makes them smaller in one.
+
+    All rows less the segments that are shown would give the hidden ones away. So if those are too
+    few even together, the next smallest is hidden with them.
+    """
+    columns = ["segment", "n_rows"]
+    sized = [t.select(columns) for t in tables.values() if set(columns) <= set(t.column_names)]
+    if not sized:
+        return []
+    sizes = pa.concat_tables(sized).to_pandas().groupby("segment")["n_rows"].min()
+    sizes = sizes.sort_values(kind="stable")
+    small = sizes[sizes < FEWEST_ROWS]
+    n_hidden = len(small) + (0 < small.sum() < FEWEST_ROWS)
+    return list(sizes.index[:n_hidden])
+
+
+def _without_segments(table: pa.Table, segments: list[str]) -> pa.Table:
+    if "segment" not in table.column_names:
+        return table
+    return table.filter(pc.invert(pc.is_in(table["segment"], pa.array(segments, pa.string()))))
+
+
+def _without_telling_points(name: str, table: pa.Table, record: RunRecord) -> pa.Table:
+    """Drop the grid points that are ids or rare categories, and all of a run of too few rows."""
+    rows = table.to_pandas()
+    is_hidden = np.full(len(rows), (record.n_rows or 0) < FEWEST_ROWS)
+    for suffix in ("_x", "_y") if name == "pdp_2d" else ("",):
+        is_hidden |= (rows["feature" + suffix] == record.id_col).to_numpy()
+        if name != "ale":
+            is_category = (rows["kind" + suffix] == "category") & ~rows["is_missing" + suffix]
+            is_hidden |= (is_category & _is_rare(rows, suffix, record)).to_numpy()
+    return table.filter(pa.array(~is_hidden))
+
+
+def _is_rare(rows: pd.DataFrame, suffix: str, record: RunRecord) -> pd.Series:
+    """Tell, for each entry, whether too few of all rows have its grid point on one axis."""
+    n_counted = record.n_rows or 0
+    if not suffix:
+        # These shares come from a sample, which is smaller for a wide table, but never this small.
+        n_counted = min(n_counted, 10_000, 1_000_000 // len(record.features))
+    point = [*rows.filter(like="feature"), "output", "grid_index" + suffix]
+    shares = rows["data_share"].where(rows["segment"].isna())
+    totals = shares.groupby([rows[column] for column in point]).transform("sum")
+    return (totals * n_counted).round(6) < FEWEST_ROWS
+
+
+def _without_small_shares(table: pa.Table) -> pa.Table:
+    """Blank the shares of nearly empty cells. Each would tell two values of one row."""
+    shares = table["data_share"].to_numpy()
+    is_small = np.rint(shares * table["n_rows"].to_numpy()) < FEWEST_ROWS
+    position = table.column_names.index("data_share")
+    return table.set_column(position, "data_share", pa.array(shares, mask=is_small))

@@ -57,7 +57,8 @@ def _read_fitted(original: Any) -> Model:
     from spark_featimp.models.readers.kinds import read_by_kind
     from spark_featimp.models.readers.wrappers import read_method
 
-    if inspect.ismethod(original) and original.__name__ in _PREDICTING:
+    is_method = inspect.ismethod(original) and not isinstance(original.__self__, type)
+    if is_method and original.__name__ in _PREDICTING:
         return read_method(original)
     for base in type(original).__mro__:
         library = base.__module__.partition(".")[0]

@@ -18,7 +18,7 @@ from spark_featimp.models.structure import Matrix
 
 _ONLY_NUMBERS = ("svm", "neural_network", "neighbors", "gaussian_process", "naive_bayes")
 _MOST_LABELS = 20
-"""Integer predictions of more distinct values than this are taken for a quantity."""
+"""Whole predictions of more distinct values than this are taken for a quantity."""
 
 
 class BlackBoxModel(Model):
@@ -107,13 +107,13 @@ class BlackBoxModel(Model):
     def _look_for_labels(self, sample: Matrix) -> None:
         """Keep labels that are numbers from being averaged as if they were a quantity."""
         answer = np.asarray(self.predict(sample.copy()))
-        if answer.dtype.kind not in "biuf":
+        values = np.unique(answer).tolist() if answer.dtype.kind in "biuf" else []
+        if not 0 < len(values) <= _MOST_LABELS or not all(value % 1 == 0 for value in values):
             return
-        values = np.unique(answer).tolist()
         if answer.dtype.kind == "f":
             are_labels = any(set(values) <= classes for classes in _classes_held_by(self.original))
         else:
-            are_labels = len(values) <= _MOST_LABELS and not self._computes_with_integers(sample)
+            are_labels = not self._computes_with_integers(sample)
         if are_labels and not set(values) <= {0, 1}:
             raise ModelError(
                 f"{self.description} returns {listing(values)}, which look like labels, and a mean "
@@ -196,7 +196,7 @@ def _classes_held_by(original: Any) -> Iterator[set[Any]]:
     if inspect.isfunction(original):
         variables = inspect.getclosurevars(original)
         held = [*variables.nonlocals.values(), *variables.globals.values()]
-    for part in parts_of([one for one in held if not isinstance(one, list | tuple)]):
+    for part in parts_of([one for one in held if hasattr(type(one), "predict")]):
         classes = getattr(part, "classes_", None)
         if isinstance(classes, np.ndarray) and classes.ndim == 1:
             yield set(classes.tolist())

@@ -244,7 +244,7 @@ class Signed(Wrapper):
         says_more = {
             i: hint
             for i, hint in own.items()
-            if hint.kind != "any" or hint.unused or hint.levels is not None
+            if hint.kind != "any" or hint.unused or hint.as_category or hint.levels is not None
         }
         return own | self._signature.hints() | says_more
 

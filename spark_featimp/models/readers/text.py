@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from spark_featimp.models.wrapper import Wrapper
 
 def takes_text(step: Any) -> bool:
     """Tell whether a scikit-learn object hands its whole input to a text vectoriser."""
+    if inspect.ismethod(step):
+        return takes_text(step.__self__)
     if any(base.__name__ == "_VectorizerMixin" for base in type(step).__mro__):
         return True
     if not type(step).__module__.startswith("sklearn") or hasattr(step, "n_features_in_"):
@@ -33,6 +36,8 @@ def _passes_text_on(step: Any) -> bool:
 
 
 class TextModel(Wrapper):
+    """Takes a table of one column, and hands its documents on."""
+
     def __init__(self, inner: Model) -> None:
         super().__init__(inner.original, inner)
         self.names, self.n_inputs = None, 1

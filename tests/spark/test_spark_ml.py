@@ -8,7 +8,8 @@ from pyspark.ml.evaluation import RegressionEvaluator
 from sklearn.metrics import accuracy_score, r2_score
 
 import spark_featimp as sfi
-from spark_featimp.api.study import Problems, Study, open_model
+from spark_featimp.api.opening import open_model
+from spark_featimp.api.study import Problems, Study
 from spark_featimp.methods.options import CommonOptions
 from tests import oracles
 from tests.spark.ml import (

@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from spark_featimp.api.describing import described as described
 from spark_featimp.errors import OptionError, Problems, listing, near_matches
 from spark_featimp.methods.options import METHOD_OPTIONS, DataSpec, Options
 

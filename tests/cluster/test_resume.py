@@ -161,7 +161,10 @@ def test_input_that_is_not_deterministic_fails_clearly(spark, id_col):
 
 
 def test_one_block_is_read_once_so_its_tables_agree(spark):
-    methods = {"shap": {}, "dependence": {"features": ["a"], "custom_values": {"a": [1.0]}}}
+    methods = {
+        "shap": {"background": scenarios.rows(3)},
+        "dependence": {"features": ["a"], "custom_values": {"a": [1.0]}},
+    }
     result = sfi.explain(scenarios.Formula(), unsteady(spark, 50), methods=methods, id_col="id")
     b = result.shap.values.select("value.b").toPandas()["b"]
     assert result.dependence.table["mean"].item() == pytest.approx(3 + b.mean())

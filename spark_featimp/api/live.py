@@ -9,27 +9,28 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from spark_featimp import tables
 from spark_featimp.api import planning
 from spark_featimp.api.advice import advise
-from spark_featimp.api.backgrounds import with_background
+from spark_featimp.api.backgrounds import background_tables, with_background
 from spark_featimp.api.checkpoints import Checkpoints
 from spark_featimp.api.describing import described
 from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
 from spark_featimp.api.opening import open_model
 from spark_featimp.api.refitting import DropColumn, fitted
+from spark_featimp.api.seen_rows import SeenRows
 from spark_featimp.api.study import Problems, Study
-from spark_featimp.errors import OptionError
+from spark_featimp.errors import OptionError, SetupError
 from spark_featimp.methods import options as o
 from spark_featimp.methods.job import Block, Chunk, Method, PerRowMethod, Results, SampleKey
-from spark_featimp.methods.survey import Checksums
-from spark_featimp.models.hashing import hash_rows
+from spark_featimp.methods.survey import Checksums, SeededRows
+from spark_featimp.models.model import Response
 from spark_featimp.results.runs import StoredRun, new_run_id
 from spark_featimp.spark import row_tables
 from spark_featimp.spark.dataset import Dataset, changed_input
+from spark_featimp.spark.preflight import check_output
 from spark_featimp.spark.row_forms import RowForms
 from spark_featimp.storage import Location, PathLike
 
@@ -71,20 +72,15 @@ class LiveRun(FinishedRun):
         staging = common.staging_dir or output
         self.study = study = Study(model, data, common, methods or {}, problems, staging)
         self._with_ranking = with_ranking
-        given = (methods or planning.default_methods(study)) | (overrides or {})
-        methods = dict(given)
-        for name, options in given.items():
-            with problems.noted():
-                planning.check_alone(name, options, common)
-                planning.check_with_model(options, study)
-                if hasattr(options, "background"):
-                    methods[name] = with_background(options, study)
-        problems.raise_any()
-        self._methods = methods
+        given = self._choose_methods(methods, overrides, problems)
 
-        self.facts, self._checksums = planning.survey(study, methods, with_ranking)
-        if self._checksums:
-            self._confirm(self._checksums)
+        self._seen = SeenRows(study)
+        self.facts, checksums = planning.survey(study, self._methods, with_ranking)
+        if checksums:
+            self._seen.confirm(checksums)
+        if study.try_on_sample(self.facts.survey.sample):  # other methods may apply now
+            given = self._choose_methods(methods, overrides, problems)
+        methods = self._methods
         self.planned = planning.plan_methods(study, methods, self.facts)
         self.drop_column = None
         if isinstance(refitting, o.DropColumnOptions):
@@ -96,8 +92,7 @@ class LiveRun(FinishedRun):
         record.why_not_fast, record.unseen = predictor.why_not_fast, self.facts.survey.unseen
         record.n_rows, record.id_col = study.dataset.n_rows, study.dataset.layout.id.name
         super().__init__(record, predictor.fingerprint)
-        backgrounds = (getattr(options, "background", None) for options in methods.values())
-        self._backgrounds = [frame for frame in backgrounds if frame is not None]
+        self.backgrounds = background_tables(methods, self.facts)
         if "impurity" in methods:
             names = {column.position: column.name for column in study.columns}
             self.finished["impurity"], made = impurity_result(model, names, predictor.outputs)
@@ -106,13 +101,49 @@ class LiveRun(FinishedRun):
             self.note(method.name, method.record)
         if self.drop_column is not None:
             self.note(self.drop_column.name, self.drop_column.record)
+        self._note_guards()
+        self._reached_outputs: set[Location] = set()
+        if output is not None:
+            self._check_output(Location.of(output))
 
-    def _confirm(self, checksums: dict[str, int]) -> None:
-        """Every pass must have seen the same rows."""
-        known = self._checksums | {"rows": self.study.dataset.n_rows}
-        if "rows" not in checksums or any(known.get(k, v) != v for k, v in checksums.items()):
-            raise changed_input()
-        self._checksums |= checksums
+    def _choose_methods(
+        self,
+        methods: dict[str, o.Options] | None,
+        overrides: dict[str, o.Options] | None,
+        problems: Problems,
+    ) -> dict[str, o.Options]:
+        """Check the methods against the model and read their backgrounds. Returns them as given."""
+        study = self.study
+        given = (methods or planning.default_methods(study)) | (overrides or {})
+        self._methods = dict(given)
+        for name, options in given.items():
+            with problems.noted():
+                planning.check_alone(name, options, study.common)
+                planning.check_with_model(options, study)
+                if hasattr(options, "background"):
+                    self._methods[name] = read = with_background(options, study)
+                    study.guards.try_background(read.background)
+        problems.raise_any()
+        return given
+
+    def _note_guards(self) -> None:
+        if notes := self.study.guards.notes:
+            self._record.sampling["model"] = list(notes)
+
+    @property
+    def _stored(self) -> list[PerRowMethod]:
+        """The methods whose per-row table is stored."""
+        return [m for m in self.planned if isinstance(m, PerRowMethod) and m.table_rows]
+
+    @property
+    def _written_by_spark(self) -> list[PerRowMethod]:
+        """Those whose table is more than the sample that the driver holds."""
+        return [method for method in self._stored if method.sample_rows < method.table_rows]
+
+    def _check_output(self, output: Location) -> None:
+        if self._written_by_spark and output not in self._reached_outputs:
+            check_output(self.study.dataset.spark, output)
+            self._reached_outputs.add(output)
 
     def _forms(self, method: PerRowMethod) -> RowForms:
         return RowForms(method, self.study.dataset.layout, self.study.predictor.features)
@@ -130,22 +161,31 @@ class LiveRun(FinishedRun):
             labels = method.chunk_labels()
             chunks = [Chunk(own, results[SampleKey(own)].parts) for own in labels]
             ids, frame = (results[SampleKey(labels[0])].parts[name] for name in ("ids", "frame"))
+            if isinstance(options := self._methods.get(method.name), o.ShapOptions):
+                response: Response = "raw" if options.model_output == "raw" else "prediction"
+                self.study.guards.check_shap(frame, chunks, response, self.study.engine.reference)
             order = self.study.dataset.row_order(ids)
             made[method.table.sample] = self._forms(method).in_order(order, ids, frame, chunks)
         return made
 
     def _summarise(self, methods: list[Method]) -> Iterator[str]:
         """One pass for all methods that share their rows. Yields each name as it finishes."""
-        dataset = self.study.dataset
+        dataset, engine, guards = self.study.dataset, self.study.engine, self.study.guards
         for n_rows in dict.fromkeys(method.n_rows for method in methods):
             together = [method for method in methods if method.n_rows == n_rows]
             title = " + ".join(method.name for method in together)
-            jobs = [*together, Checksums(has_whole_rows=True)]
-            *results, checksums = self.study.engine.run(dataset.sample(n_rows), jobs, title)
+            jobs = [
+                *together,
+                Checksums(has_whole_rows=True),
+                SeededRows(guards.wanted_rows, n_rows),
+            ]
+            *results, checksums, drawn = engine.run(dataset.sample(n_rows), jobs, title)
             if n_rows == dataset.n_rows:
-                self._confirm(checksums)
+                self._seen.confirm(checksums)
             elif checksums.get("rows") != n_rows:
                 raise changed_input()
+            if drawn:
+                guards.verify_late(drawn["rows"], engine.reference)
             for method, of_method in zip(together, results, strict=True):
                 self.finished[method.name] = self._tables_of(method, of_method)
                 yield method.name
@@ -156,7 +196,7 @@ class LiveRun(FinishedRun):
         if self.drop_column is not None and self.drop_column.name not in self.finished:
             made, passes = self.drop_column.run()
             for checksums in passes:
-                self._confirm(checksums)
+                self._seen.confirm(checksums)
             self.finished[self.drop_column.name] = made
             yield self.drop_column.name
 
@@ -164,13 +204,19 @@ class LiveRun(FinishedRun):
         """Finish every summary, without storing any per-row table."""
         try:
             list(self._steps([]))
-            self._ranking  # noqa: B018 - the record holds its advice
+            self._conclude()
         finally:
             self.study.engine.shipper.clean_up()
         return self
 
+    def _conclude(self) -> None:
+        """Complete the record, once every method has finished."""
+        self._ranking  # noqa: B018 - the record holds its advice
+        self._note_guards()
+
     def table(self, name: str) -> pa.Table | None:
-        self.compute()
+        if name not in self.backgrounds:  # which are known before any work
+            self.compute()
         return self._ranking if name == "ranking" else super().table(name)
 
     @cached_property
@@ -192,10 +238,11 @@ class LiveRun(FinishedRun):
         method = self._per_row(name)
         if method.table is tables.SHAP_INTERACTION_VALUES:  # asking for them is the request
             method = _covering_all_rows(method)
-        table = row_tables.compute_rows(
-            self.study.engine, self._rows_for(method), self._forms(method)
-        )
-        self.study.engine.shipper.leave_to_lazy_table()
+        engine = self.study.engine
+        n_to_verify = self.study.guards.left_to_workers(engine.reference)
+        dataset, forms = self._rows_for(method), self._forms(method)
+        table = row_tables.compute_rows(engine, dataset, forms, n_to_verify)
+        engine.shipper.leave_to_lazy_table()
         return table
 
     def row(self, name: str, row_id: Any) -> pa.Table:
@@ -216,19 +263,21 @@ class LiveRun(FinishedRun):
         checkpoints = Checkpoints(folder, self._identity())
         if resume:
             self._resume(checkpoints)
+            self._check_output(folder)
         else:
             Location.of(output).check_writable()
+            self._check_output(Location.of(output))
             checkpoints.start()
         self.started_folder = folder
         logger.info("Writing to %s", folder)
         checkpoints.note_staging(shipper.folder_name)
-        checkpoints.save("started", {}, self._checksums)
+        checkpoints.save("started", {}, self._seen.checksums)
         given_staging = shipper.staging_dir
         if self.study.common.staging_dir is None:
             shipper.staging_dir = checkpoints.folder
         try:
             self._work(folder, checkpoints)
-            self._ranking  # noqa: B018 - it may need the staging folder
+            self._conclude()  # it may need the staging folder
         finally:
             shipper.clean_up()
             shipper.staging_dir = given_staging
@@ -237,59 +286,69 @@ class LiveRun(FinishedRun):
         return folder
 
     def _work(self, folder: Location, checkpoints: Checkpoints) -> None:
-        engine = self.study.engine
-        stored = [m for m in self.planned if isinstance(m, PerRowMethod) and m.table_rows]
-        large = [method for method in stored if method.sample_rows < method.table_rows]
+        large = self._written_by_spark
         # A table of all rows holds its summary too, so those methods skip the shared pass.
         whole = [m for m in large if m.table_rows == m.n_rows]
         for name in self._steps(skip=whole):
-            checkpoints.save(name, self.finished[name], self._checksums)
-        for method in stored:
+            checkpoints.save(name, self.finished[name], self._seen.checksums)
+        for method in self._stored:
             target = folder / method.table.name
             if method not in large:
                 target.write_table(self.finished[method.name][method.table.sample or ""])
-            elif not checkpoints.has(method.table.name):
+            elif not checkpoints.has(method.table.name) or target.count_rows() != _length(method):
                 target.delete()  # whatever an interrupted attempt left
-                dataset = self._rows_for(method)
-                summary = row_tables.write_rows(
-                    engine,
-                    dataset,
-                    self._forms(method),
-                    target,
-                    with_summary=method.name not in self.finished,
-                )
-                results, checksums = summary or (None, {})
-                if results is not None:
-                    self._confirm(checksums)
-                if len(checksums) <= 1 and dataset.held is None:
-                    self._compare_rows()  # a bare count does not show which rows were read
-                if results is not None:
-                    self.finished[method.name] = self._tables_of(method, results)
-                    checkpoints.save(method.name, self.finished[method.name], self._checksums)
-                checkpoints.save(method.table.name, {}, self._checksums)
+                self._write_rows(method, target)
+                checkpoints.save(method.name, self.finished[method.name], self._seen.checksums)
+                checkpoints.save(method.table.name, {}, self._seen.checksums)
+
+    def _write_rows(self, method: PerRowMethod, target: Location) -> None:
+        """Have Spark write a per-row table, check it, and finish its method if need be."""
+        engine, dataset, forms = self.study.engine, self._rows_for(method), self._forms(method)
+        needs_summary = method.name not in self.finished
+        has_sample = method.table.sample is not None  # which the driver checks
+        n_to_verify = 0 if has_sample else self.study.guards.left_to_workers(engine.reference)
+        summary = row_tables.write_rows(
+            engine, dataset, forms, target, n_to_verify=n_to_verify, with_summary=needs_summary
+        )
+        try:
+            target.require_rows(_length(method))
+        except SetupError:
+            self._seen.read_again()  # the fault may be the input's, and not the storage's
+            raise
+        if needs_summary and summary is None:
+            summary = row_tables.summarise_stored(engine, dataset, forms, target)
+        results, checksums = summary or (None, {})
+        if results is not None:
+            self._seen.confirm(checksums)
+        if set(checksums) <= {"rows", "ids"} and dataset.held is None:
+            self._seen.read_again()  # these do not show which values were read
+        if results is not None:
+            self.finished[method.name] = self._tables_of(method, results)
 
     def _identity(self) -> dict[str, Any]:
         """What a resumed run must share with the interrupted one, besides the rows."""
         options = {k: v for k, v in self.record.options.items() if k not in ("data", "staging_dir")}
+        backgrounds = [made.background for made in self.record.methods.values()]
         return {
             "model": self.record.model_fingerprint,
             "options": options,
-            "background": [int(np.sum(hash_rows(frame))) for frame in self._backgrounds],
+            "background": [one.digest for one in backgrounds if one and one.origin == "given"],
             "training data": self.drop_column and self.drop_column.training_digest(),
             "number of rows": self.record.n_rows,
         }
 
-    def _compare_rows(self) -> None:
-        engine, jobs = self.study.engine, [Checksums(has_whole_rows=True)]
-        self._confirm(*engine.run(self.study.dataset, jobs, "comparing the data", asks_model=False))
-
     def _resume(self, checkpoints: Checkpoints) -> None:
         finished, before = checkpoints.load()
-        if "pairing" not in self._checksums:
-            self._compare_rows()
-        if any(self._checksums.get(key) != value for key, value in before.items()):
+        if "pairing" not in self._seen.checksums:
+            self._seen.read_again()
+        if any(self._seen.checksums.get(key) != value for key, value in before.items()):
             raise checkpoints.differs("data")
         self.finished |= {name: made for name, made in finished.items() if made}
+
+
+def _length(method: PerRowMethod) -> int:
+    """Return the number of rows in its stored table."""
+    return method.table_rows * len(method.chunk_labels())
 
 
 def _covering_all_rows(method: PerRowMethod) -> PerRowMethod:

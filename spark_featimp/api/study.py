@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from spark_featimp import limits
+from spark_featimp.api.guards import Guards
 from spark_featimp.api.parsing import parse_data, parse_dtypes
 from spark_featimp.errors import DataError, LimitError, OptionError, Problems, listing, near_matches
 from spark_featimp.methods.job import block_rows
@@ -23,6 +26,7 @@ from spark_featimp.models.predictor import Predictor, build_predictor
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.fanout import Engine
 from spark_featimp.spark.preflight import check_workers
+from spark_featimp.spark.sent_files import shared_with_executors
 from spark_featimp.spark.shipping import Shipper
 from spark_featimp.spark.sources import Request, Source, open_source
 from spark_featimp.storage import Location, PathLike
@@ -69,16 +73,40 @@ class Study:
             request = self._match(source, problems)
             if len(problems.found) == n_known:
                 self._try_model(source, request)
-        self.engine = Engine(self.predictor, Shipper(self.dataset.spark, self._staging))
 
     def _try_model(self, source: Source, request: Request) -> None:
         check_workers(source.spark, self.model)
         self.dataset: Dataset = self._with_given_id_name(source.dataset(request))
         fields = self.dataset.layout.by_name
         self.model.meet_types({c.model_name: fields[c.name].stored for c in self.columns})
+        rows = self.dataset.head()
         self.predictor: Predictor = build_predictor(
-            self.model, self.columns, self.dataset.head(), targets=self.common.labels
+            self.model, self.columns, rows, targets=self.common.labels
         )
+        self.guards = guards = Guards(self.predictor, self.dataset.n_rows)
+        if self.dataset.held is not None and guards.wanted_rows:
+            rows = guards.verify_early(self.dataset.sample(guards.wanted_rows).head())
+        guards.try_batches(rows)
+        self.engine = self._engine(rows, Shipper(self.dataset.spark, self._staging))
+
+    def _engine(self, rows: pd.DataFrame, shipper: Shipper) -> Engine:
+        return Engine(self.predictor, shipper, self.guards.trial_rows(rows), self.guards.is_random)
+
+    def try_on_sample(self, sample: pd.DataFrame) -> bool:
+        """Try the model on the survey's sample, which may hold what the first rows do not.
+
+        Returns whether that cost the model its fast path.
+        """
+        if self.dataset.held is not None or sample.empty:
+            return False
+        shipper, was_fast = self.engine.shipper, self.predictor.fast is not None
+        rows = self.guards.verify_early(sample)
+        self.guards.try_batches(rows)
+        if has_fallen_back := was_fast and self.predictor.fast is None:
+            shipper.clean_up()  # it holds the predictor as the survey got it
+            shipper = Shipper(self.dataset.spark, self._staging)
+        self.engine = self._engine(rows, shipper)
+        return has_fallen_back
 
     def _open(self, data: Any, where: str, others: Mapping[str, str]) -> Source:
         model = self.model
@@ -91,9 +119,17 @@ class Study:
         expected |= {name: hints.get(i, Hint()) for i, name in enumerate(names)}
         for name, dtype in self._dtypes.items():
             if name in expected and expected[name].levels is None:
+                is_bare = isinstance(dtype, pd.CategoricalDtype) and dtype.categories is None
+                if is_bare and expected[name].as_category:
+                    raise OptionError(
+                        f"The model does not keep the levels of {name!r}, so 'category' cannot "
+                        "give them their training codes. List them all in their training order: "
+                        f"dtypes={{{name!r}: [...]}}."
+                    )
                 expected[name] = hint_of_dtype(dtype)
         wants_vectors = model.runs_in_spark or (model.names is None and not is_whole)
-        return open_source(parse_data(data, where), expected, wants_vectors=wants_vectors)
+        data = shared_with_executors(parse_data(data, where), self._staging)
+        return open_source(data, expected, wants_vectors=wants_vectors)
 
     def _match(self, source: Source, problems: Problems) -> Request:
         finder, model, found = NameFinder(source.names), self.model, {}

@@ -17,6 +17,8 @@ from spark_featimp.models.hashing import hash_column, mix
 
 MOST_LEVELS = 1_000
 SAMPLE_ROWS = 100_000
+ID_HASH = "id_hash"
+"""A column beside the rows that Spark sends, while its check of their ids awaits confirmation."""
 
 
 @dataclass
@@ -128,13 +130,42 @@ class SurveyJob(Job):
 
 
 @dataclass(eq=False)
+class SeededRows(Job):
+    """Brings a seeded sample of `size` of the `n_rows` rows back from a pass that runs anyway."""
+
+    size: int
+    n_rows: int
+
+    def run(self, block: Block) -> Partials:
+        if self.size and block.dealing == block.part == 0:  # other tasks have these rows too
+            rows = np.flatnonzero(block.keys <= key_bound(self.size, self.n_rows))
+            if len(rows):
+                parts = {"frame": rows_of(block.frame, rows)}
+                yield "rows", Sample(self.size, block.keys[rows], parts)
+
+    def finish(self, key: Any, partial: Any) -> Any:
+        return partial.smallest().parts["frame"]
+
+
+@dataclass(eq=False)
 class Checksums(Job):
     """Counts and digests the rows that a pass saw, to prove that all passes saw the same."""
 
     has_whole_rows: bool
     """Whether the pass has every column and the ids, so that their pairing can be digested too."""
 
+    @staticmethod
+    def of_ids(block: Block) -> Partials:
+        """Digest a whole block's ids as Spark did when it found them distinct."""
+        if block.wire is not None and ID_HASH in block.wire and block.dealing == block.part == 0:
+            yield from Checksums.of_id_hashes(block.wire[ID_HASH])
+
+    @staticmethod
+    def of_id_hashes(hashes: Any) -> Partials:
+        yield "ids", Reduced(np.asarray(hashes).sum(dtype=np.int64))
+
     def run(self, block: Block) -> Partials:
+        yield from self.of_ids(block)
         for step in block.steps(len(block)):
             yield "rows", Reduced(len(step))
             whole = np.zeros(len(step), np.uint64)

@@ -14,8 +14,8 @@ from spark_featimp.errors import FeatimpError
 from spark_featimp.models.columns import Column, conform, with_columns
 from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath
-from spark_featimp.models.model import Model, Response
-from spark_featimp.models.original import model_input, models_own_errors
+from spark_featimp.models.model import Hint, Model, Response
+from spark_featimp.models.original import model_input
 from spark_featimp.models.structure import Matrix, NoFastPath
 
 _PROBE_ROWS = 96
@@ -25,20 +25,19 @@ _PROBED_SPLITS = 48
 def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> None:
     """Raise `NoFastPath` on any disagreement. An error on the real rows is the model's own."""
     model = path.original.model
-    expected = path.original.ask(real, "raw")
-    # Sums in float32 drift by about the root of their length times 6e-8.
-    precision = 2e-5 if expected.dtype == np.float32 else 1e-9
-    base = path.core.ensemble.base if isinstance(path.core, TreeCore) else path.core.base
-    size = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
-    path.tolerance = precision * max(size, np.abs(base).max(), 1e-30)
-    raw = _compare(path, expected, path.estimator_input(real), "real rows")
-    _compare_responses(path, model, real, raw)
+    _compare_responses(path, model, real, verify_rows(path, real, "real rows"))
 
-    rejected = set()
-    for kind, probe in _odd_value_probes(real, columns):
+    # Only among text and numbers can we make up a level that the model never saw.
+    has_other_levels = any(
+        column.hint.levels is not None and column.hint.kind not in ("text", "number")
+        for column in columns
+    )
+    rejected = {"unseen"} if has_other_levels else set()
+    for kind, changed in _odd_value_probes(real, columns):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about our probes, not the user's rows
+                probe = conform(changed, columns)
                 expected = path.original.ask(probe, "raw")
         except FeatimpError:
             rejected.add(kind)
@@ -49,6 +48,17 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
     if path.transform is not None:
         _check_sources(path, real)
     path.unproven = rejected - {"zero"}
+
+
+def verify_rows(path: FastPath, rows: pd.DataFrame, what: str) -> np.ndarray:
+    """Return the raw outputs for these conformed rows, or raise `NoFastPath` if they are wrong."""
+    expected = path.original.ask(rows, "raw")
+    # Sums in float32 drift by about the root of their length times 6e-8.
+    precision = 2e-5 if expected.dtype == np.float32 else 1e-9
+    base = path.core.ensemble.base if isinstance(path.core, TreeCore) else path.core.base
+    size = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
+    path.tolerance = max(path.tolerance, precision * max(size, np.abs(base).max(), 1e-30))
+    return _compare(path, expected, path.estimator_input(rows), what)
 
 
 def _compare(path: FastPath, expected: np.ndarray, matrix: Matrix, what: str) -> np.ndarray:
@@ -73,12 +83,16 @@ def _compare_responses(path: FastPath, model: Model, real: pd.DataFrame, raw: np
     for response, ours in path.answers(raw, responses).items():
         tolerance = path.tolerance * max(1.0, np.abs(ours).max() / max(np.abs(raw).max(), 1e-30))
         _require_close(ours, path.original.ask(real, response), tolerance, f"the {response}s")
-    if model.classes is not None:
-        # Where the top two scores are within rounding of each other, either label is right.
+    # Where the top two scores are within rounding of each other, either label is right.
+    if path.is_multilabel:
+        is_clear = (np.abs(raw - path.cutoff) > 2 * path.tolerance).all(axis=1)
+    elif model.classes is not None:
         scores = raw if raw.shape[1] > 1 else np.column_stack([raw, np.full(len(raw), path.cutoff)])
         is_clear = np.diff(np.sort(scores)[:, -2:])[:, 0] > 2 * path.tolerance
-        labels = path.answers(raw, ["label"])["label"], path.original.ask(real, "label")
-        _require_close(labels[0][is_clear], labels[1][is_clear], 0.0, "the predicted labels")
+    else:
+        return
+    labels = path.answers(raw, ["label"])["label"], path.original.ask(real, "label")
+    _require_close(labels[0][is_clear], labels[1][is_clear], 0.0, "the predicted labels")
 
 
 def _odd_value_probes(
@@ -87,29 +101,36 @@ def _odd_value_probes(
     """Real rows in which a third of the cells, where the column's type allows, are of one kind."""
     rows = real.iloc[np.arange(_PROBE_ROWS) % len(real)].reset_index(drop=True)
     chosen = np.random.default_rng(0).random((len(columns), _PROBE_ROWS)) < 1 / 3
-    infinities = np.where(np.arange(_PROBE_ROWS) % 2, np.inf, -np.inf)
     changes: dict[str, dict[str, Any]] = {"missing": {}, "zero": {}, "infinite": {}, "unseen": {}}
     for column, cells in zip(columns, chosen, strict=True):
-        name, values = column.name, rows[column.name]
-        if values.dtype.kind in "iuf" and column.hint.levels is None:
-            numbers = values.to_numpy(float, na_value=np.nan)
-            numbers = numbers.astype(np.float32) if values.dtype == np.float32 else numbers
-            changes["missing"][name] = np.where(cells, np.nan, numbers).astype(numbers.dtype)
-            changes["infinite"][name] = np.where(cells, infinities, numbers).astype(numbers.dtype)
-            changes["zero"][name] = values.mask(cells, 0)
-        elif values.dtype.kind in "iufO":
-            changes["missing"][name] = values.mask(cells)
-            levels = column.hint.levels if column.hint.kind == "number" else None
-            is_number = levels is not None
-            unseen = "never seen" if levels is None else int(levels.max()) + 1
-            is_category = isinstance(values.dtype, pd.CategoricalDtype)
-            plain = values.astype(object) if is_category or not is_number else values.astype(float)
-            changes["unseen"][name] = plain.mask(cells, unseen)
-        for kind in column.hint.refuses:
-            changes[kind].pop(name, None)
+        for kind, values in _with_odd_values(rows[column.name], cells, column.hint):
+            if kind not in column.hint.refuses:
+                changes[kind][column.name] = values
     for kind, changed in changes.items():
         if changed:
-            yield kind, conform(with_columns(rows, changed), columns)
+            yield kind, with_columns(rows, changed)
+
+
+def _with_odd_values(values: pd.Series, cells: np.ndarray, hint: Hint) -> Iterator[tuple[str, Any]]:
+    """Yield each kind of odd value that this column can hold, and the column with it in `cells`."""
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = values.sparse.to_dense()
+    if values.dtype.kind in "iuf" and hint.levels is None:
+        numbers = values.to_numpy(float, na_value=np.nan)
+        numbers = numbers.astype(np.float32) if values.dtype == np.float32 else numbers
+        infinities = np.where(np.arange(len(values)) % 2, np.inf, -np.inf)
+        yield "missing", np.where(cells, np.nan, numbers).astype(numbers.dtype)
+        yield "infinite", np.where(cells, infinities, numbers).astype(numbers.dtype)
+        yield "zero", values.mask(cells, 0)
+    elif values.dtype.kind in "iufOU":
+        yield "missing", values.mask(cells)
+        plain = values.astype(object)
+        if hint.kind == "number" and hint.levels is not None:
+            is_category = isinstance(values.dtype, pd.CategoricalDtype)
+            plain = plain if is_category else values.astype(float)
+            yield "unseen", plain.mask(cells, int(hint.levels.max()) + 1)
+        elif hint.kind == "text" or pd.api.types.infer_dtype(plain) == "string":
+            yield "unseen", plain.mask(cells, "never seen")
 
 
 def _compare_at_thresholds(
@@ -130,7 +151,7 @@ def _compare_at_thresholds(
     if not probes:
         return
     probe = _with_cells(matrix, probes)
-    with models_own_errors():
+    with path.original.calling():
         own = probe if path.transform is not None else model_input(probe, path.original.names)
         expected = model.final.respond(own, "raw")
     _compare(path, expected, probe, "values at its thresholds")

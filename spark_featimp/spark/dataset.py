@@ -36,6 +36,8 @@ class Dataset:
     """`rows` before ids from content cost them a shuffle."""
     largest_partition: int | None = None
     """Of `rows`, where that is known."""
+    id_digest: int | None = None
+    """Of the ids that Spark found distinct, until a digest of whole rows takes over from it."""
     frame_ids: pd.Index | None = None
     """All ids in row order, for a pandas frame whose index they are. Other rows go by id."""
 
@@ -80,7 +82,9 @@ class Dataset:
             return replace(self, held=chosen.reset_index(drop=True), n_rows=size)
         key = f"xxhash64({self.id_for_hashing}, {self.seed}L, 'sample')"
         rows = self.distributed.where(f"{key} <= {self._smallest(key, size)}L")
-        sample = replace(self, rows=rows, n_rows=size, unidentified=None, largest_partition=None)
+        sample = replace(
+            self, rows=rows, n_rows=size, unidentified=None, largest_partition=None, id_digest=None
+        )
         return sample.hold() if size <= self.block_rows else sample
 
     @property
@@ -113,7 +117,10 @@ class Dataset:
         if self.held is not None:
             return self
         with progress(self.spark, "reading the data"):
-            return self.holding(collect_arrow(self.distributed).to_pandas())
+            wire = collect_arrow(self.distributed).to_pandas()
+        if not wire[ID].is_unique:  # as they were when they were checked
+            raise changed_input()
+        return self.holding(wire)
 
     def holding(self, wire: pd.DataFrame) -> Dataset:
         """Some of its rows, which are on the driver already."""

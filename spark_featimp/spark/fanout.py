@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import pandas as pd
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from spark_featimp.methods.job import Block, Job, Results
 from spark_featimp.methods.partials import merge_into
+from spark_featimp.methods.survey import ID_HASH
+from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.spark import dealing, transform
 from spark_featimp.spark.dataset import Dataset
@@ -20,6 +24,7 @@ from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.platform import collect_arrow, n_cores
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.shipping import Shipment, Shipper
+from spark_featimp.spark.wire import ID
 from spark_featimp.spark.worker import (
     PACKETS,
     Consumer,
@@ -34,6 +39,7 @@ from spark_featimp.spark.worker import (
 
 _DRIVER_MERGE_BYTES = 120_000_000
 _BUCKET_BYTES = 30_000_000
+_MERGE_ORDER = ("block", "source", "position")
 _SECONDS_PER_CELL = 5e-8  # to pass through a UDF
 
 
@@ -43,6 +49,13 @@ class Engine:
 
     predictor: Predictor
     shipper: Shipper
+    trial_rows: pd.DataFrame
+    """Conformed rows for which each worker must answer as the user's object does here."""
+    is_random: bool
+    reference: Reference = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.reference = Reference.of(self.predictor, self.trial_rows, is_random=self.is_random)
 
     def run(
         self, dataset: Dataset, jobs: Sequence[Job], title: str, *, asks_model: bool = True
@@ -67,16 +80,17 @@ class Engine:
         """Merge on the driver what is small in total, and otherwise on the executors first."""
         state_bytes = sum(job.state_bytes for job in jobs) + 20_000
         if state_bytes * n_sources <= _DRIVER_MERGE_BYTES:
-            frame = packets(1)
+            frame = _with_source(packets(1))
         else:
             n_buckets = math.ceil(state_bytes / _BUCKET_BYTES)
             frame = packets(n_buckets := max(n_buckets, min(n_sources, 8)))
-            frame = frame.repartition(n_buckets, "bucket")
-            frame = frame.sortWithinPartitions("bucket", "source", "position")
+            frame = _with_source(frame).repartition(n_buckets, "bucket")
+            frame = frame.sortWithinPartitions("bucket", *_MERGE_ORDER)
             frame = frame.mapInPandas(partial(_reduce, self.shipper.ship("merging", jobs)), PACKETS)
+            frame = _with_source(frame)
         with progress(frame.sparkSession, title):
             table = collect_arrow(frame)
-        table = table.sort_by([("source", "ascending"), ("position", "ascending")])
+        table = table.sort_by([(name, "ascending") for name in _MERGE_ORDER])
         results: list[Results] = [{} for _ in jobs]
         packed = ((0, 0, 0, content.as_py()) for content in table["content"])
         for (number, key), result in merge_packets(jobs, packed):
@@ -99,7 +113,9 @@ class Engine:
         seconds += dataset.n_rows * width * _SECONDS_PER_CELL
         return dealing.spread(rows, dataset.n_rows, width, seconds, largest), None
 
-    def task(self, dataset: Dataset, units: dealing.Units | None, payload: Any) -> Task:
+    def task(
+        self, dataset: Dataset, units: dealing.Units | None, payload: Any, *, asks_model: bool
+    ) -> Task:
         ship, original = self.shipper.ship, self.predictor.original
         original.travels_apart = True
         in_reach = not self.predictor.runs_in_spark
@@ -108,6 +124,7 @@ class Engine:
             model=ship("model", original, original.pickled) if in_reach else None,
             held=None if dataset.held is None else ship("data", dataset.held),
             payload=ship("job", (dataset.layout, payload)),
+            reference=ship("trial rows", self.reference) if asks_model else None,
             seed=dataset.seed,
             block_rows=dataset.block_rows,
             units=units,
@@ -124,15 +141,24 @@ class Engine:
         *,
         asks_model: bool = True,
     ) -> DataFrame:
-        task = self.task(dataset, units, payload)
+        task = self.task(dataset, units, payload, asks_model=asks_model)
+        if dataset.held is None and dataset.id_digest is not None:
+            rows = rows.withColumn(ID_HASH, F.hash(ID))
         if asks_model and self.predictor.path == "transform":
             return transform.map_through(self.predictor, rows, task, consumer, schema)
         return apply(rows, partial(_consume, task, consumer), schema)
 
 
+def _with_source(packets: DataFrame) -> DataFrame:
+    """Mark each packet with its task's number, which a worker without a TaskContext cannot know."""
+    return packets.withColumn("source", F.spark_partition_id())
+
+
 def _consume(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
     with relayed_errors():
         predictor, layout, payload = task.open()
+        if task.reference is not None:
+            task.expected().check_worker(predictor)
         blocks = (task.block(piece, layout, predictor) for piece in task.pieces(batches))
         yield from consumer(payload, blocks)
 

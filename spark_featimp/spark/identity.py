@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 
 from spark_featimp.errors import DataError, listing
 from spark_featimp.models.hashing import hash_column, mix
+from spark_featimp.spark.dataset import changed_input
 from spark_featimp.spark.wire import ID, Field, Layout
 
 GENERATED_ID = Field("row_id", pa.int64())
@@ -77,31 +78,38 @@ def _in_any_format(name: str, field: Field) -> str:
 
 def check_ids(ids: pd.Series, name: str) -> None:
     if ids.hasnans or not ids.is_unique:
-        _refuse_ids(name, ids.hasnans, ids[ids.duplicated()].dropna().unique())
+        raise _bad_ids(name, ids.hasnans, ids[ids.duplicated()].dropna().unique())
 
 
-def check_spark_ids(plain: DataFrame, field: Field) -> None:
-    if pa.types.is_integer(field.stored) and _are_distinct_integers(plain):
-        return
-    counted = plain.selectExpr(f"{comparable(ID, field)} AS {ID}").groupBy(ID).count()
-    # Sorting makes this one job, where a bare limit would scan in several growing rounds.
-    bad = counted.where(f"count > 1 OR {ID} IS NULL").orderBy(ID).limit(6).collect()
-    if bad:
-        _refuse_ids(field.name, bad[0][0] is None, [row[0] for row in bad if row[0] is not None])
+def check_spark_ids(plain: DataFrame, field: Field) -> int:
+    """Refuse ids that repeat or are null, and return a digest of the ids that were checked.
 
-
-def _are_distinct_integers(plain: DataFrame) -> bool:
-    """Each id sets one bit of a 64-bit word, so consecutive ids shuffle 64 times fewer rows."""
-    words = plain.groupBy(F.expr(f"shiftright({ID}, 6)")).agg(
-        F.expr(f"count(*) - coalesce(bit_count(bit_or(shiftleft(1L, int({ID} & 63)))), 0) AS lost")
+    The digest is the sum of Spark's `hash` of each id in wire form. A later pass sums it again.
+    """
+    digest = F.expr(f"sum(hash({field.sql_to_wire(ID)})) AS digest")
+    by_id = plain.groupBy(F.expr(f"{comparable(ID, field)} AS {ID}")).agg(
+        F.expr(f"count(*) - least(count({comparable(ID, field)}), 1) AS lost"), digest
     )
-    return not words.where("lost > 0").count()
+    groups = by_id
+    if pa.types.is_integer(field.stored):
+        # Each id sets one bit of a 64-bit word, so consecutive ids shuffle 64 times fewer rows.
+        bits = f"coalesce(bit_count(bit_or(shiftleft(1L, int({ID} & 63)))), 0)"
+        words = plain.groupBy(F.expr(f"shiftright({ID}, 6)"))
+        groups = words.agg(F.expr(f"count(*) - {bits} AS lost"), digest)
+    ((n_lost, total),) = groups.agg(F.sum("lost"), F.sum("digest")).collect()
+    if n_lost == 0:
+        return int(total)
+    # Sorting makes this one job, where a bare limit would scan in several growing rounds.
+    bad = by_id.where("lost > 0").orderBy(ID).limit(6).collect()
+    if not bad:
+        raise changed_input()
+    raise _bad_ids(field.name, bad[0][0] is None, [row[0] for row in bad if row[0] is not None])
 
 
-def _refuse_ids(name: str, has_nulls: bool, repeated: Any) -> None:
+def _bad_ids(name: str, has_nulls: bool, repeated: Any) -> DataError:
     faults = ["is null in some rows"] * has_nulls
     faults += [f"repeats values such as {listing(repeated[:5])}"] * (len(repeated) > 0)
-    raise DataError(
+    return DataError(
         f"The id column {name!r} {' and '.join(faults)}. Choose a column that is unique and "
         "complete, or leave id_col out."
     )

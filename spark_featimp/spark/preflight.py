@@ -1,4 +1,4 @@
-"""Asking the workers, before any data is read, whether they have the packages that a run needs."""
+"""Asking the workers, before the long work, whether they have its packages and reach its output."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -15,8 +17,12 @@ from pyspark.sql import SparkSession
 
 from spark_featimp.errors import SetupError, listing
 from spark_featimp.models.model import Model
+from spark_featimp.models.readers.mlflow import folder_of
+from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.platform import is_local, n_cores
 from spark_featimp.spark.progress import progress
+from spark_featimp.spark.shipping import new_staging_name
+from spark_featimp.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -29,20 +35,75 @@ _ALWAYS = frozenset(
 def check_workers(spark: SparkSession, model: Model) -> None:
     """Otherwise a missing package would show only after the data had been counted and surveyed."""
     if not is_local(spark):
-        _check(spark, _ALWAYS | (set() if model.runs_in_spark else modules_of(model)))
+        _check(spark, _ALWAYS | (set() if model.runs_in_spark else modules_of_model(model)))
+
+
+def check_output(spark: SparkSession, output: Location) -> None:
+    """Have every core write a row under `output`, and require that the driver finds them all.
+
+    It goes through Spark's own writer, as a per-row table does: a Python worker may lack the file
+    system, the credentials or the right to write.
+    """
+    output.refuse_workspace_files()
+    folder, n_tasks = output / new_staging_name(), n_cores(spark)
+    remedy = (
+        "Set output to storage that the driver and all executors share, such as a Volume or an "
+        "s3:// path. A relative path, or one on the driver's own disk, works only in local mode."
+    )
+    try:
+        with (
+            progress(spark, "checking the output"),
+            spark_errors(SetupError, f"Spark's executors cannot write in {output}", remedy),
+        ):
+            spark.range(0, n_tasks, 1, n_tasks).write.parquet(folder.for_spark)
+        n_found = folder.count_rows()
+    finally:
+        with suppress(SetupError):  # which would hide the reason
+            folder.delete()
+    if n_found != n_tasks:
+        raise SetupError(
+            f"Spark's executors wrote {n_tasks} files in {output}, and the driver finds {n_found}. "
+            f"{remedy}"
+        )
+
+
+def modules_of_model(model: Model) -> set[str]:
+    """Return the modules that a worker imports to open and to call the model.
+
+    An MLflow pyfunc travels as bytes or files, so its own object is looked into as well. Code among
+    those files travels with them, and only what it imports is needed.
+    """
+    folder, needed = folder_of(model.original), set()
+    for name in modules_of([model, model.original]):
+        module = sys.modules[name]
+        if folder is not None and Path(getattr(module, "__file__", "")).is_relative_to(folder):
+            imported = (one for one in vars(module).values() if isinstance(one, ModuleType))
+            needed |= modules_of(list(imported))
+        else:
+            needed.add(name)
+    return needed
 
 
 def modules_of(value: Any) -> set[str]:
-    """The modules that unpickling `value` imports."""
+    """Return the modules that unpickling `value` imports, and those of parts that do not pickle."""
     found = set()
+    by_value = cloudpickle.list_registry_pickle_by_value()
 
     class Recorder(cloudpickle.Pickler):
         def reducer_override(self, part: Any) -> Any:
             reduced = super().reducer_override(part)
-            is_definition = callable(part) and hasattr(part, "__qualname__")
-            if is_definition and reduced is NotImplemented:  # so it is pickled by name
+            if reduced is not NotImplemented:
+                return reduced
+            if isinstance(part, ModuleType) and part.__name__ not in by_value:
+                found.add(part.__name__)
+            elif callable(part) and hasattr(part, "__qualname__"):  # so it is pickled by name
                 found.add(getattr(part, "__module__", None))
-            return reduced
+            elif type(part) not in self.dispatch_table:
+                try:
+                    return part.__reduce_ex__(cloudpickle.DEFAULT_PROTOCOL)
+                except Exception:  # go on past a lock or a native session, noting its class
+                    return type(part), ()
+            return NotImplemented
 
     # Shipping says why a model cannot be pickled.
     with open(os.devnull, "wb") as nowhere, suppress(Exception):

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from spark_featimp.errors import SetupError
 from spark_featimp.methods.job import Block, Chunk, Job, Partials, Results
-from spark_featimp.methods.partials import merge_into
-from spark_featimp.methods.survey import Checksums
+from spark_featimp.methods.partials import key_bound, merge_into
+from spark_featimp.methods.survey import ID_HASH, Checksums
+from spark_featimp.models.cross_checks import check_fast_path
 from spark_featimp.spark import dealing
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import relayed_errors
@@ -37,29 +37,38 @@ class _Summary:
     """Partial results of the method (job 0) and the checksums (job 1), and whose they are."""
 
     partials: dict[Any, Any] = field(default_factory=dict)
-    partitions: set[int] = field(default_factory=set)
+    tasks: set[int] = field(default_factory=set)
+    """Each task is known by the digest of its rows, which needs no TaskContext."""
 
     def add(self, job: int, partials: Partials) -> None:
         merge_into(self.partials, (((job, key), partial) for key, partial in partials))
 
     def include(self, other: _Summary) -> _Summary:
-        if self.partitions.isdisjoint(other.partitions):  # a task may run twice
+        if self.tasks.isdisjoint(other.tasks):  # a task may run twice
             merge_into(self.partials, other.partials.items())
-            self.partitions |= other.partitions
+            self.tasks |= other.tasks
         return self
 
 
 def compute_rows(
-    engine: Engine, dataset: Dataset, forms: RowForms, summary: Any = None
+    engine: Engine, dataset: Dataset, forms: RowForms, n_to_verify: int, summary: Any = None
 ) -> DataFrame:
-    """The table, lazily. Each task adds its part of the summary to the accumulator, if given."""
+    """The table, lazily. Each task adds its part of the summary to the accumulator, if given.
+
+    Where no sample returns to the driver, the workers verify the fast path on `n_to_verify` rows.
+    """
     method, cost = forms.method, Job()
     cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / dataset.n_rows
     rows, units = engine.plan(dataset, [cost])
-    return engine.map(dataset, rows, units, partial(_batches, summary), forms, forms.schema())
+    can_verify = n_to_verify > 0 and not engine.predictor.runs_in_spark
+    bound = key_bound(n_to_verify, method.n_rows) if can_verify else None
+    consumer = partial(_batches, summary, bound)
+    return engine.map(dataset, rows, units, consumer, forms, forms.schema())
 
 
-def _batches(summary: Any, forms: RowForms, blocks: Iterator[Block]) -> Iterator[pa.RecordBatch]:
+def _batches(
+    summary: Any, verified_bound: np.uint64 | None, forms: RowForms, blocks: Iterator[Block]
+) -> Iterator[pa.RecordBatch]:
     method, own = forms.method, _Summary()
 
     def summarised(chunks: Iterable[Chunk], step: Block) -> Iterator[Chunk]:
@@ -70,42 +79,47 @@ def _batches(summary: Any, forms: RowForms, blocks: Iterator[Block]) -> Iterator
             yield chunk
 
     for block in blocks:
+        own.add(1, Checksums.of_ids(block))
+        if verified_bound is not None and (is_drawn := block.keys <= verified_bound).any():
+            drawn = block.take(np.flatnonzero(is_drawn)).features
+            check_fast_path(block.predictor, drawn.reset_index(drop=True))
         if method.table_rows < method.n_rows:
             stored = block.take(np.flatnonzero(block.keys <= method.table_bound))
             block = replace(stored, part=block.part, n_parts=block.n_parts)
         for step in block.steps(method.step_rows):
             chunks = summarised(method.chunks(step), step) if summary else method.chunks(step)
             yield from forms.batches(step.ids, step.frame, chunks)
-    if summary and (context := TaskContext.get()):
-        own.partitions.add(context.partitionId())
+    if summary and (digest := own.partials.get((1, "pairing"))):
+        own.tasks.add(int(digest.value[0]))
         summary.add(own)
 
 
 def write_rows(
-    engine: Engine, dataset: Dataset, forms: RowForms, folder: Location, *, with_summary: bool
+    engine: Engine,
+    dataset: Dataset,
+    forms: RowForms,
+    folder: Location,
+    *,
+    n_to_verify: int,
+    with_summary: bool,
 ) -> list[Results] | None:
-    """`with_summary` also returns the method's results and the checksums.
+    """Write the table. `with_summary` asks for the method's results and the checksums too.
 
-    They come back beside the rows where Spark has accumulators, and otherwise from a second job,
-    which reads the table just written.
+    They come back beside the rows where Spark has accumulators. Otherwise this returns None, and
+    `summarise_stored` gets them.
     """
     method, spark, summary = forms.method, dataset.spark, None
     n_tasks = max(n_cores(spark), dataset.n_rows // dataset.block_rows)
     is_small = method.state_bytes * n_tasks <= _ACCUMULATED_BYTES
     if with_summary and is_small and engine.predictor.path != "transform":  # which runs twice
         summary = accumulator(spark, _Summary(), _Summary.include)
-    table = compute_rows(engine, dataset, forms, summary)
+    table = compute_rows(engine, dataset, forms, n_to_verify, summary)
     with progress(spark, method.name):
         # Trying a dictionary on columns of distinct doubles takes a quarter of the JVM's time.
         repetitive = {f"{_DICTIONARY}#{name}": True for name in [*method.table.labels, "segment"]}
         table.write.options(**{_DICTIONARY: False}, **repetitive).parquet(folder.for_spark)
-    if not any(name.endswith(".parquet") for name in folder.children()):
-        raise SetupError(
-            f"Spark wrote {folder}, but the driver finds no files there. On a cluster, output must "
-            "be storage that all machines share, such as a Volume or an s3:// path."
-        )
     if summary is None:
-        return _summarise_stored(engine, dataset, forms, folder) if with_summary else None
+        return None
     partials, summary.value = summary.value.partials, _Summary()  # pyspark never frees it
     return [
         {key: job.finish(key, partial) for (owner, key), partial in partials.items() if owner == i}
@@ -113,18 +127,25 @@ def write_rows(
     ]
 
 
-def _summarise_stored(
+def summarise_stored(
     engine: Engine, dataset: Dataset, forms: RowForms, folder: Location
 ) -> list[Results]:
+    """Return the method's results and the checksums, from the table that was just written."""
     method, spark = forms.method, dataset.spark
     stored = spark.read.schema(forms.schema()).parquet(folder.for_spark_reading)
     stored = stored.toDF(ID, *stored.columns[1:])  # a dot in the id's name would break the UDF
     n_rows, width = method.n_rows * len(method.chunk_labels()), method.table_width
     if dealing.is_wide(spark, width):
         stored = dealing.spread(stored, n_rows, width, 0.0, None, [ID, *method.table.labels])
+    if dataset.held is None and dataset.id_digest is not None:
+        labels = zip(method.table.labels, method.chunk_labels()[0], strict=True)
+        id_hash = F.hash(F.expr(dataset.layout.id.sql_to_wire(ID)))
+        for name, first in labels:  # an id has a row for each chunk, and counts once
+            id_hash = F.when(F.col(name) == first, id_hash).otherwise(0)
+        stored = stored.withColumn(ID_HASH, id_hash)
 
     def packets(n_buckets: int) -> DataFrame:
-        task = engine.task(replace(dataset, held=None), None, (forms, n_buckets))
+        task = engine.task(replace(dataset, held=None), None, (forms, n_buckets), asks_model=False)
         return stored.mapInArrow(partial(_summarise, task), PACKETS)
 
     n_sources = max(n_cores(spark), n_rows * width // _CELLS_PER_READ_TASK)
@@ -137,6 +158,8 @@ def _summarise(task: Task, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Rec
         predictor, _, (forms, n_buckets) = task.open()
         summary, first_labels = _Summary(), forms.method.chunk_labels()[0]
         for batch in filter(len, batches):
+            if ID_HASH in batch.schema.names:
+                summary.add(1, Checksums.of_id_hashes(batch[ID_HASH]))
             for chunk, frame, ids in forms.chunks(batch):
                 block = Block(frame, ids, predictor, task.seed)
                 summary.add(0, forms.method.summariser(block)(chunk))

@@ -76,6 +76,8 @@ class _Recorder:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")  # scores of made-up answers may be undefined
+                reference = self._task.expected()
+                self._ask(reference.rows, reference.response)
                 for _ in consumer(self._payload, self._blocks(batches)):
                     pass
             self._asked.put(None)
@@ -140,6 +142,7 @@ def _replay(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
     with relayed_errors():
         predictor, layout, payload = task.open()
         answers = _Answers(batches)
-        predictor = replace(predictor, ask=answers.ask)
+        predictor, reference = replace(predictor, ask=answers.ask), task.expected()
+        reference.require(predictor, iter([answers.ask(reference.rows, reference.response)]))
         blocks = (task.block(piece, layout, predictor) for piece in answers.pieces())
         yield from consumer(payload, blocks)

@@ -19,19 +19,21 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
-from spark_featimp.methods.job import Block, Job, groups_of
+from spark_featimp.methods.job import Block, Job, groups_of, row_keys
 from spark_featimp.methods.partials import merge_into
 from spark_featimp.models import original
+from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.spark.dealing import UNIT, Units
 from spark_featimp.spark.shipping import Shipment, keep_only
-from spark_featimp.spark.wire import Layout
+from spark_featimp.spark.wire import ID, Layout
 
 Frames = Iterator[pd.DataFrame]
 Piece = tuple[pd.DataFrame, dict[str, Any]]
 """Rows in wire form, and the `Block` attributes that say what to do with them."""
 
-PACKETS = "bucket long, source long, position long, content binary"
+PACKETS = "bucket long, block long, position long, content binary"
+_NO_BLOCK = -1
 _PACKET_BYTES = 8_192  # so that an Arrow batch of 10,000 packets stays small
 
 
@@ -44,18 +46,24 @@ class Task:
     held: Shipment | None
     payload: Shipment
     """The layout, and whatever the consumer of the blocks needs."""
+    reference: Shipment | None
+    """What the user's object answered on the driver, if this task asks the model."""
     seed: int
     block_rows: int
     units: Units | None
 
     def open(self) -> tuple[Predictor, Layout, Any]:
-        keep_only([self.predictor, self.model, self.held, self.payload])
-        context = TaskContext.get()
+        keep_only([self.predictor, self.model, self.held, self.payload, self.reference])
+        context = TaskContext.get()  # Databricks' standard compute has none before 16.3
         _use_threads(context.cpus() if context else 1)
         predictor = self.predictor.get()
         if self.model is not None:
             predictor.original.fetch = self.model.get
         return predictor, *self.payload.get()
+
+    def expected(self) -> Reference:
+        assert self.reference is not None
+        return self.reference.get()
 
     def pieces(self, batches: Frames) -> Iterator[Piece]:
         batches = (batch for batch in batches if len(batch))
@@ -74,14 +82,10 @@ class Task:
 
     def block(self, piece: Piece, layout: Layout, predictor: Predictor) -> Block:
         wire, attributes = piece
-        block = Block(*layout.restore(wire), predictor, self.seed, wire=wire, **attributes)
         if self.units is not None and self.held is None:
             # A shuffle delivers rows in any order, and a seeded permutation needs one order.
-            order = np.argsort(block.keys)
-            block = Block(
-                block.frame.take(order), block.ids.take(order), predictor, self.seed, **attributes
-            )
-        return block
+            wire = wire.take(np.argsort(row_keys(layout.id.restore(wire[ID]), self.seed)))
+        return Block(*layout.restore(wire), predictor, self.seed, wire=wire, **attributes)
 
 
 @cache
@@ -135,7 +139,7 @@ def run_jobs(payload: tuple[Sequence[Job], int], blocks: Iterator[Block]) -> Fra
             elif block.dealing < len(job.dealings):
                 for key, partial in job.run(block):  # each key comes once, and may be large
                     result = Finished(job.finish(key, partial)) if block.is_only else partial
-                    yield from packer.add((number, key), result)
+                    yield from packer.add((number, key), result, block.number)
     yield from packer.add_all(merged.items())
 
 
@@ -147,7 +151,7 @@ class Finished:
 def merge_packets(
     jobs: Sequence[Job], packets: Iterable[Sequence[Any]]
 ) -> Iterator[tuple[Any, Any]]:
-    """Finished results, from packets sorted by (bucket, source, position)."""
+    """Finished results, from packets sorted by (bucket, block, source, position)."""
     for _, of_bucket in groupby(packets, key=lambda packet: packet[0]):
         merged: dict[Any, Any] = {}
         content: list[bytes] = []
@@ -165,18 +169,17 @@ class Packer:
     """Pickles keyed results into packets, by bucket, so that each key is merged in one place."""
 
     def __init__(self, n_buckets: int) -> None:
-        context = TaskContext.get()
-        self._source = context.partitionId() if context else 0
         self._n_buckets, self._position = n_buckets, 0
         self._waiting: list[tuple[int, int, int, bytes]] = []
 
-    def add(self, key: Any, result: Any) -> Frames:
+    def add(self, key: Any, result: Any, block: int = _NO_BLOCK) -> Frames:
+        """Add a result. Those of one key are merged in the order of their `block` numbers."""
         bucket = zlib.crc32(repr(key).encode()) % self._n_buckets
         pickled = pickle.dumps([(key, result)], pickle.HIGHEST_PROTOCOL)
         for start in range(0, len(pickled) + 1, _PACKET_BYTES):
             self._position += 1
             content = pickled[start : start + _PACKET_BYTES]
-            self._waiting.append((bucket, self._source, self._position, content))
+            self._waiting.append((bucket, block, self._position, content))
             if len(self._waiting) >= 1_000:
                 yield self._flush()
 
@@ -189,4 +192,4 @@ class Packer:
 
     def _flush(self) -> pd.DataFrame:
         packets, self._waiting = self._waiting, []
-        return pd.DataFrame(packets, columns=["bucket", "source", "position", "content"])
+        return pd.DataFrame(packets, columns=["bucket", "block", "position", "content"])

@@ -40,7 +40,7 @@ def test_a_wrong_reader_is_caught_and_the_run_stays_right(spoil, monkeypatch, ca
     monkeypatch.setattr(GradientBoostingModel, "structure", wrong)
     monkeypatch.setattr(logging.getLogger("spark_featimp"), "propagate", True)
     model, X, _ = fitted("gradient boosting", "binary")
-    result = local.run(model, X[:6], "shap")
+    result = local.run(model, X[:6], "shap", {"background": X[:6]})
     assert "disagreed" in result.block.predictor.why_not_fast
     assert "own predictions" in caplog.text
     made = result.method.record

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from spark_featimp.redaction import is_public_option as is_public_option
 from spark_featimp.redaction import redact
 
 

@@ -58,7 +58,7 @@ def is_secret_name(name: str) -> bool:
     return re.search(_SECRET_NAME, name, re.IGNORECASE) is not None
 
 
-def is_public_option(name: str, value: object = None) -> bool:
+def is_public_option(name: str, value: object) -> bool:
     """Tell whether a reader option is known to hold no secret. Connectors name theirs freely."""
     if name.lower() == "dbtable":  # which may also be a subquery
         return _TABLE_NAME.fullmatch(str(value)) is not None
@@ -75,7 +75,7 @@ def redact_sql(sql: str) -> str:
 def reader_secrets(options: Mapping[str, object], where: str | None) -> list[str]:
     """List the values in a data source's options and condition that no message may show."""
     private = {key: str(v) for key, v in options.items() if not is_public_option(key, v)}
-    secrets = list(private.values())
+    secrets = [value for value in private.values() if value.lower() not in ("true", "false")]
     statements = [v for key, v in private.items() if re.search("(?i)query|dbtable|statement", key)]
     for sql in [*statements, where or ""]:
         for start, end in _literal_spans(sql):

@@ -22,6 +22,8 @@ _PYTHON_CAUSE = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
 _JAVA_CAUSE = re.compile(
     r"^(?:Caused by: |: )?(?:[\w$]+\.)+[\w$]*(?:Exception|Error): (.+)", re.MULTILINE
 )
+_DAMAGED = "The compressed file is cut off or damaged. Copy or download it again."
+_NOT_UTF8 = "The file is not UTF-8, which JSON must be. Save it as UTF-8, for example with iconv."
 _KNOWN_FAILURES = {
     "Python worker exited unexpectedly": "A Python worker died, most often for lack of memory or "
     "in a model's native code. Raise spark.executor.memoryOverhead, or run fewer tasks at once.",
@@ -29,6 +31,13 @@ _KNOWN_FAILURES = {
     "spark.executor.memory.",
     "FileNotFoundException: File file:": "The file is gone, or only the driver has it. On a "
     "cluster, keep data on storage that all machines share.",
+    "Unexpected end of input stream": _DAMAGED,
+    "CBZip2InputStream": _DAMAGED,
+    "gzip stream CRC failure": _DAMAGED,
+    "not a gzip file": "Its name ends in .gz, but it is not compressed. Rename it.",
+    "Invalid UTF-8 ": _NOT_UTF8,
+    "(CTRL-CHAR, code 0)": _NOT_UTF8,
+    "JSONOptionsInRead": _NOT_UTF8,
 }
 _secrets: set[str] = set()
 """Those of all data that this process has opened: any later job may read it, and quote them."""
@@ -75,6 +84,7 @@ def spark_errors(
             raise
         said = str(error)
         text = without_secrets(said)
+        remedy = next((fix for sign, fix in _KNOWN_FAILURES.items() if sign in said), remedy)
         explained = _ours(said) or _explained(text, kind, what, remedy)
         # A chained error is printed with the stack trace, credentials and all.
         raise explained from (error if text == said and not secrets else None)
@@ -142,7 +152,6 @@ def _explained(text: str, kind: type[FeatimpError], what: str, remedy: str) -> F
             f"The Spark workers cannot import {missing[1]!r}. Install it on every node, or ship "
             "the environment with --archives; PYSPARK_PYTHON names the workers' interpreter."
         )
-    remedy = next((fix for sign, fix in _KNOWN_FAILURES.items() if sign in text), remedy)
     lines = text.strip().splitlines() or [""]
     if "Traceback (most recent call last)" in text:
         cause = (_PYTHON_CAUSE.findall(text.partition("\tat ")[0]) or lines)[-1]

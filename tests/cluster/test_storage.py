@@ -109,7 +109,7 @@ def test_job_file_model_tables_and_report_are_all_uris(spark, uri, tmp_path, cap
     joblib.dump(scenarios.Formula(), model := io.BytesIO())
     Location.of(uri("model.joblib")).write_bytes(model.getvalue())
     # The pyspark package has no cloud-storage jars, so Spark's own input is a file.
-    scenarios.rows(50).to_parquet(data := tmp_path / "some data.parquet")
+    scenarios.rows(100).to_parquet(data := tmp_path / "some data.parquet")
     job = {"model": uri("model.joblib"), "data": data.as_uri(), "output": uri("my runs")}
     job |= {"label_col": "y", "id_col": "id", "methods": ["permutation", "shap"]}
     Location.of(uri("job.yaml")).write_bytes(yaml.safe_dump(job).encode())
@@ -118,7 +118,7 @@ def test_job_file_model_tables_and_report_are_all_uris(spark, uri, tmp_path, cap
     cli.main(["report", uri("my runs"), "--to", uri("copy.html")])
 
     stored = sfi.load_results(uri("my runs"))
-    expected = sfi.permutation_importance(scenarios.Formula(), scenarios.rows(50), "y")
+    expected = sfi.permutation_importance(scenarios.Formula(), scenarios.rows(100), "y")
     pd.testing.assert_frame_equal(stored.permutation.table, expected.table)
     (name,) = Location.of(uri("my runs")).children()
     run = Location.of(uri("my runs")) / name

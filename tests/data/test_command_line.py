@@ -7,10 +7,11 @@ from unittest import mock
 import joblib
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import spark_featimp as sfi
 from spark_featimp import cli
+from spark_featimp.api.opening import open_model
 from spark_featimp.api.parsing import parse_methods
 from spark_featimp.cli import commands
 from spark_featimp.cli.job import job_of
@@ -62,15 +63,25 @@ def test_yaml_keeps_codes_as_text_and_reads_numbers_however_they_are_written(job
 
 
 @pytest.mark.parametrize(
-    ("written", "label"),
-    [("no", "no"), ("Off", "Off"), ("0", 0), ("-1", -1), ("01", "01"), ("false", False)],
+    ("written", "classes"),
+    [
+        ("no", ["no", "yes"]),
+        ("Off", ["Off", "On"]),
+        ("0", [0, 1]),
+        ("0", ["0", "1"]),
+        ("-1", [-1, 1]),
+        ("01", ["01", "1"]),
+        ("false", [False, True]),
+        ("False", ["False", "True"]),
+    ],
 )
-def test_a_positive_class_arrives_as_it_was_written(job, written, label):
-    found = job(f"model: m\ndata: d\npositive_class: {written}\nquery_col: 7")
-    assert (found.positive_class, type(found.positive_class)) == (label, type(label))
-    assert found.query_col == "7"
-    found = job("model: m\ndata: d", "--positive-class", written, "--query-col", "no")
-    assert (found.positive_class, found.query_col) == (written, "no")
+def test_a_positive_class_finds_the_models_own(job, written, classes):
+    model = LogisticRegression().fit([[0], [1]], classes)
+    in_file = job(f"model: m\ndata: d\npositive_class: {written}\nquery_col: no")
+    in_flags = job("model: m\ndata: d", "--positive-class", written, "--query-col", "no")
+    for found in (in_file, in_flags):
+        assert open_model(model, found).classes == classes[::-1]
+        assert found.query_col == "no"
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from pyspark.ml import Pipeline, PipelineModel, classification, feature, regression, tuning
 from pyspark.ml.evaluation import RegressionEvaluator
+from sklearn.base import clone
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import accuracy_score, average_precision_score, r2_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import spark_featimp as sfi
 from spark_featimp import limits
@@ -70,6 +75,99 @@ def test_too_many_training_rows_need_max_samples(spark, monkeypatch):
         sfi.drop_column_importance(model, TRAIN, TEST, "price")
     result = sfi.drop_column_importance(model, TRAIN, TEST, "price", max_samples=100)
     assert "sample of 100 training rows" in result.made.sampling[0]
+    assert "not compared with the given model" in result.made.sampling[0]
+
+
+def weighted_r2(model, kept):
+    return r2_score(TEST.price, model.predict(TEST[kept]), sample_weight=TEST.weight)
+
+
+@pytest.mark.parametrize("is_fitted", [True, False])
+def test_weight_col_weighs_the_refits_and_the_score(spark, is_fitted):
+    estimator = make_pipeline(StandardScaler(), Ridge())
+
+    def fitted(kept):
+        return clone(estimator).fit(TRAIN[kept], TRAIN.price, ridge__sample_weight=TRAIN.weight)
+
+    train = TRAIN.set_index("id")[[*NUMBERS, "price", "weight"]]
+    model = fitted(NUMBERS) if is_fitted else estimator
+    result = sfi.drop_column_importance(model, train, TEST, "price", weight_col="weight")
+    expected = refit_loop(lambda kept: weighted_r2(fitted(kept), kept), NUMBERS)
+    assert means(result) == pytest.approx(expected)
+
+
+def test_forgotten_weights_stop_the_run_before_the_other_refits(spark, monkeypatch):
+    monkeypatch.setattr(refitting, "RESEEDED", refitting.RESEEDED[:2])
+    monkeypatch.setattr(refitting, "Testing", None)  # nothing may be scored
+    model = Ridge().fit(TRAIN[NUMBERS], TRAIN.price, sample_weight=np.exp(TRAIN.price))
+    with pytest.raises(sfi.ModelError, match=r"does not give this model back.*weight_col"):
+        sfi.drop_column_importance(model, TRAIN, TEST, "price")
+
+
+@pytest.mark.slow
+def test_an_unseeded_forest_passes_on_rows_in_another_order(spark):
+    np.random.seed(0)
+    model = RandomForestRegressor(10).fit(TRAIN[NUMBERS], TRAIN.price)
+    result = sfi.drop_column_importance(model, to_spark(spark, TRAIN), TEST, "price")
+    assert means(result)["area"] > 0.3
+
+
+@pytest.mark.parametrize("is_fitted", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_values_for_each_row_in_fit_params_follow_their_sampled_rows(spark, is_fitted):
+    """Only rows that follow one rule have any weight, so any misaligned weight would show."""
+    train = TRAIN.sample(frac=1, random_state=0)[["id", *NUMBERS]]
+    counts = (train.id % 2).to_numpy()
+    train["price"] = np.where(counts, train.area + train.rooms, -9)
+    model = LinearRegression().fit(train[NUMBERS], train.price) if is_fitted else LinearRegression()
+    test = TEST.assign(price=TEST.area + TEST.rooms)
+    options = {"fit_params": {"sample_weight": counts}, "id_col": "id", "features": ["area"]}
+    result = sfi.drop_column_importance(model, train, test, "price", max_samples=100, **options)
+    assert result.repeats.baseline_score.item() == pytest.approx(1)
+    with pytest.raises(sfi.OptionError, match="name a column in weight_col"):
+        sfi.drop_column_importance(model, to_spark(spark, train), test, "price", **options)
+
+
+def test_refits_learn_the_models_own_labels_and_are_scored_for_the_positive_class(spark):
+    def fitted(kept):
+        model = LogisticRegression(class_weight={0: 1, 1: 4})
+        return model.fit(TRAIN[kept], (TRAIN.sold == "yes").astype(int))
+
+    def score_with(kept):
+        return average_precision_score(
+            TEST.sold == "no", fitted(kept).predict_proba(TEST[kept])[:, 0]
+        )
+
+    options = {"classes": ["no", "yes"], "positive_class": "no", "scoring": "average_precision"}
+    result = sfi.drop_column_importance(fitted(NUMBERS), TRAIN, TEST, "sold", **options)
+    assert means(result) == pytest.approx(refit_loop(score_with, NUMBERS))
+
+
+@pytest.mark.slow
+def test_an_unfitted_search_gets_its_groups_and_its_winner_is_refitted(spark):
+    search = GridSearchCV(Ridge(), {"alpha": [1, 500]}, cv=GroupKFold(2))
+    train, params = TRAIN[[*NUMBERS, "price"]], {"groups": TRAIN.city}
+    result = sfi.drop_column_importance(search, train, TEST, "price", fit_params=params)
+    best = search.fit(TRAIN[NUMBERS], TRAIN.price, **params).best_estimator_
+
+    def score_with(kept):
+        return best.fit(TRAIN[kept], TRAIN.price).score(TEST[kept], TEST.price)
+
+    assert means(result) == pytest.approx(refit_loop(score_with, NUMBERS))
+
+
+@pytest.mark.parametrize("weight", [np.nan, -1.0])
+def test_bad_training_weights_are_refused(spark, weight):
+    train = TRAIN.assign(weight=TRAIN.weight.mask(TRAIN.id == 7, weight))
+    with pytest.raises(sfi.DataError, match="In train_data: the weight"):
+        sfi.drop_column_importance(
+            Ridge(), train, TEST, "price", weight_col="weight", feature_cols=NUMBERS
+        )
+
+
+def test_a_clusterer_is_refused(spark):
+    model = KMeans(2, n_init=1).fit(TRAIN[NUMBERS])
+    with pytest.raises(sfi.FeatimpError, match="cluster"):
+        sfi.drop_column_importance(model, TRAIN, TEST, "rooms")
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +188,31 @@ def test_a_spark_ml_pipeline_equals_the_loop(spark, train):
     result = sfi.drop_column_importance(estimator, train, TEST, "price", features=groups)
     assert means(result) == pytest.approx(refit_loop(score_with, FEATURES, groups))
     assert estimator.getStages()[2].getInputCols() == ["hot", *NUMBERS]
+
+
+@pytest.mark.slow
+def test_weight_col_becomes_the_weight_column_of_a_spark_ml_estimator(spark, train):
+    def unfitted(columns, **params):
+        return pipeline(regression.LinearRegression(**params), "price", columns)
+
+    def score_with(kept):
+        predicted = transformed(spark, unfitted(kept, weightCol="weight").fit(train), TEST)
+        return r2_score(TEST.price, predicted, sample_weight=TEST.weight)
+
+    estimator, options = unfitted(NUMBERS), {"features": ["area"], "weight_col": "weight"}
+    result = sfi.drop_column_importance(estimator, train, TEST, "price", **options)
+    assert means(result) == pytest.approx(refit_loop(score_with, NUMBERS, {"area": ["area"]}))
+    assert not estimator.getStages()[-1].isSet("weightCol")
+
+
+def test_options_that_a_spark_ml_estimator_cannot_take_are_refused(train):
+    for last, options, message in [
+        (regression.LinearRegression(), {"fit_params": {"maxIter": 1}}, "on the estimator itself"),
+        (regression.LinearRegression(weightCol="visits"), {"weight_col": "weight"}, "same column"),
+        (classification.MultilayerPerceptronClassifier(), {"weight_col": "weight"}, "no weightCol"),
+    ]:
+        with pytest.raises(sfi.OptionError, match=message):
+            sfi.drop_column_importance(pipeline(last, "price"), train, TEST, "price", **options)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
-from spark_featimp.errors import ModelError
+from spark_featimp.errors import ModelError, OptionError
 from spark_featimp.models.readers.spark_ml.stages import (
     Stage,
     inputs_of,
@@ -52,6 +52,32 @@ def check_editable(estimator: Stage) -> None:
         return [stage]
 
     _rebuilt(estimator, check)
+
+
+def weighted(estimator: Stage, column: str) -> Stage:
+    """Return a copy whose last predicting stage is fitted with the weights in `column`."""
+    from pyspark.ml import Pipeline
+
+    stages: list[Stage] = []
+
+    def note(stage: Stage) -> list[Stage]:
+        stages.append(stage)
+        return [stage]
+
+    _rebuilt(estimator, note)
+    last = next((stage for stage in stages[::-1] if stage.hasParam("predictionCol")), stages[-1])
+    if not last.hasParam("weightCol"):
+        raise OptionError(
+            f"weight_col weighs the refits, and {kind_of(last)} has no weightCol. Leave weight_col "
+            "out."
+        )
+    if (own := param(last, "weightCol")) and own != column:
+        raise OptionError(
+            f"weight_col is {column!r}, but the weightCol of {kind_of(last)} is {own!r}. Name the "
+            "same column in both, or only in weight_col."
+        )
+    with_weights = last.copy({last.getParam("weightCol"): column})
+    return Pipeline(stages=_rebuilt(estimator, lambda one: [with_weights if one is last else one]))
 
 
 def _rebuilt(stage: Stage, edit: Callable[[Stage], list[Stage]]) -> list[Stage]:

@@ -1,0 +1,1 @@
+"""Fitting a scikit-learn-style estimator again, as its user did, for drop-column importance."""

@@ -20,6 +20,7 @@ from spark_featimp.models.model import Response
 from spark_featimp.models.original import Original, model_input, models_own_errors
 from spark_featimp.models.rows import Answers, Replacement
 from spark_featimp.models.structure import UNSEEN, Matrix, Structure
+from spark_featimp.models.suspects import naming_suspects
 from spark_featimp.trees.ensemble import Swap
 
 _ENCODE_CELLS = 4_000_000
@@ -70,7 +71,7 @@ class FastPath:
     def estimator_input(self, frame: pd.DataFrame) -> Matrix:
         if self.transform is None:
             return frame
-        with self.original.calling():
+        with naming_suspects(frame), self.original.calling():
             return self.transform(model_input(frame, self.original.names))
 
     def encode_matrix(self, matrix: Matrix) -> np.ndarray:

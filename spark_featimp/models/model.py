@@ -77,6 +77,9 @@ class Model:
     runs_in_spark: ClassVar[bool] = False
     """Whether predictions come from the JVM, out of reach of a Python worker."""
 
+    hints_need_rows = False
+    """Whether `hints` can be wrong without a sample, so that a pipeline must transform one."""
+
     own_scoring: Any = None
     """The `scoring` by which a search chose this model, if it had one."""
 

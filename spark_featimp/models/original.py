@@ -18,6 +18,7 @@ from spark_featimp.errors import FeatimpError, ModelError
 from spark_featimp.models.columns import Column
 from spark_featimp.models.model import Model, Response
 from spark_featimp.models.structure import Matrix, are_doubles
+from spark_featimp.models.suspects import naming_suspects
 
 Ask = Callable[[pd.DataFrame, Response], np.ndarray]
 """Gets a response for the rows of a frame that holds the model's columns."""
@@ -110,5 +111,5 @@ class Original:
     def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
         model = self.model
         names = None if model.prefers_arrays and are_doubles(frame) else self.names
-        with self.calling():
+        with naming_suspects(frame), self.calling():
             return model.respond(model_input(frame, names), response)

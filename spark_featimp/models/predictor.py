@@ -24,6 +24,7 @@ from spark_featimp.models.model import Kind, Model
 from spark_featimp.models.original import Ask, Original, model_input, models_own_errors
 from spark_featimp.models.rows import Rows
 from spark_featimp.models.structure import NoFastPath
+from spark_featimp.models.suspects import naming_suspects
 from spark_featimp.models.verify import verify
 from spark_featimp.trees.ensemble import Ensemble
 
@@ -113,12 +114,14 @@ def build_predictor(
     model.final.meet_labels(targets)
     real = _telling_rows(sample[[column.name for column in columns]])
     names = Original(model, columns).names
-    hints = model.hints(model_input(real, names))
+    with naming_suspects(real):
+        hints = model.hints(model_input(real, names))
     columns = [replace(column, hint=hints.get(column.position, column.hint)) for column in columns]
     real = conform(real, columns)
     original = Original(model, columns)
-    with original.calling():
-        model.settle_outputs(model_input(_spread_rows(sample, columns), names))
+    spread = _spread_rows(sample, columns)
+    with naming_suspects(spread), original.calling():
+        model.settle_outputs(model_input(spread, names))
     predictions = original.ask(real, "prediction")
     limits.CLASSES.check(predictions.shape[1])
     predictor = Predictor(

@@ -266,6 +266,17 @@ def test_probabilities_stay_probabilities_in_a_batch_of_zeros_and_ones(classes):
         assert_array_equal(answer(predictor, X.assign(a=a), "label"), expected > 0.5)
 
 
+def test_an_objects_own_threshold_gives_its_labels():
+    class Cautious:
+        def predict_proba(self, rows):
+            return 1 / (1 + np.exp(rows[["a"]].to_numpy() * [1, -1]))
+
+        def predict(self, rows):
+            return (self.predict_proba(rows)[:, 1] > 0.2).astype(float)
+
+    assert_array_equal(answer(opened(Cautious(), X), X, "label")[:, 0], Cautious().predict(X))
+
+
 def test_labels_stay_labels_though_they_are_floats():
     predictor = opened(lambda rows: 1.0 + (rows["a"] > 0), X, classes=[1, 2])
     assert predictor.gives_only_labels

@@ -29,13 +29,13 @@ def boosted():
     [
         (lambda: classification.LogisticRegression(maxIter=3, threshold=0.7), "linear"),
         slow(lambda: classification.RandomForestClassifier(numTrees=2, maxDepth=9), "trees"),
-        slow(lambda: classification.GBTClassifier(maxIter=2, thresholds=[0.3, 0.7]), "trees"),
+        slow(lambda: classification.GBTClassifier(maxIter=2).setThresholds([0.3, 0.7]), "trees"),
         slow(lambda: classification.LinearSVC(maxIter=3, threshold=0.2), "linear"),
         slow(boosted, "trees"),
     ],
 )
 def test_the_fast_path_answers_for_the_positive_class(spark, train, make, path):
-    model = pipeline(make(), "sold").fit(train)
+    model = pipeline(make(), "sold").fit(train.repartition(1))  # XGBoost takes no coalesce
     predictor = predictor_for(model, HOUSES, positive_class="no")
     assert (predictor.path, predictor.classes) == (path, ["yes", "no"])
     column = "probability" if predictor.has_probability else "rawPrediction"

@@ -87,12 +87,14 @@ class BlackBoxModel(Model):
             self.classes = list(range(max(2, width)))
 
     def _settle_predict(self, answer: np.ndarray) -> None:
+        if self.has_probability or self.has_decision:  # `predict` may have a threshold of its own
+            is_whole = answer.dtype.kind != "f" or bool((answer % 1 == 0).all())
+            self.predicts_labels = answer.size == len(answer) and is_whole
+            return
         meaning = _meaning_of(answer, self._own_classes or self.classes or [])
-        self.predicts_labels = meaning == "labels"
-        if not self.has_probability and not self.has_decision:
-            self.has_decision = meaning == "scores"
-            if meaning == "probabilities":
-                self._require_one_label(answer)
+        self.predicts_labels, self.has_decision = meaning == "labels", meaning == "scores"
+        if meaning == "probabilities":
+            self._require_one_label(answer)
 
     def _require_one_label(self, probabilities: np.ndarray) -> None:
         """Only the second of two classes is kept, which would lose the first of two labels."""
@@ -180,7 +182,7 @@ def _meaning_of(
         # Where a label is its own probability, reading it as one is right either way.
         if (positions >= 0).all() and (positions != values).any():
             return "labels"
-        if not are_shares and (values == np.round(values)).all():
+        if not are_shares and (values % 1 == 0).all():
             return "labels"  # of which `classes` lacks some, as the first prediction will say
     return "probabilities" if are_shares else "scores"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from spark_featimp.errors import ModelError
 from spark_featimp.models.model import Hint, Model
+from spark_featimp.models.original import models_own_errors
 from spark_featimp.models.readers import read
 from spark_featimp.models.readers.lineage import Lineage, Origin, Origins
 from spark_featimp.models.structure import MIXED, Impurity, Matrix, NoFastPath, Structure
@@ -73,8 +75,13 @@ class PipelineModel(Wrapper):
         if not self._steps.transformers:
             return self.inner.hints(sample)
         lineage, origins = self._traced
-        # The estimator sees the steps' output, which cannot be had before these hints are applied.
-        last_hints = self.inner.hints(None)
+        # Which columns reach the estimator as categories may show only in the steps' output.
+        passed = None
+        if sample is not None and self.inner.hints_need_rows:
+            with models_own_errors():
+                passed = self._steps(sample)
+        last_hints = self.inner.hints(passed)
+        lineage = deepcopy(lineage)  # an earlier call without rows must not settle the hints
         for column, origin in enumerate(origins or []):
             lineage.note(origin, last_hints.get(column, Hint()))
         return lineage.hints | dict.fromkeys(self._dropped(), Hint(unused=True))

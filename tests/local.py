@@ -7,23 +7,26 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp import tables
+from spark_featimp.api.opening import open_model
 from spark_featimp.api.parsing import parse, parse_methods
 from spark_featimp.api.planning import plan_methods
 from spark_featimp.methods.facts import Facts
 from spark_featimp.methods.job import Block, Method
 from spark_featimp.methods.options import CommonOptions, as_list
 from spark_featimp.methods.partials import merge_into
+from spark_featimp.methods.pruning import CheckRows
+from spark_featimp.methods.ranking import rank_features
 from spark_featimp.methods.survey import MOST_LEVELS, SurveyJob
 from spark_featimp.models.columns import input_names, match_columns
 from spark_featimp.models.predictor import build_predictor
-from spark_featimp.models.readers import read
 
 
-def predictor_of(original, frame, *, feature_cols=None, classes=None, targets=()):
-    model = read(original)
-    if classes is not None:
-        model.rename_classes(classes)
-    columns = match_columns(model, input_names(model, feature_cols), list(frame), targets)
+def predictor_of(original, frame, *, targets=(), **options):
+    """`options` are shared ones, such as feature_cols, classes and positive_class."""
+    common = parse(CommonOptions, options, "test")
+    model = open_model(original, common)
+    names = input_names(model, as_list(common.feature_cols) or None)
+    columns = match_columns(model, names, list(frame), targets)
     return build_predictor(model, columns, frame, targets=targets)
 
 
@@ -39,6 +42,8 @@ class Local:
     method: Method
     block: Block
     tables: dict
+    facts: Facts
+    options: dict
 
     @property
     def table(self):
@@ -65,6 +70,7 @@ def run(model, frame, method, options=None, *, n_blocks=1, n_parts=1, predictor=
         frame,
         feature_cols=common.feature_cols,
         classes=common.classes,
+        positive_class=common.positive_class,
         targets=common.labels,
     )
     frame, seed = frame.reset_index(drop=True), common.random_state
@@ -73,7 +79,7 @@ def run(model, frame, method, options=None, *, n_blocks=1, n_parts=1, predictor=
     survey = SurveyJob(
         n_rows=len(frame),
         features=dict.fromkeys(predictor.features, MOST_LEVELS),
-        others=[*common.labels, *others[0], *others[1]],
+        others=[*common.labels, *others[0], *others[1], *as_list(common.query_col)],
         by=common.by,
         sample_rows=100_000,
     )
@@ -82,6 +88,8 @@ def run(model, frame, method, options=None, *, n_blocks=1, n_parts=1, predictor=
     (planned,) = plan_methods(SimpleNamespace(), methods, facts)
 
     owner = np.random.default_rng(seed).integers(n_blocks, size=len(frame))
+    if common.query_col is not None:
+        owner = pd.factorize(frame[common.query_col])[0] % n_blocks
     blocks = (
         Block(
             frame[owner == number], whole.ids[owner == number], predictor, seed,
@@ -92,4 +100,19 @@ def run(model, frame, method, options=None, *, n_blocks=1, n_parts=1, predictor=
         for part in range(n_parts)
     )  # fmt: skip
     made = planned.tables(finished(planned, blocks))
-    return Local(planned, whole, {name: tables.to_pandas(table) for name, table in made.items()})
+    made = {name: tables.to_pandas(table) for name, table in made.items()}
+    return Local(planned, whole, made, facts, methods)
+
+
+def rank(*runs):
+    """`explain`'s ranking by feature, and its advice, from the results of `run`."""
+    importance = pd.concat([one.tables["importance"] for one in runs])
+    methods = {name: options for one in runs for name, options in one.options.items()}
+    facts, record = runs[0].facts, SimpleNamespace(sampling={})
+
+    def rows_for_check(most_rows):
+        block = facts.sample_block(most_rows)
+        return CheckRows(len(block), lambda job: finished(job, [block]))
+
+    ranking = rank_features(importance, methods, facts, record, rows_for_check)
+    return ranking.to_pandas().set_index("feature"), record.advice

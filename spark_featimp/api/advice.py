@@ -1,15 +1,24 @@
-"""`explain`'s advice: the ranking, and which features can be pruned together."""
+"""`explain`'s ranking, with the rows on which its list of features to prune is checked."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from spark_featimp.api.study import Study
 from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.job import Job, Results
 from spark_featimp.methods.options import Options
-from spark_featimp.methods.ranking import TWIN_ROWS, ranking_table
+from spark_featimp.methods.pruning import CheckRows
+from spark_featimp.methods.ranking import rank_features
+from spark_featimp.spark.dataset import Dataset
+from spark_featimp.spark.fanout import run_on_driver
+from spark_featimp.spark.identity import GENERATED_ID
+from spark_featimp.spark.wire import Layout
 from spark_featimp.tables import RunRecord
 
 
@@ -20,11 +29,25 @@ def advise(
     importance: pa.Table,
     record: RunRecord,
 ) -> pa.Table:
-    """Return the `ranking` table, and note in `record` what it rests on."""
-    sample = facts.survey.sample
-    sample = sample[study.predictor.features] if len(sample) else sample
-    ranking = ranking_table(importance.to_pandas(), sample, study.common.prune_share)
-    if 0 < min(len(sample), TWIN_ROWS) < facts.n_rows:
-        note = f"twins are found on a seeded sample of {min(len(sample), TWIN_ROWS):,} rows"
-        record.sampling["ranking"] = [note]
-    return ranking
+    """Return the `ranking` table, and note in `record` what its advice rests on."""
+    rows_for_check = partial(_rows_for_check, study, facts)
+    return rank_features(importance.to_pandas(), methods, facts, record, rows_for_check)
+
+
+def _rows_for_check(study: Study, facts: Facts, most_rows: int) -> CheckRows:
+    """Use the survey's sample: on the driver for a fast path, and otherwise on the workers."""
+    block, dataset = facts.sample_block(most_rows), study.dataset
+    if facts.common.query_col is not None and len(block) < facts.n_rows:
+        # A sample of rows would cut the queries apart.
+        return CheckRows(dataset.n_rows, partial(_run_in_spark, study, dataset))
+    if study.predictor.fast is not None:
+        return CheckRows(len(block), partial(run_on_driver, block=block))
+    layout = Layout(dataset.layout.fields, GENERATED_ID)
+    columns = {field.name: field.to_arrow(block.frame[field.name]) for field in layout.fields}
+    wire = layout.to_wire(columns, pa.array(np.arange(len(block))))
+    sample = replace(dataset, layout=layout, frame_ids=None).holding(wire)
+    return CheckRows(len(block), partial(_run_in_spark, study, sample))
+
+
+def _run_in_spark(study: Study, dataset: Dataset, job: Job) -> Results:
+    return study.engine.run(dataset, [job], "checking what can be pruned")[0]

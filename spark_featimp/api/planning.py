@@ -15,11 +15,11 @@ from spark_featimp.methods.dependence import plan_dependence, split_features
 from spark_featimp.methods.facts import Facts, check_features, feature_groups
 from spark_featimp.methods.interaction_strength import InteractionStrength
 from spark_featimp.methods.job import Block, Method, Results
-from spark_featimp.methods.metrics.scorers import build_metric, named_scorers
+from spark_featimp.methods.labels import unseen_labels
+from spark_featimp.methods.metrics.defaults import LabelsFound, default_scoring
+from spark_featimp.methods.metrics.scorers import build_metric, calls_the_model, named_scorers
 from spark_featimp.methods.permutation import Permutation
-from spark_featimp.methods.ranking import TWIN_ROWS
-from spark_featimp.methods.scoring import unseen_labels
-from spark_featimp.methods.shap import BACKGROUND_ROWS, Shap
+from spark_featimp.methods.shap import BACKGROUND_ROWS, Shap, lacks_background
 from spark_featimp.methods.shap_interactions import ShapInteractions
 from spark_featimp.methods.survey import MOST_LEVELS, SAMPLE_ROWS, Checksums, SurveyJob
 from spark_featimp.models.explainer import check_explainable, needs_background
@@ -45,7 +45,15 @@ def default_methods(study: Study) -> dict[str, o.Options]:
     else:
         logger.info("Without label_col there is no permutation importance.")
     methods["dependence"] = o.DependenceOptions()
-    if study.predictor.path != "transform":
+    if study.predictor.path == "transform":
+        return methods
+    if lacks_background(study.predictor, study.dataset.n_rows):
+        logger.warning(
+            "SHAP is left out: this model needs a background, and the data has under %d rows to "
+            "draw one from. Name the method, with a background.",
+            BACKGROUND_ROWS,
+        )
+    else:
         methods["shap"] = o.ShapOptions()
     return methods
 
@@ -59,7 +67,13 @@ def check_alone(name: str, options: o.Options, common: o.CommonOptions) -> None:
                 f"Method {name} scores predictions against a label. Name it in label_col "
                 "(--label-col on the command line)."
             )
-        named_scorers(options.scoring, is_classifier=False)
+        if options.scoring is not None:
+            named_scorers(options.scoring)
+    if isinstance(options, o.PermutationOptions) and options.max_samples and common.query_col:
+        raise OptionError(
+            "max_samples draws single rows, which would cut the queries of query_col apart. Leave "
+            "it out, and filter the data to some of the queries."
+        )
     if isinstance(options, o.DropColumnOptions) and options.train_data is None:
         raise OptionError("Method drop_column refits the model. Give it train_data.")
     if isinstance(options, _ON_GRIDS):
@@ -84,10 +98,8 @@ def check_with_model(options: o.Options, study: Study) -> None:
         study.model.impurity()
     if isinstance(options, _SCORED):
         feature_groups(options.features, predictor)
-        for name, scorer in named_scorers(
-            options.scoring, is_classifier=bool(predictor.classes)
-        ).items():
-            build_metric(name, scorer, predictor, predictor.classes or [])
+        for name, scorer in _scorers(options, study).items():
+            build_metric(name, scorer, predictor, predictor.classes or [], study.common)
         if predictor.classes is not None and len(study.common.labels) > 1:
             raise OptionError("A classifier has one label. Name one column in label_col.")
     if isinstance(options, _ON_GRIDS):
@@ -110,6 +122,19 @@ def check_with_model(options: o.Options, study: Study) -> None:
         limits.INTERACTION_FEATURES.check(len(predictor.features))
 
 
+def _scorers(options: _SCORED, study: Study) -> dict[str, Any]:
+    """Return the method's scorers, as far as they are known before the labels have been seen."""
+    if options.scoring is not None:
+        return named_scorers(options.scoring)
+    n_rows = study.dataset.n_rows
+    if isinstance(options, o.PermutationOptions):
+        n_rows = o.sample_size(options.max_samples, n_rows)
+    is_one_block = n_rows <= study.dataset.block_rows
+    return named_scorers(
+        default_scoring(study.predictor, study.common, LabelsFound(), is_one_block=is_one_block)
+    )
+
+
 def grid_features(options: _ON_GRIDS, study: Study) -> list[str]:
     singles, pairs = split_features(options.features, study.predictor.features)
     return [*singles, *(name for pair in pairs for name in pair)]
@@ -120,6 +145,11 @@ def survey(
 ) -> tuple[Facts, dict[str, int]]:
     """Look at all rows, but only for what these methods need. Also returns the checksums."""
     dataset, predictor, common = study.dataset, study.predictor, study.common
+    if common.query_col and not any(isinstance(one, _SCORED) for one in methods.values()):
+        raise OptionError(
+            "query_col is for scoring a ranker, and no method of this run scores the model. Name "
+            "label_col too, or leave query_col out."
+        )
     results, checksums = _run_survey(study, _survey_job(study, methods, with_ranking))
     found = SurveyJob.survey(results)
     if found.segments is not None:
@@ -129,7 +159,7 @@ def survey(
                 f"by={common.by!r} has more than the limit of {limits.SEGMENTS.most:,} segments. "
                 f"{limits.SEGMENTS.remedy}"
             )
-    if predictor.classes is not None and common.labels and common.labels[0] in found.others:
+    if predictor.kind == "classifier" and common.labels and common.labels[0] in found.others:
         label = common.labels[0]
         found.unseen[label] = unseen_labels(label, found.others[label], predictor)[1]
     found.unseen = {name: count for name, count in found.unseen.items() if count}
@@ -175,12 +205,16 @@ def _survey_job(study: Study, methods: Mapping[str, o.Options], with_ranking: bo
             others += [
                 *study.common.labels,
                 *o.as_list(getattr(options, "weight_col", None)),
+                *o.as_list(study.common.query_col),
                 *within,
             ]
-            if within or with_ranking:
-                job.sample_rows = max(
-                    job.sample_rows, full_sample if within else min(full_sample, TWIN_ROWS)
-                )
+            # A scorer that calls the model is tried on the sample, to see what it returns.
+            if (
+                within
+                or with_ranking
+                or any(map(calls_the_model, _scorers(options, study).values()))
+            ):
+                job.sample_rows = full_sample
         if (
             isinstance(options, _SHAPLEY)
             and options.background is None

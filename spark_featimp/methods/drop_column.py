@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from spark_featimp.methods.importance import ScoreDrops
 from spark_featimp.methods.job import Block, Job, Partials, Results
+from spark_featimp.methods.metrics.drops import Values
 from spark_featimp.methods.scoring import Scoring
 from spark_featimp.models.predictor import Predictor
 
@@ -45,7 +46,8 @@ class Testing(Job):
         models = [model for model in self.refitted.values() if model is not None]
         self.seconds_per_row = sum(model.seconds_per_row for model in models) or 5e-6
         self.state_bytes = len(self.refitted) * self.scoring.state_bytes
-        self.dealings = [None]  # whole blocks, which keep ranking metrics exact on small data
+        # Whole blocks, which keep ranking metrics exact on small data.
+        self.dealings = [self.scoring.whole_queries]
         self.most_parts = len(self.refitted)
 
     def run(self, block: Block) -> Partials:
@@ -53,12 +55,8 @@ class Testing(Job):
         if block.part == 0:
             yield _REFERENCE, self.scoring.reference_state(truth)
         for refit, model in list(self.refitted.items())[block.part :: block.n_parts]:
-            predictor = model or block.predictor
-            frame = predictor.conform(block.frame)
-            answers = predictor.bind(frame).predict(self.scoring.responses)
-            answers = {name: answer[None] for name, answer in answers.items()}
-            frames = [frame].copy
-            yield refit, self.scoring.state(truth, answers, slice(None), predictor, frames)
+            trials = self.scoring.plain_trials(truth, block, model or block.predictor)
+            yield refit, self.scoring.state(truth, trials)
 
     def finish(self, key: Any, partial: Any) -> Any:
         return (
@@ -68,21 +66,23 @@ class Testing(Job):
 
 def scores_of(results: Results, refit: Refit, scoring: Scoring) -> np.ndarray:
     """Return one tested model's greater-is-better score under each metric."""
-    _, references = results[_REFERENCE]
-    parts = zip(scoring.metrics, results[refit], references, strict=True)
-    return np.concatenate([metric.score(value, reference) for metric, value, reference in parts])
+    pairs = zip(scoring.yardsticks(results[_REFERENCE]), results[refit], strict=True)
+    return np.concatenate([yardstick.scores(values) for yardstick, values in pairs])
 
 
 def drop_column_tables(
     results: Results, refits: Sequence[Refit], scoring: Scoring, outputs: Sequence[str]
 ) -> dict[str, pa.Table]:
-    groups = list(dict.fromkeys(refit.group for refit in refits if refit.group is not None))
-    drops = ScoreDrops("drop_column", groups, outputs)
-    n_rows, references = results[_REFERENCE]
-    for i, metric in enumerate(scoring.metrics):
-        scores = metric.score(
-            np.concatenate([results[refit][i] for refit in refits]), references[i]
-        )
-        baseline, *without = scores.reshape(-1, len(groups) + 1).T
-        drops.add(metric.name, None, baseline, np.array(without), n_rows)
-    return drops.tables()
+    by_group: dict[str | None, list[Refit]] = {}
+    for refit in refits:
+        by_group.setdefault(refit.group, []).append(refit)
+    groups = [group for group in by_group if group is not None]
+    table = ScoreDrops("drop_column", groups, outputs)
+    for i, yardstick in enumerate(scoring.yardsticks(results[_REFERENCE])):
+        values = {
+            group: Values.joined([results[refit][i] for refit in repeats])
+            for group, repeats in by_group.items()
+        }
+        drops = [yardstick.drop_between_models(values[None], values[group]) for group in groups]
+        table.add(yardstick, None, drops)
+    return table.tables()

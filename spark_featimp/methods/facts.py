@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
+
 from spark_featimp.errors import OptionError, listing, near_matches
+from spark_featimp.methods.job import Block
 from spark_featimp.methods.options import CommonOptions, as_list
 from spark_featimp.methods.survey import Survey
 from spark_featimp.models.predictor import Predictor
@@ -24,6 +28,12 @@ class Facts:
         """None, for all rows, and then each segment in a natural order."""
         counts = self.survey.segments.counts if self.survey.segments else None
         return [None, *sorted(counts or [], key=_natural)]
+
+    def sample_block(self, most_rows: int | None = None) -> Block:
+        """Return the survey's sample, or the first rows of it, as a block of its own."""
+        frame = self.survey.sample.iloc[:most_rows]
+        ids = pd.Series(np.arange(len(frame)))
+        return Block(frame, ids, self.predictor, self.common.random_state, is_only=True)
 
     def sample_note(self, purpose: str) -> list[str]:
         """A line for the run's record, unless the survey's sample is all of the data."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spark_featimp import tables
+from spark_featimp.methods.metrics.drops import Drop, Yardstick
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -45,31 +48,34 @@ class ScoreDrops:
         self._summary: list[dict[str, Any]] = []
         self._repeats: list[dict[str, Any]] = []
 
-    def add(
-        self,
-        metric: str,
-        segment: str | None,
-        baseline: np.ndarray,
-        scores: np.ndarray,
-        n_rows: int,
-    ) -> None:
-        """`scores` has shape (features, repeats); `baseline` is one score, or one per repeat."""
-        drops, n_repeats = baseline - scores, scores.shape[1]
-        shared = {"method": self._method, "metric": metric, "segment": segment}
-        stderr = drops.std(axis=1, ddof=1) / np.sqrt(n_repeats) if n_repeats > 1 else None
+    def add(self, yardstick: Yardstick, segment: str | None, drops: Sequence[Drop]) -> None:
+        """`drops` has one for each feature, with a candidate for each repeat."""
+        scores = np.array([drop.scores for drop in drops])
+        baseline, n_repeats = drops[0].baseline, scores.shape[1]
+        repeats = baseline - scores
+        shared = {"method": self._method, "metric": yardstick.metric.name, "segment": segment}
         self._summary.append(
             importance_rows(
-                self._features, drops.mean(axis=1), drops.var(axis=1), stderr=stderr,
-                output=self._output, n_repeats=n_repeats, n_rows=n_rows, **shared,
+                self._features,
+                repeats.mean(axis=1),
+                repeats.var(axis=1),
+                stderr=repeats.std(axis=1, ddof=1) / np.sqrt(n_repeats) if n_repeats > 1 else None,
+                ci_low=np.array([drop.low for drop in drops]),
+                ci_high=np.array([drop.high for drop in drops]),
+                error_bound=np.array([drop.error_bound for drop in drops]),
+                output=self._output,
+                n_repeats=n_repeats,
+                n_rows=yardstick.n_rows,
+                **shared,
             )
-        )  # fmt: skip
+        )
         self._repeats.append(
             {
                 "feature": np.array(self._features, object)[:, None],
                 "repeat": np.arange(n_repeats),
                 "baseline_score": baseline,
                 "score": scores,
-                "importance": drops,
+                "importance": repeats,
                 **shared,
             }
         )
@@ -79,3 +85,17 @@ class ScoreDrops:
             "importance": tables.summary("importance", self._summary),
             "importance_repeats": tables.summary("importance_repeats", self._repeats),
         }
+
+
+def error_notes(importance: pa.Table) -> dict[str, list[str]]:
+    """Return, by method, a line for each metric whose binned scores may differ from exact ones."""
+    binned = importance.filter(pc.field("error_bound") > 0)
+    bounds = binned.group_by(["method", "metric"]).aggregate([("error_bound", "max")]).to_pylist()
+    notes: dict[str, list[str]] = {}
+    for row in sorted(bounds, key=lambda row: row["metric"]):
+        bound = Context(prec=2, rounding=ROUND_CEILING).create_decimal(row["error_bound_max"])
+        notes.setdefault(row["method"], []).append(
+            f"{row['metric']} is pooled over blocks through bins; on this data its scores and "
+            f"importances are within {float(bound):.2g} of the exact ones"
+        )
+    return notes

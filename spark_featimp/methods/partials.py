@@ -70,42 +70,6 @@ class Moments:
 
 
 @dataclass
-class Histogram:
-    """Sums of weights by sorted key.
-
-    With `most_bins`, keys are integers, and are halved until no more bins than that are occupied.
-    The bins so adapt to any range, yet depend on the pooled keys only, not on the order of merging.
-    """
-
-    keys: np.ndarray
-    sums: np.ndarray
-    """Shape (columns, bins)."""
-    most_bins: int | None = None
-    halvings: int = 0
-
-    @staticmethod
-    def of(
-        keys: np.ndarray, weights: np.ndarray, most_bins: int | None = None, halvings: int = 0
-    ) -> Histogram:
-        order = np.argsort(keys)
-        keys = keys[order]
-        if most_bins is not None and len(keys) > most_bins:
-            # Neighbours share a bin once the highest bit in which they differ is shifted out.
-            differing = (keys[1:] ^ keys[:-1]).view(np.uint64)
-            more = min(int(np.partition(differing, -most_bins)[-most_bins]).bit_length(), 63)
-            keys, halvings = keys >> more, halvings + more
-        starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        sums = np.add.reduceat(weights.take(order, axis=1), starts, axis=1)
-        return Histogram(keys[starts], sums, most_bins, halvings)
-
-    def merge(self, other: Self) -> Histogram:
-        halvings = max(self.halvings, other.halvings)
-        keys = [h.keys >> (halvings - h.halvings) if halvings else h.keys for h in (self, other)]
-        sums = np.concatenate([self.sums, other.sums], axis=1)
-        return Histogram.of(np.concatenate(keys), sums, self.most_bins, halvings)
-
-
-@dataclass
 class Sample:
     """The `size` rows of smallest key. Keys come from row identity, so it is one seeded sample
     however the rows were split."""

@@ -15,8 +15,9 @@ from spark_featimp import limits
 from spark_featimp.methods.facts import Facts, feature_groups
 from spark_featimp.methods.importance import ScoreDrops
 from spark_featimp.methods.job import Block, Method, Partials, Results, seconds_per_prediction
+from spark_featimp.methods.metrics.drops import Drop, Values, Yardstick
 from spark_featimp.methods.options import PermutationOptions, as_list, sample_size
-from spark_featimp.methods.scoring import Scoring
+from spark_featimp.methods.scoring import Scoring, as_one_candidate
 from spark_featimp.methods.strata import Strata
 from spark_featimp.models.columns import with_columns
 from spark_featimp.models.rows import Replacement
@@ -45,7 +46,8 @@ class Permutation(Method):
         within = as_list(options.within)
         exact = [column.name for column in predictor.columns if column.hint.levels is not None]
         strata = Strata.of(within, options.within_bins, facts.survey, exact)
-        self.dealings = [strata if within else None, *([strata.and_segments(by)] if by else [])]
+        self._scopes = [strata if within else None, *([strata.and_segments(by)] if by else [])]
+        self.dealings = [self._scoring.whole_queries or scope for scope in self._scopes]
 
         # Windows are a function of the options alone, so that every block makes the same keys.
         cells = min(self.n_rows, facts.block_rows) * len(self._outputs)
@@ -55,7 +57,9 @@ class Permutation(Method):
         n_windows = -(-self._n_repeats // most)
         self._starts = [self._n_repeats * i // n_windows for i in range(n_windows + 1)]
         self.most_parts = len(self._groups) * n_windows
-        per_task = seconds_per_prediction(predictor, self._starts[1]) + 5e-9
+        per_task = (
+            seconds_per_prediction(predictor, self._starts[1]) + self._scoring.seconds_per_row
+        )
         self.seconds_per_row = n_tasks * per_task * len(self.dealings)
         self.state_bytes = n_tasks * (self._scoring.state_bytes + 50) * len(self._segments)
         self.record = MethodRecord(
@@ -66,7 +70,7 @@ class Permutation(Method):
         )
 
     def _sampling(self, facts: Facts, strata: Strata) -> list[str]:
-        notes = list(self._scoring.sampling)
+        notes = []
         if self.n_rows < facts.n_rows:
             notes.append(f"scored on a seeded sample of {self.n_rows:,} rows (max_samples)")
         if self.n_rows > facts.block_rows:
@@ -82,14 +86,14 @@ class Permutation(Method):
         everyone, *segments = block.segments(self._by if block.dealing else None)
         truths = [(name, at, truth.take(at)) for name, at in (segments or [everyone])]
 
-        def scored(key: tuple[int, int], answers: Any, frames: Any) -> Partials:
-            for segment, at, own in truths:
-                yield (segment, *key), scoring.state(own, answers, at, block.predictor, frames)
-
-        if block.part == 0:
-            own = {name: answer[None] for name, answer in rows.predict(scoring.responses).items()}
-            yield from scored((_BASELINE, 0), own, lambda: [frame])
-            for segment, _, of_segment in truths:
+        own = as_one_candidate(rows.predict(scoring.responses))
+        baselines = [
+            scoring.trials(of_segment, own, at, block.predictor, lambda: [frame])
+            for _, at, of_segment in truths
+        ]
+        for (segment, _, of_segment), baseline in zip(truths, baselines, strict=True):
+            if block.part == 0:
+                yield (segment, _BASELINE, 0), scoring.state(of_segment, baseline)
                 yield (segment, _REFERENCE, 0), scoring.reference_state(of_segment)
 
         donors, groups = self._donors(block), list(self._groups.values())
@@ -100,14 +104,17 @@ class Permutation(Method):
             )
             replacements = [Replacement(groups[group], None, picks) for group in mine]
             answers = rows.replaced(replacements, scoring.responses)
+            donor_groups = truth.groups[picks]
             for group, answer in zip(mine, answers, strict=True):
-                yield from scored(
-                    (group, start), answer, partial(_shuffled, frame, groups[group], picks)
-                )
+                frames = partial(_shuffled, frame, groups[group], picks)
+                for (segment, at, of_segment), baseline in zip(truths, baselines, strict=True):
+                    trials = scoring.trials(of_segment, answer, at, block.predictor, frames)
+                    state = scoring.state(of_segment, trials, baseline, donor_groups[:, at])
+                    yield (segment, group, start), state
 
     def _donors(self, block: Block) -> Iterator[np.ndarray]:
         """For each repeat, the row that each row takes its value from, whatever the feature."""
-        n_rows, strata = len(block), self.dealings[block.dealing]
+        n_rows, strata = len(block), self._scopes[block.dealing]
         if block.is_only and strata is None:
             # scikit-learn's stream: it reshuffles one index and applies it to the shuffled column.
             seed = np.random.RandomState(block.seed).randint(np.iinfo(np.int32).max + 1)
@@ -132,24 +139,24 @@ class Permutation(Method):
         scoring = self._scoring
         return scoring.references(partial) if key[1] == _REFERENCE else scoring.values(partial)
 
+    def drops(
+        self, results: Results, segment: str | None
+    ) -> Iterator[tuple[Yardstick, list[Drop]]]:
+        """Yield each metric's yardstick, with the drop in score for each group of columns."""
+        for i, yardstick in enumerate(self._scoring.yardsticks(results[segment, _REFERENCE, 0])):
+            baseline, drops = results[segment, _BASELINE, 0][i], []
+            for group in range(len(self._groups)):
+                windows = [results[segment, group, start][i] for start in self._starts[:-1]]
+                drops.append(yardstick.drop_by_shuffling(baseline, Values.joined(windows)))
+            yield yardstick, drops
+
     def tables(self, results: Results) -> dict[str, pa.Table]:
-        drops = ScoreDrops(self.name, list(self._groups), self._outputs)
+        table = ScoreDrops(self.name, list(self._groups), self._outputs)
         for segment in self._segments:
-            if (segment, _REFERENCE, 0) not in results:  # max_samples drew none of its rows
-                continue
-            n_rows, references = results[segment, _REFERENCE, 0]
-            for i, metric in enumerate(self._scoring.metrics):
-                values = [
-                    results[segment, group, start][i]
-                    for group in range(len(self._groups))
-                    for start in self._starts[:-1]
-                ]
-                scores = metric.score(np.concatenate(values), references[i])
-                baseline = metric.score(results[segment, _BASELINE, 0][i], references[i])
-                drops.add(
-                    metric.name, segment, baseline, scores.reshape(-1, self._n_repeats), n_rows
-                )
-        return drops.tables()
+            if (segment, _REFERENCE, 0) in results:  # max_samples may draw none of its rows
+                for yardstick, drops in self.drops(results, segment):
+                    table.add(yardstick, segment, drops)
+        return table.tables()
 
 
 def _shuffled(

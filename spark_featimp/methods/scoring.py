@@ -2,101 +2,82 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from spark_featimp import limits
-from spark_featimp.errors import DataError, LimitError, ModelError, OptionError, listing
+from spark_featimp.errors import LimitError, ModelError
+from spark_featimp.methods import labels
 from spark_featimp.methods.facts import Facts
-from spark_featimp.methods.job import Block
-from spark_featimp.methods.metrics.base import Metric, Truth
-from spark_featimp.methods.metrics.classification import RocAuc
-from spark_featimp.methods.metrics.custom import OnModel, Pooled
+from spark_featimp.methods.job import Block, row_keys
+from spark_featimp.methods.metrics import jackknife
+from spark_featimp.methods.metrics.base import Measured, Metric, Truth
+from spark_featimp.methods.metrics.custom import ModelInputs, OnModel
+from spark_featimp.methods.metrics.defaults import default_scoring
+from spark_featimp.methods.metrics.drops import Values, Yardstick
 from spark_featimp.methods.metrics.scorers import build_metric, named_scorers
 from spark_featimp.methods.partials import Reduced, Several
-from spark_featimp.methods.survey import Profile
+from spark_featimp.methods.strata import Strata
 from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.model import Response, class_positions
-from spark_featimp.models.original import model_input
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.rows import Answers
 
+_GROUP_SUMS_BYTES = 1_000
+
+
+class Trial(NamedTuple):
+    """The answers that one metric was given for some rows, and what it made of them."""
+
+    answers: Any
+    measured: Measured
+
 
 class Scoring:
-    """The run's metrics, checked against the labels and weights that the survey found."""
+    """The run's metrics, checked against the labels and weights that the survey found.
+
+    On a block, `truth` reads the labels, `trials` measures answers and `state` makes that
+    mergeable. Once merged, `values` and `references` finish the states.
+    """
 
     def __init__(self, scoring: Any, weight_col: str | None, facts: Facts, n_rows: int) -> None:
-        predictor, profiles = facts.predictor, facts.survey.others
-        self._label_cols, self._weight_col = facts.common.labels, weight_col
-        for name in self._label_cols:
-            _check_complete("label", name, profiles[name], is_number=predictor.classes is None)
-        self.labels: list[Any] = []
-        if predictor.classes is not None:
-            (name,) = self._label_cols
-            self.labels = predictor.classes + unseen_labels(name, profiles[name], predictor)[0]
-        self.metrics = [
-            build_metric(name, scorer, predictor, self.labels)
-            for name, scorer in named_scorers(scoring, is_classifier=bool(self.labels)).items()
+        predictor, common = facts.predictor, facts.common
+        self._label_cols, self._weight_col = common.labels, weight_col
+        self._query_col, self._block_rows = common.query_col, facts.block_rows
+        self.labels, self.labels_found = labels.all_labels(facts)
+        if scoring is None:
+            is_one_block = n_rows <= facts.block_rows
+            scoring = default_scoring(
+                predictor, common, self.labels_found, is_one_block=is_one_block
+            )
+        metrics = [
+            build_metric(name, scorer, predictor, self.labels, common)
+            for name, scorer in named_scorers(scoring).items()
         ]
-        for metric in self.metrics:
-            self._check_labels(metric, facts)
-            self._check_size(metric, facts, n_rows)
-        if weight_col is not None:
-            _check_weights(weight_col, profiles[weight_col], self.metrics)
+        labels.check_scorable(metrics, weight_col, facts, n_rows)
+        self.metrics = [one for metric in metrics for one in self._for_each_score(metric, facts)]
         self.responses: set[Response] = {
             metric.response for metric in self.metrics if not isinstance(metric, OnModel)
         }
-        self.state_bytes = sum(metric.state_bytes for metric in self.metrics) * len(
-            predictor.outputs
-        )
-        self.sampling = [
-            f"{metric.name} is pooled through fine bins, to within {metric.approximation}"
-            for metric in self.metrics
-            if metric.approximation and n_rows > facts.block_rows
-        ]
+        per_output = sum(metric.state_bytes + _GROUP_SUMS_BYTES for metric in self.metrics)
+        self.state_bytes = per_output * len(predictor.outputs)
+        self.seconds_per_row = sum(m.seconds_per_row for m in self.metrics) * len(predictor.outputs)
+        self.whole_queries = None if common.query_col is None else Strata({common.query_col: None})
+        """How rows must be dealt into blocks for these metrics; None if any way will do."""
 
-    def _check_labels(self, metric: Metric, facts: Facts) -> None:
-        classes = facts.predictor.classes
-        if classes is None or metric.response == "label" or isinstance(metric, OnModel):
-            return
-        name = self._label_cols[0]
-        if len(self.labels) > len(classes):
-            raise DataError(
-                f"{metric.name} needs the model's score for each row's label, and {name!r} holds "
-                f"{listing(self.labels[len(classes) :])}, which it never saw. Filter those rows "
-                "out, or use a metric on labels, such as accuracy."
-            )
-        found = class_positions(
-            np.array(list(facts.survey.others[name].counts or []), object), classes
-        )
-        if isinstance(metric, RocAuc) and len(set(found)) < len(classes):
-            absent = [label for i, label in enumerate(classes) if i not in found]
-            raise DataError(
-                f"{metric.name} is undefined, since no row of {name!r} is of class "
-                f"{listing(absent)}. Use data with every class, or another metric."
-            )
-
-    @staticmethod
-    def _check_size(metric: Metric, facts: Facts, n_rows: int) -> None:
-        if isinstance(metric, Pooled):
-            width = 1 if metric.response == "label" else len(facts.predictor.outputs)
-            limits.POOLED_PREDICTIONS.check(n_rows * width)
-            metric.state_bytes = 24 * n_rows
-        if isinstance(metric, OnModel) and facts.predictor.runs_in_spark:
-            raise OptionError(
-                f"The scorer {metric.name} calls the model on a worker, which Spark ML does not "
-                "allow. Wrap a function of labels and predictions in make_scorer."
-            )
-        if isinstance(metric, OnModel) and n_rows > facts.block_rows:
-            raise LimitError(
-                f"The scorer {metric.name} needs all {n_rows:,} rows at once, and the limit is "
-                f"{facts.block_rows:,}. Set max_samples, or wrap a function of labels and "
-                "predictions in make_scorer."
-            )
+    def _for_each_score(self, metric: Metric, facts: Facts) -> Iterator[Metric]:
+        """Split a callable that returns a mapping of scores into one metric for each."""
+        scores = None
+        if isinstance(metric, OnModel):
+            block = facts.sample_block()
+            scores = metric.call(block.predictor.original, block.features, self.truth(block))
+        if isinstance(metric, OnModel) and isinstance(scores, Mapping):
+            yield from (replace(metric, name=str(key), key=key) for key in scores)
+        else:
+            yield metric
 
     def truth(self, block: Block) -> Truth:
         frame = block.frame
@@ -107,86 +88,114 @@ class Scoring:
         weights = (
             None if self._weight_col is None else as_numbers(frame[self._weight_col]).to_numpy()
         )
-        return Truth(y, weights, block.is_only)
+        # A query's rows are not independent, so they are left out together.
+        queries = None if self._query_col is None else self._queries(block)
+        keys = block.keys if queries is None else queries
+        groups = (keys % np.uint64(jackknife.N_GROUPS)).astype(np.uint8)
+        return Truth(y, weights, block.is_only, groups, queries)
 
-    def state(
+    def _queries(self, block: Block) -> np.ndarray:
+        queries = row_keys(block.frame[self._query_col], block.seed)
+        is_one_query = (queries == queries[0]).all()
+        if is_one_query and not block.is_only and len(block) > 0.4 * self._block_rows:
+            raise LimitError(  # only such a block can be a part of a query
+                f"A query in {self._query_col!r} has {len(block):,} rows or more, too many for a "
+                "block of this table. Check query_col, or keep fewer rows of each query."
+            )
+        return queries
+
+    def trials(
         self,
         truth: Truth,
         answers: Answers,
         rows: Any,
         predictor: Predictor,
         frames: Callable[[], Iterable[pd.DataFrame]],
-    ) -> Several:
-        """Of `rows`, whose labels are `truth`. `frames` makes each candidate's model input."""
-        states = []
+    ) -> list[Trial]:
+        """Measure `rows`, whose labels are `truth`. `frames` makes each candidate's model input."""
+        trials = []
         for metric in self.metrics:
+            given: Any
             if isinstance(metric, OnModel):
-                own, names = predictor.original.model.original, predictor.original.names
-                scores = [
-                    metric.call(own, model_input(f.iloc[rows], names), truth) for f in frames()
-                ]
-                states.append(Reduced(scores))
-                continue
-            predicted = answers[metric.response][:, rows]
-            if not np.isfinite(predicted.sum()):
+                given = ModelInputs(predictor.original, [frame.iloc[rows] for frame in frames()])
+            elif not np.isfinite((given := answers[metric.response][:, rows]).sum()):
                 raise ModelError(
                     "The model returned NaN or infinity for some rows, so it has no score. Fill or "
                     "drop the missing values that it cannot handle."
                 )
-            states.append(metric.state(truth, predicted))  # type: ignore[arg-type]
+            trials.append(Trial(given, metric.measure(truth, given)))
+        return trials
+
+    def plain_trials(self, truth: Truth, block: Block, predictor: Predictor) -> list[Trial]:
+        """Measure a model on all rows of a block, as they are."""
+        frame = predictor.conform(block.frame)
+        answers = as_one_candidate(predictor.bind(frame).predict(self.responses))
+        return self.trials(truth, answers, slice(None), predictor, lambda: [frame])
+
+    def state(
+        self,
+        truth: Truth,
+        trials: list[Trial],
+        baseline: list[Trial] | None = None,
+        donor_groups: np.ndarray | None = None,
+    ) -> Several:
+        """Return what merges of `trials`. Shuffled ones come with their baseline and donors."""
+        states = []
+        for i, (metric, (answers, measured)) in enumerate(zip(self.metrics, trials, strict=True)):
+            shuffle = None
+            if baseline is not None and donor_groups is not None:
+                own_answers, own = baseline[i]
+                shuffle = jackknife.Shuffle(donor_groups, own_answers, own.influence)
+            if measured.influence is None:
+                group_sums = jackknife.sums_by_rescoring(metric, truth, answers, shuffle)
+            else:
+                group_sums = jackknife.sums_of_influence(truth, measured.influence, shuffle)
+            states.append(Several([measured.state, group_sums]))
         return Several(states)
 
-    def values(self, state: Several) -> list[np.ndarray]:
-        return [metric.value(part) for metric, part in zip(self.metrics, state.parts, strict=True)]
+    def values(self, state: Several) -> list[Values]:
+        values = []
+        for metric, part in zip(self.metrics, state.parts, strict=True):
+            own, group_sums = part.parts
+            value = metric.value(own)
+            values.append(Values(value, np.zeros_like(value) + metric.error(own), group_sums))
+        return values
 
     def reference_state(self, truth: Truth) -> Several:
-        return Several([Reduced(len(truth.y)), *(m.reference_state(truth) for m in self.metrics)])
+        """Return what merges of the labels alone: their number, and each relative metric's part."""
+        states: list[Any] = [Reduced(len(truth.y))]
+        for metric in self.metrics:
+            parts = []
+            if metric.is_relative:
+                loss = metric.measure(truth, for_all_rows(metric.constants(truth), truth)).influence
+                assert loss is not None
+                parts = [metric.reference_state(truth), jackknife.sums_of_influence(truth, loss)]
+            states.append(Several(parts))
+        return Several(states)
 
-    def references(self, state: Several) -> tuple[int, list[np.ndarray | None]]:
-        """The number of rows, and each metric's reference."""
+    def references(self, state: Several) -> tuple[int, list[Values | None]]:
+        """Return the number of rows, and the reference of each metric that has one."""
         count, *parts = state.parts
-        return int(count.value), [m.reference(p) for m, p in zip(self.metrics, parts, strict=True)]
+        references: list[Values | None] = [None] * len(parts)
+        for i, (metric, part) in enumerate(zip(self.metrics, parts, strict=True)):
+            if metric.is_relative:
+                own, group_sums = part.parts
+                value = metric.reference(own)[None]
+                error = np.zeros_like(value) + metric.reference_error(own)
+                references[i] = Values(value, error, group_sums)
+        return int(count.value), references
+
+    def yardsticks(self, references: tuple[int, list[Values | None]]) -> list[Yardstick]:
+        """Return each metric's yardstick, from what `references` gave."""
+        n_rows, values = references
+        pairs = zip(self.metrics, values, strict=True)
+        return [Yardstick(metric, n_rows, reference) for metric, reference in pairs]
 
 
-def unseen_labels(name: str, profile: Profile, predictor: Predictor) -> tuple[list[Any], int]:
-    """The labels that are none of the model's classes, and how many rows have them."""
-    classes, counts = predictor.classes or [], profile.counts
-    values = sorted(counts or [], key=str)
-    positions = class_positions(np.array(values, object), classes)
-    if counts is None or (positions < 0).all():
-        seen = "thousands of distinct values" if counts is None else listing(values)
-        raise DataError(
-            f"The label column {name!r} holds {seen}, but the model's classes are "
-            f"{listing(classes)}. Name the right label_col, encoded as it was in training."
-        )
-    unseen = [value for value, position in zip(values, positions, strict=True) if position < 0]
-    return unseen, sum(counts[value] for value in unseen)
+def as_one_candidate(answers: Answers) -> Answers:
+    return {response: answer[None] for response, answer in answers.items()}
 
 
-def _check_complete(role: str, name: str, profile: Profile, *, is_number: bool) -> None:
-    if n_bad := profile.n_missing + profile.n_infinite:
-        raise DataError(
-            f"The {role} column {name!r} is missing or infinite in {n_bad:,} rows. Filter them out "
-            "first (`where` in a job file)."
-        )
-    if is_number and profile.counts:
-        as_numbers(pd.Series(list(profile.counts), name=name))
-
-
-def _check_weights(name: str, profile: Profile, metrics: list[Metric]) -> None:
-    _check_complete("weight", name, profile, is_number=True)
-    if profile.ends and (profile.ends[0] < 0 or profile.ends[1] == 0):
-        raise DataError(
-            f"The weights in {name!r} run from {profile.ends[0]} to {profile.ends[1]}. They must "
-            "not be negative, nor all zero."
-        )
-    for metric in metrics:
-        if isinstance(metric, Pooled | OnModel):
-            parameters = inspect.signature(metric.function).parameters.values()
-            if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
-                raise OptionError(
-                    f"The scorer {metric.name} takes no sample_weight. Add that argument to it, or "
-                    "leave weight_col out."
-                )
-        if type(metric).__name__ == "MaxError":
-            raise OptionError(f"{metric.name} has no weighted form. Leave weight_col out.")
+def for_all_rows(constants: np.ndarray, truth: Truth) -> np.ndarray:
+    """Turn answers of shape (candidates, outputs) into the same answers for every row."""
+    return np.repeat(constants[:, None], len(truth.y), axis=1)

@@ -49,13 +49,19 @@ class Explanation(views.Result):
 
     @property
     def prune(self) -> list[str]:
-        """Features whose importance, plus two standard errors, is under `prune_share` of all."""
+        """The features that can be dropped together, at little cost. `info.advice` has the cost."""
         if "prune" not in self.ranking or not len(self.ranking):
             raise OptionError(
                 "Only permutation and drop-column importance can tell what to prune, and this run "
                 "has neither. Run explain with label_col."
             )
         return self.ranking["feature"][self.ranking["prune"].eq(True)].tolist()
+
+    @property
+    def warning(self) -> str | None:
+        """Why the importances are no ground for pruning, such as a likely leak; usually None."""
+        self.run.table("ranking")  # a live run forms its advice with this table
+        return None if self.info.advice is None else self.info.advice.warning
 
     def _view(self, kind: type[_View], *methods: str) -> _View:
         for method in methods:
@@ -106,6 +112,9 @@ class Explanation(views.Result):
     @property
     def _heading(self) -> str:
         return f"Explanation of {self.info.model} ({', '.join(self.methods)})"
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [self.warning, super().__repr__()]))
 
     @property
     def _shown(self) -> pd.DataFrame:

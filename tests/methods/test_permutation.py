@@ -6,10 +6,13 @@ from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LinearRegression
 
 from spark_featimp.methods.importance import ScoreDrops
+from spark_featimp.methods.metrics.base import Metric
+from spark_featimp.methods.metrics.drops import Drop, Yardstick
 from tests import local
 from tests.models.families import fitted
 
 MSE = "neg_mean_squared_error"
+R2 = Yardstick(Metric(name="r2"), 9, None)
 
 
 def correlated(n_rows, rho=0.8):
@@ -39,18 +42,20 @@ def test_any_split_of_the_tasks_gives_scikit_learns_repeats(name, n_parts):
 
 def test_the_columns_of_the_importance_table():
     drops = ScoreDrops("permutation", ["harmful", "strong", "weak"], ["y"])
-    drops.add("r2", None, np.array([10.0]), np.array([[11, 11], [2, 6], [8, 8.0]]), 9)
+    scores = np.array([[11, 11], [2, 6], [8, 8.0]])
+    drops.add(R2, None, [Drop(np.array([10.0]), repeats, 0.5) for repeats in scores])
     table = drops.tables()["importance"].to_pydict()
     assert table["feature"] == ["strong", "weak", "harmful"]
     assert table["mean"] == [6, 2, -1]
     assert (table["variance"][0], table["std"][0], table["stderr"][0]) == pytest.approx((4, 2, 2))
+    assert (table["ci_low"], table["ci_high"]) == ([5.5, 1.5, -1.5], [6.5, 2.5, -0.5])
     assert table["normalized"] == pytest.approx([1, 3 / 7, 0])
     assert (table["share"], table["rank"]) == ([0.75, 0.25, 0], [1, 2, 3])
 
 
 def test_tied_features_and_a_single_repeat():
     drops = ScoreDrops("permutation", ["a", "b"], ["y"])
-    drops.add("r2", None, np.array([1.0]), np.ones((2, 1)), 9)
+    drops.add(R2, None, [Drop(np.ones(1), np.ones(1))] * 2)
     table = drops.tables()["importance"].to_pydict()
     assert (table["normalized"], table["share"]) == ([0, 0], [0, 0])
     assert (table["rank"], table["stderr"]) == ([1, 1], [None, None])

@@ -28,6 +28,10 @@ def run(name, task, frame, method, options=None, **common):
     return local.run(None, frame, method, options, predictor=predictor(name, task), **common)
 
 
+def background_if_needed(name, task, rows):
+    return {"background": rows} if predictor(name, task).ensemble is None else {}
+
+
 @every_case
 def test_takes_the_expected_path(name, task):
     found = predictor(name, task)
@@ -53,8 +57,7 @@ def test_permutation_importance_equals_scikit_learns(name, task):
     expected = permutation_importance(model, X, y, random_state=7, **options)
     for metric in scoring:
         ours = table[table["metric"] == metric].set_index("feature").loc[list(X)]
-        # Scores that tie exactly here differ in the model's last bit, which moves its AUC a little.
-        close = {"atol": 5e-3} if metric == "roc_auc" else CLOSE
+        close = {"atol": 1e-12} if metric == "roc_auc" else CLOSE
         assert_allclose(ours["mean"], expected[metric].importances_mean, **close)
         assert_allclose(ours["std"], expected[metric].importances_std, **close)
 
@@ -95,7 +98,7 @@ def test_uniform_grid_pdp_and_ice_equal_scikit_learns(name, task):
 @every_case
 def test_shap_adds_up_to_the_models_own_output(name, task):
     model, X, _ = fitted(name, task)
-    result = run(name, task, X[:12], "shap")
+    result = run(name, task, X[:12], "shap", background_if_needed(name, task, X[:12]))
     total = result.stacked("base_value") + result.stacked("shap").sum(axis=1)
     assert_allclose(total, np.reshape(own_raw(model)(X[:12]), total.shape), **CLOSE)
     assert_allclose(result.stacked("prediction"), total)
@@ -122,7 +125,8 @@ def test_interventional_shap_and_interactions_equal_enumeration(name, task):
 def test_probability_shap_adds_up_to_predict_proba(name, task):
     model, X, _ = fitted(name, task)
     if hasattr(model, "predict_proba"):
-        result = run(name, task, X[:8], "shap", {"model_output": "probability"})
+        options = {"model_output": "probability", **background_if_needed(name, task, X[:8])}
+        result = run(name, task, X[:8], "shap", options)
         total = result.stacked("base_value") + result.stacked("shap").sum(axis=1)
         assert_allclose(total, own_prediction(model)(X[:8]), **CLOSE)
         assert result.method.record.scale == "probability"

@@ -7,30 +7,45 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spark_featimp.methods.partials import Partial, Reduced
+from spark_featimp.methods.partials import Moments, Partial, Reduced
 from spark_featimp.models.model import Response
 
 
 class Truth(NamedTuple):
+    """What a metric knows of some rows, besides the model's answers."""
+
     y: np.ndarray
     """Targets of shape (rows, outputs), or class positions of shape (rows,)."""
     weights: np.ndarray | None
     is_all: bool
     """Whether no other block will be merged with this one, so that nothing need be binned."""
+    groups: np.ndarray
+    """Each row's hash group, for intervals."""
+    queries: np.ndarray | None = None
+    """Each row's query, as a number."""
 
     def take(self, rows: Any) -> Truth:
-        return Truth(
-            self.y[rows], None if self.weights is None else self.weights[rows], self.is_all
-        )
+        weights = None if self.weights is None else self.weights[rows]
+        queries = None if self.queries is None else self.queries[rows]
+        return Truth(self.y[rows], weights, self.is_all, self.groups[rows], queries)
 
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.y)) if self.weights is None else self.weights
 
 
+class Measured(NamedTuple):
+    """What a metric makes of several candidates' answers on one block."""
+
+    state: Partial
+    influence: np.ndarray | None = None
+    """Shape (candidates, rows, outputs). To first order the metric's value is a constant plus the
+    weighted mean of these, as a mean loss is the mean of the rows' losses."""
+
+
 @dataclass(kw_only=True)
 class Metric:
-    """Scores several candidates' predictions at once: `state`, merged, `value`, then `score`."""
+    """Scores several candidates' predictions at once: `measure`, merge, `value`, then `score`."""
 
     name: str = ""
     sign: float = 1.0
@@ -39,13 +54,16 @@ class Metric:
     """The keyword arguments of the scorer's function."""
     labels: list[Any] = field(default_factory=list)
     """The model's classes, then any other labels in the data."""
+    is_relative: bool = False
+    """Whether the score is relative to a constant model's loss, its *reference*, as R² is."""
 
     state_bytes = 16
     """Roughly, for one candidate."""
-    approximation = ""
-    """How far a value over several blocks may be from the exact one."""
+    seconds_per_row = 7e-9
+    """Roughly, for one candidate and output."""
+    has_interval = True
 
-    def state(self, truth: Truth, answers: np.ndarray) -> Partial:
+    def measure(self, truth: Truth, answers: Any) -> Measured:
         """`answers` has shape (candidates, rows, outputs)."""
         raise NotImplementedError
 
@@ -53,20 +71,42 @@ class Metric:
         """Shape (candidates, outputs), or (candidates, 1)."""
         raise NotImplementedError
 
-    def reference_state(self, truth: Truth) -> Partial:
-        """For a score relative to a constant model, such as R²: what its loss is found from."""
-        return Reduced(0)
+    def error(self, state: Any) -> np.ndarray | float:
+        """Return how far binning may have moved `value` from that of the pooled rows."""
+        return 0.0
 
-    def reference(self, state: Any) -> np.ndarray | None:
-        return None
+    def stacked(self, answers: Any, candidates: np.ndarray, rows: np.ndarray) -> Any:
+        """Return some candidates' answers for some rows, as the answers of one candidate."""
+        return answers[None, candidates, rows]
+
+    def constants(self, truth: Truth) -> np.ndarray:
+        """Return constant answers, of shape (candidates, outputs), among which is the best."""
+        if not self.labels:
+            return Moments.of(truth.y.T, truth.weights).mean[None]
+        weights = np.bincount(truth.y, truth.weights, len(self.labels))
+        if self.response == "label":  # F1 is best for the positive class, however rare
+            return np.argsort(-weights)[:2, None]
+        shares = weights / (weights.sum() or 1.0)
+        return shares[None, 1:] if len(shares) == 2 else shares[None]
+
+    def reference_state(self, truth: Truth) -> Partial:
+        """For a relative score: what the constant model's loss is found from."""
+        raise NotImplementedError
+
+    def reference(self, state: Any) -> np.ndarray:
+        """Shape (outputs,), or (1,)."""
+        raise NotImplementedError
+
+    def reference_error(self, state: Any) -> np.ndarray | float:
+        return 0.0
 
     def score(self, value: np.ndarray, reference: np.ndarray | None) -> np.ndarray:
-        """One greater-is-better score for each candidate."""
+        """Return one greater-is-better score for each candidate."""
         if reference is not None:
             # With a constant target, scikit-learn gives 1 for a perfect fit and 0 otherwise.
             relative = 1 - value / np.where(reference == 0, 1.0, reference)
             value = np.where(reference == 0, value == 0, relative)
-        return self.sign * value.mean(axis=1)
+        return self.sign * value.mean(axis=-1)
 
 
 @dataclass(kw_only=True)
@@ -77,17 +117,17 @@ class MeanLoss(Metric):
         """Shape (candidates, rows, outputs), or (candidates, rows, 1)."""
         raise NotImplementedError
 
-    def state(self, truth: Truth, answers: np.ndarray) -> Partial:
-        loss, weights = self.loss(truth.y, answers), truth.weights
-        sums = (loss if weights is None else loss * weights[:, None]).sum(axis=1, dtype=float)
-        total = len(truth.y) if weights is None else weights.sum()
-        return Reduced(np.stack([sums, np.full_like(sums, total)]))
+    def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
+        loss = self.loss(truth.y, answers)
+        return Measured(weighted_sums(loss, truth.weights), loss)
 
     def value(self, state: Any) -> np.ndarray:
         sums, total = state.value
         return sums / np.where(total > 0, total, np.nan)
 
 
-def fixed_point(values: np.ndarray) -> np.ndarray:
-    """Histogram keys for values within ±1000, which covers the logarithm of any float."""
-    return (np.clip(values, -1000, 1000) * 2.0**52).astype(np.int64)
+def weighted_sums(loss: np.ndarray, weights: np.ndarray | None) -> Reduced:
+    """Return the state of a `MeanLoss`, from losses of shape (candidates, rows, outputs)."""
+    sums = (loss if weights is None else loss * weights[:, None]).sum(axis=1, dtype=float)
+    total = loss.shape[1] if weights is None else weights.sum()
+    return Reduced(np.stack([sums, np.full_like(sums, total)]))

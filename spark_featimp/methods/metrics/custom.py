@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
-from spark_featimp.methods.metrics.base import Metric, Truth
-from spark_featimp.methods.partials import Partial
-from spark_featimp.models.original import models_own_errors
+from spark_featimp.methods.metrics.base import Measured, Metric, Truth
+from spark_featimp.methods.partials import Reduced
+from spark_featimp.models.original import Original, model_input, models_own_errors
 
 
 @dataclass
@@ -26,27 +27,50 @@ class Pooled(Metric):
     """A `make_scorer` object around an unknown function of labels and predictions."""
 
     function: Callable[..., float]
+    scored_label: Any = None
+    """Of two classes, the one whose score the function takes. None gives it the positive class's,
+    and tells it the classes as 0 and 1."""
+    cutoff: float | None = None
+    """For a model of several labels: above this, its output means that a label applies."""
 
-    def state(self, truth: Truth, answers: np.ndarray) -> Partial:
-        return _Pool([(truth, answers)])
+    def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
+        return Measured(_Pool([(truth, answers)]))
 
     def value(self, state: Any) -> np.ndarray:
         truths, answers = zip(*state.parts, strict=True)
         y, options = np.concatenate([truth.y for truth in truths]), dict(self.options)
         if truths[0].weights is not None:
             options["sample_weight"] = np.concatenate([truth.weights for truth in truths])
-        labels = np.array(self.labels)
-        y = labels[y] if self.labels else _squeezed(y)
         values = []
         for candidate in range(len(answers[0])):
             predicted = _squeezed(np.concatenate([part[candidate] for part in answers]))
-            if self.response == "label":
-                predicted = labels[predicted]
-            elif len(labels) == 2 and options.get("pos_label", labels[1]) == labels[0]:
-                predicted = -predicted if self.response == "decision" else 1 - predicted
             with models_own_errors(f"The scorer {self.name}"):
-                values.append(float(self.function(y, predicted, **options)))
+                values.append(float(self.function(*self._arguments(y, predicted), **options)))
         return np.array(values)[:, None]
+
+    def _arguments(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return labels and predictions as scikit-learn would hand them to the function."""
+        labels = np.array(self.labels)
+        if not self.labels:
+            return _squeezed(y), predicted if self.cutoff is None else 1 * (predicted > self.cutoff)
+        if self.response == "label":
+            return labels[y], labels[predicted]
+        if predicted.ndim == 2:  # its columns are in sorted order, which ours need not be
+            return labels[y], predicted[:, np.argsort(labels)]
+        if self.scored_label is None:
+            return y, predicted
+        if self.scored_label == self.labels[0]:
+            predicted = -predicted if self.response == "decision" else 1 - predicted
+        return labels[y], predicted
+
+
+@dataclass
+class ModelInputs:
+    """What stands in for the answers when the scorer asks the model itself."""
+
+    original: Original
+    frames: list[pd.DataFrame]
+    """One for each candidate."""
 
 
 @dataclass(kw_only=True)
@@ -54,16 +78,29 @@ class OnModel(Metric):
     """A callable `scorer(model, X, y)`. It may use anything of the model and the rows, so it gets
     the user's own model and the whole shuffled table, which must fit one block."""
 
-    function: Callable[..., float]
+    function: Callable[..., Any]
+    key: Any = None
+    """Which of the scores to take, if the function returns a mapping."""
 
-    def call(self, model: Any, matrix: Any, truth: Truth) -> float:
+    def call(self, original: Original, frame: pd.DataFrame, truth: Truth) -> Any:
         y = np.array(self.labels)[truth.y] if self.labels else _squeezed(truth.y)
         options = {} if truth.weights is None else {"sample_weight": truth.weights}
+        matrix = model_input(frame, original.names)
         with models_own_errors(f"The scorer {self.name}"):
-            return float(self.function(model, matrix, y, **options))
+            scores = self.function(original.model.original, matrix, y, **options)
+            return scores if isinstance(scores, Mapping) else float(scores)
+
+    def measure(self, truth: Truth, answers: ModelInputs) -> Measured:
+        scores = [self.call(answers.original, frame, truth) for frame in answers.frames]
+        return Measured(Reduced([one if self.key is None else one[self.key] for one in scores]))
+
+    def stacked(self, answers: ModelInputs, candidates: np.ndarray, rows: np.ndarray) -> Any:
+        frames = pd.concat(answers.frames, ignore_index=True)
+        chosen = frames.iloc[candidates * len(answers.frames[0]) + rows]
+        return ModelInputs(answers.original, [chosen.reset_index(drop=True)])
 
     def value(self, state: Any) -> np.ndarray:
-        return np.array(state.value)[:, None]
+        return np.array(state.value, float)[:, None]
 
 
 def _squeezed(columns: np.ndarray) -> np.ndarray:

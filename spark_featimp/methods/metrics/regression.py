@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
 from spark_featimp.errors import DataError
-from spark_featimp.methods.metrics.base import MeanLoss, Metric, Truth, fixed_point
-from spark_featimp.methods.partials import Histogram, Moments, Partial, Reduced, Several
+from spark_featimp.methods.metrics.base import MeanLoss, Measured, Metric, Truth, weighted_sums
+from spark_featimp.methods.metrics.histogram import Histogram, Resolution
+from spark_featimp.methods.partials import Moments, Partial, Reduced, Several
 
-_MEDIAN_BINS = 65_536
+_MEDIAN_RESOLUTION = Resolution(of_all=1 / 8_192)
 
 
 def squared(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -52,6 +53,16 @@ def gamma(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return 2 * (np.log(predicted / y) + y / predicted - 1)
 
 
+def tweedie(y: np.ndarray, predicted: np.ndarray, power: float = 0.0) -> np.ndarray:
+    if power in (0, 1, 2):
+        return (squared, poisson, gamma)[int(power)](y, predicted)
+    has_valid_labels = power < 0 or (y.min() >= 0 if power < 2 else y.min() > 0)
+    _require(has_valid_labels and predicted.min() > 0, "The Tweedie deviance needs positive values")
+    of_label = np.maximum(y, 0) ** (2 - power) / (1 - power) / (2 - power)
+    of_both = y * predicted ** (1 - power) / (1 - power)
+    return 2 * (of_label - of_both + predicted ** (2 - power) / (2 - power))
+
+
 def _require(holds: bool, rule: str) -> None:
     if not holds:
         raise DataError(
@@ -59,21 +70,36 @@ def _require(holds: bool, rule: str) -> None:
         )
 
 
+def _quantiles(truth: Truth, share: float) -> np.ndarray:
+    """Return each target's weighted quantile, with shape (1, targets)."""
+    order = np.argsort(truth.y, axis=0)
+    below = np.cumsum(truth.row_weights[order], axis=0)
+    places = (below >= share * below[-1]).argmax(axis=0)
+    return np.take_along_axis(truth.y, np.take_along_axis(order, places[None], 0), 0)
+
+
 @dataclass(kw_only=True)
 class MeanError(MeanLoss):
-    error: Callable[..., np.ndarray]
+    of_row: Callable[..., np.ndarray]
     root: bool = False
 
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return self.error(y, answers, **{k: v for k, v in self.options.items() if k != "squared"})
+        return self.of_row(y, answers, **{k: v for k, v in self.options.items() if k != "squared"})
 
-    def value(self, state: Any) -> np.ndarray:
+    def constants(self, truth: Truth) -> np.ndarray:
+        if self.of_row in (absolute, percentage, pinball):
+            return _quantiles(truth, self.options.get("alpha", 0.5))
+        return super().constants(truth)
+
+    def score(self, value: np.ndarray, reference: np.ndarray | None) -> np.ndarray:
         takes_root = self.root or not self.options.get("squared", True)
-        return np.sqrt(super().value(state)) if takes_root else super().value(state)
+        return super().score(np.sqrt(np.maximum(value, 0)) if takes_root else value, reference)
 
 
 @dataclass(kw_only=True)
 class _RelativeToVariance(Metric):
+    is_relative: bool = True
+
     def reference_state(self, truth: Truth) -> Partial:
         return Moments.of(truth.y.T, truth.weights)
 
@@ -89,66 +115,110 @@ class R2(_RelativeToVariance, MeanLoss):
 
 @dataclass(kw_only=True)
 class ExplainedVariance(_RelativeToVariance):
-    def state(self, truth: Truth, answers: np.ndarray) -> Partial:
-        return Moments.of((truth.y - answers).swapaxes(1, 2), truth.weights)
+    def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
+        errors = truth.y - answers
+        moments = Moments.of(errors.swapaxes(1, 2), truth.weights)
+        return Measured(moments, squared(moments.mean[:, None], errors))
 
     def value(self, state: Any) -> np.ndarray:
         return state.variance
 
 
 @dataclass(kw_only=True)
+class D2Tweedie(MeanLoss):
+    """The share of the Tweedie deviance explained, by which generalised linear models score."""
+
+    is_relative: bool = True
+
+    def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        return tweedie(y, answers, **self.options)
+
+    def constants(self, truth: Truth) -> np.ndarray:
+        means = super().constants(truth)
+        return np.where(means == 0, 1e-12, means)  # a segment's counts may all be zero
+
+    def reference_state(self, truth: Truth) -> Partial:
+        return weighted_sums(np.stack([truth.y, self.loss(truth.y, np.ones(1))]), truth.weights)
+
+    def reference(self, state: Any) -> np.ndarray:
+        # The mean deviance from any fixed value is that from the mean, plus the mean's from it.
+        mean, from_one = self.value(state)
+        return from_one - self.loss(mean, np.ones(1))
+
+
+@dataclass(kw_only=True)
 class MaxError(Metric):
-    def state(self, truth: Truth, answers: np.ndarray) -> Partial:
-        return Reduced(absolute(truth.y, answers).max(axis=1), np.maximum)
+    has_interval = False  # it rests on a single row
+
+    def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
+        return Measured(Reduced(absolute(truth.y, answers).max(axis=1), np.maximum))
 
     def value(self, state: Any) -> np.ndarray:
         return state.value
 
 
-def _distribution(values: np.ndarray, truth: Truth, scale: Callable[..., np.ndarray]) -> Histogram:
-    """Weight and weighted sum by value; over several blocks, by equal steps of `scale(value)`."""
-    weights = np.stack([truth.row_weights, truth.row_weights * values])
-    if truth.is_all:
-        return Histogram.of(values, weights)
-    with np.errstate(divide="ignore"):
-        return Histogram.of(fixed_point(scale(values)), weights, _MEDIAN_BINS)
+def _distribution(values: np.ndarray, truth: Truth) -> Histogram:
+    """Return the weight, and the weighted sum, by value."""
+    weights = np.require(truth.row_weights, float, "CW")
+    exact, _ = Histogram.of(values, np.zeros(len(values), np.uint16), 1, weights)
+    exact.sums = np.concatenate([exact.sums, exact.sums * exact.limits()[0]])
+    return exact if truth.is_all else exact.coarsened(_MEDIAN_RESOLUTION)
 
 
-def _median(histogram: Histogram) -> tuple[float, float]:
-    """The median, and the mean absolute deviation from it. A bin stands at its own mean."""
-    weights, sums = histogram.sums[:, histogram.sums[0] > 0]
+class _Median(NamedTuple):
+    value: float
+    deviation: float
+    """The mean absolute deviation from it."""
+    error: float
+    """The most by which either is off, since a bin stands at its own mean."""
+
+
+def _median(histogram: Histogram) -> _Median:
+    is_used = histogram.sums[0] > 0
+    weights, sums = histogram.sums[:, is_used]
     if not len(weights):
-        return np.nan, np.nan
+        return _Median(np.nan, np.nan, 0.0)
     values, running = sums / weights, np.cumsum(weights)
     middle = [np.searchsorted(running, running[-1] / 2, side) for side in ("left", "right")]
-    median = values[middle].mean()
-    return median, np.abs(values - median) @ weights / running[-1]
+    median, (low, high) = values[middle].mean(), histogram.limits()
+    error = (high[is_used][middle] - low[is_used][middle]).max()
+    return _Median(median, np.abs(values - median) @ weights / running[-1], error)
 
 
 @dataclass(kw_only=True)
 class MedianError(Metric):
-    state_bytes = 24 * _MEDIAN_BINS
-    approximation = "1e-3 (relative)"
+    state_bytes = 400_000
 
-    def state(self, truth: Truth, answers: np.ndarray) -> Partial:
+    def constants(self, truth: Truth) -> np.ndarray:
+        return _quantiles(truth, 0.5)
+
+    def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
         errors = absolute(truth.y, answers)
-        return Several(
-            [Several([_distribution(e, truth, np.log) for e in one.T]) for one in errors]
-        )
+        states = [Several([_distribution(output, truth) for output in one.T]) for one in errors]
+        return Measured(Several(states))
 
     def value(self, state: Any) -> np.ndarray:
-        return np.array([[_median(output)[0] for output in one.parts] for one in state.parts])
+        return np.array([[_median(output).value for output in one.parts] for one in state.parts])
+
+    def error(self, state: Any) -> np.ndarray:
+        return np.array([[_median(output).error for output in one.parts] for one in state.parts])
 
 
 @dataclass(kw_only=True)
 class D2AbsoluteError(MeanLoss):
-    approximation = "1e-3 (relative)"
+    is_relative: bool = True
 
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return absolute(y, answers)
 
+    def constants(self, truth: Truth) -> np.ndarray:
+        return _quantiles(truth, 0.5)
+
     def reference_state(self, truth: Truth) -> Partial:
-        return Several([_distribution(target, truth, np.arcsinh) for target in truth.y.T])
+        return Several([_distribution(target, truth) for target in truth.y.T])
 
     def reference(self, state: Any) -> np.ndarray:
-        return np.array([_median(target)[1] for target in state.parts])
+        return np.array([_median(target).deviation for target in state.parts])
+
+    def reference_error(self, state: Any) -> np.ndarray:
+        return np.array([_median(target).error for target in state.parts])

@@ -1,0 +1,52 @@
+"""What a model gains over the best constant prediction."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from spark_featimp.methods.job import Block, Job, Partials, Results
+from spark_featimp.methods.metrics.base import Truth
+from spark_featimp.methods.metrics.drops import Drop
+from spark_featimp.methods.scoring import Scoring, Trial, for_all_rows
+
+_REFERENCE, _MODEL = "reference", "model"
+
+
+class GainOverConstant(Job):
+    """Scores the model, and constant predictions that are fitted to the labels in `truth`."""
+
+    def __init__(self, scoring: Scoring, truth: Truth) -> None:
+        self._scoring = scoring
+        self._constants = [metric.constants(truth) for metric in scoring.metrics]
+        self._n_constants = max(map(len, self._constants))
+        self.dealings, self.most_parts = [scoring.whole_queries], 1
+        self.state_bytes = (self._n_constants + 1) * scoring.state_bytes
+
+    def run(self, block: Block) -> Partials:
+        scoring = self._scoring
+        truth = scoring.truth(block)
+        yield _REFERENCE, scoring.reference_state(truth)
+        yield _MODEL, scoring.state(truth, scoring.plain_trials(truth, block, block.predictor))
+        for number in range(self._n_constants):
+            trials = []
+            for metric, constants in zip(scoring.metrics, self._constants, strict=True):
+                answers = for_all_rows(constants[[number % len(constants)]], truth)
+                trials.append(Trial(answers, metric.measure(truth, answers)))
+            yield number, scoring.state(truth, trials)
+
+    def finish(self, key: Any, partial: Any) -> Any:
+        scoring = self._scoring
+        return scoring.references(partial) if key == _REFERENCE else scoring.values(partial)
+
+    def gains(self, results: Results) -> list[Drop]:
+        """Return, for each metric, the drop in score from the model to the best constant."""
+        gains = []
+        for i, yardstick in enumerate(self._scoring.yardsticks(results[_REFERENCE])):
+            drops = [
+                yardstick.drop_between_models(results[_MODEL][i], results[number][i])
+                for number in range(self._n_constants)
+            ]
+            gains.append(min(drops, key=lambda drop: np.nan_to_num(drop.mean, nan=np.inf)))
+        return gains

@@ -1,0 +1,155 @@
+"""Checking labels, weights and queries against the model and the metrics, before any scoring."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spark_featimp import limits
+from spark_featimp.errors import DataError, LimitError, OptionError, listing
+from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.metrics.base import Metric
+from spark_featimp.methods.metrics.curves import CurveMetric, RocAuc
+from spark_featimp.methods.metrics.custom import OnModel, Pooled
+from spark_featimp.methods.metrics.defaults import LabelsFound
+from spark_featimp.methods.metrics.ndcg import Ndcg
+from spark_featimp.methods.metrics.regression import MaxError
+from spark_featimp.methods.survey import Profile
+from spark_featimp.models.columns import as_numbers
+from spark_featimp.models.model import class_positions
+from spark_featimp.models.predictor import Predictor
+
+
+def all_labels(facts: Facts) -> tuple[list[Any], LabelsFound]:
+    """Return a classifier's classes followed by the data's other labels, and how the two differ."""
+    predictor, profiles = facts.predictor, facts.survey.others
+    for name in facts.common.labels:
+        _check_complete("label", name, profiles[name], is_number=predictor.classes is None)
+    if predictor.classes is None:
+        return [], LabelsFound()
+    (name,) = facts.common.labels
+    unseen = unseen_labels(name, profiles[name], predictor)[0]
+    absent = _absent_classes(profiles[name], predictor.classes)
+    return predictor.classes + unseen, LabelsFound(bool(unseen), bool(absent))
+
+
+def unseen_labels(name: str, profile: Profile, predictor: Predictor) -> tuple[list[Any], int]:
+    """Return the labels that are none of the model's classes, and how many rows have them."""
+    classes, counts = predictor.classes or [], profile.counts
+    values = sorted(counts or [], key=str)
+    positions = class_positions(np.array(values, object), classes)
+    # Known groups may be compared with clusters, whatever their names.
+    if counts is None or ((positions < 0).all() and predictor.kind != "clusterer"):
+        seen = "thousands of distinct values" if counts is None else listing(values)
+        raise DataError(
+            f"The label column {name!r} holds {seen}, but the model's classes are "
+            f"{listing(classes)}. Name the right label_col, encoded as it was in training."
+        )
+    unseen = [value for value, position in zip(values, positions, strict=True) if position < 0]
+    return unseen, sum(counts[value] for value in unseen)
+
+
+def _absent_classes(profile: Profile, classes: list[Any]) -> list[Any]:
+    found = class_positions(np.array(list(profile.counts or []), object), classes)
+    return [label for position, label in enumerate(classes) if position not in found]
+
+
+def check_scorable(
+    metrics: list[Metric], weight_col: str | None, facts: Facts, n_rows: int
+) -> None:
+    """Refuse metrics that cannot be computed on `n_rows` rows of this data."""
+    profiles, query_col = facts.survey.others, facts.common.query_col
+    if query_col is not None:
+        _check_complete("query", query_col, profiles[query_col], is_number=False)
+    for metric in metrics:
+        if facts.predictor.classes is None:
+            _check_numeric_labels(metric, facts)
+        else:
+            _check_classes(metric, facts.predictor.classes, facts)
+        _check_size(metric, facts, n_rows)
+    if weight_col is not None:
+        _check_weights(weight_col, profiles[weight_col], metrics)
+
+
+def _check_numeric_labels(metric: Metric, facts: Facts) -> None:
+    for name in facts.common.labels:
+        profile = facts.survey.others[name]
+        values = set(as_numbers(pd.Series(list(profile.counts or []), name=name, dtype=object)))
+        if isinstance(metric, CurveMetric) and not (len(values) == 2 and 1 in values):
+            raise DataError(
+                f"{metric.name} needs a label that is 1 in some rows and one other value in the "
+                f"rest, and {name!r} is not. Correct the column, or choose another scoring."
+            )
+        if isinstance(metric, Ndcg) and profile.ends and profile.ends[0] < 0:
+            raise DataError(
+                f"{metric.name} takes the label as a gain, and {name!r} goes down to "
+                f"{profile.ends[0]}. Shift it so that the least relevant rows have 0."
+            )
+
+
+def _check_classes(metric: Metric, classes: list[Any], facts: Facts) -> None:
+    if metric.response == "label" or isinstance(metric, OnModel):
+        return
+    (name,) = facts.common.labels
+    if len(metric.labels) > len(classes):
+        raise DataError(
+            f"{metric.name} needs the model's score for each row's label, and {name!r} holds "
+            f"{listing(metric.labels[len(classes) :])}, which it never saw. Filter those rows "
+            "out, or use a metric on labels, such as accuracy."
+        )
+    absent = _absent_classes(facts.survey.others[name], classes)
+    if isinstance(metric, RocAuc) and absent:
+        raise DataError(
+            f"{metric.name} is undefined, since no row of {name!r} is of class "
+            f"{listing(absent)}. Use data with every class, or another metric."
+        )
+
+
+def _check_size(metric: Metric, facts: Facts, n_rows: int) -> None:
+    if isinstance(metric, Pooled):
+        width = 1 if metric.response == "label" else len(facts.predictor.outputs)
+        limits.POOLED_PREDICTIONS.check(n_rows * width)
+        metric.state_bytes = 24 * n_rows
+    if isinstance(metric, OnModel) and facts.predictor.runs_in_spark:
+        raise OptionError(
+            f"The scorer {metric.name} calls the model on a worker, which Spark ML does not "
+            "allow. Wrap a function of labels and predictions in make_scorer."
+        )
+    if isinstance(metric, OnModel) and n_rows > facts.block_rows:
+        raise LimitError(
+            f"The scorer {metric.name} needs all {n_rows:,} rows at once, and the limit is "
+            f"{facts.block_rows:,}. Set max_samples, or wrap a function of labels and "
+            "predictions in make_scorer."
+        )
+
+
+def _check_complete(role: str, name: str, profile: Profile, *, is_number: bool) -> None:
+    if n_bad := profile.n_missing + profile.n_infinite:
+        raise DataError(
+            f"The {role} column {name!r} is missing or infinite in {n_bad:,} rows. Filter them out "
+            "first (`where` in a job file)."
+        )
+    if is_number and profile.counts:
+        as_numbers(pd.Series(list(profile.counts), name=name))
+
+
+def _check_weights(name: str, profile: Profile, metrics: list[Metric]) -> None:
+    _check_complete("weight", name, profile, is_number=True)
+    if profile.ends and (profile.ends[0] < 0 or profile.ends[1] == 0):
+        raise DataError(
+            f"The weights in {name!r} run from {profile.ends[0]} to {profile.ends[1]}. They must "
+            "not be negative, nor all zero."
+        )
+    for metric in metrics:
+        if isinstance(metric, Pooled | OnModel):
+            parameters = inspect.signature(metric.function).parameters.values()
+            if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
+                raise OptionError(
+                    f"The scorer {metric.name} takes no sample_weight. Add that argument to it, or "
+                    "leave weight_col out."
+                )
+        if isinstance(metric, MaxError):
+            raise OptionError(f"{metric.name} has no weighted form. Leave weight_col out.")

@@ -1,0 +1,169 @@
+"""Intervals that cover the sampling of the test rows, by a jackknife over hash groups of rows.
+
+Rows fall into groups by a hash of their identity. Each block notes how much each group pulls a
+metric's value, and these sums merge. The spread of the importance, as one group after another is
+left out, gives its variance.
+
+A shuffled row is a pair: the row that is scored, and the *donor* that gave it its value. Leaving a
+group out removes both roles. Counting only the first would make the interval of a strong feature
+about 40% too narrow. Each pair then stands in two groups, so its own square is taken off once.
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from spark_featimp.errors import FeatimpError
+from spark_featimp.methods.metrics.base import Metric, Truth
+from spark_featimp.trees.jit import kernel
+
+N_GROUPS = 60
+_N_RESCORED_GROUPS = 12  # fewer, since each costs a call of the metric
+_LEAST_ROWS_OF_A_CLASS = 20 * _N_RESCORED_GROUPS
+_LEAST_VARIANCE_KEPT = 0.25  # of the groups' spread, when the pairs' squares are taken off
+
+
+@dataclass
+class GroupSums:
+    """How far each group of rows pulls a metric's value, summed over candidates and blocks."""
+
+    sums: np.ndarray
+    """Shape (groups, outputs). NaN where the metric could not say."""
+    counted_twice: np.ndarray
+    """Shape (outputs,): the squares of the pairs that stand in two groups."""
+    weight: float
+    """Of all rows of all candidates."""
+    is_total: bool = False
+    """Whether the metric is a sum over rows, such as a profit, and `sums` are of its mean."""
+
+    def merge(self, other: Self) -> GroupSums:
+        return GroupSums(
+            self.sums + other.sums,
+            self.counted_twice + other.counted_twice,
+            self.weight + other.weight,
+            self.is_total or other.is_total,
+        )
+
+    def pulls(self, n_rows: int) -> np.ndarray:
+        """Return, for each group, the value with all rows minus the value without that group."""
+        return self.sums / (self.weight or np.nan) * (n_rows if self.is_total else 1)
+
+
+class Shuffle(NamedTuple):
+    """What shuffled candidates are compared with."""
+
+    donor_groups: np.ndarray
+    """Shape (candidates, rows)."""
+    answers: Any
+    """Those for the rows as they are."""
+    influence: np.ndarray | None
+
+
+def sums_of_influence(
+    truth: Truth, influence: np.ndarray, shuffle: Shuffle | None = None
+) -> GroupSums:
+    """Sum the rows' influence by group. With `shuffle`, sum its change from the baseline's."""
+    influence = np.ascontiguousarray(influence, float)
+    if shuffle is None:
+        baseline, donor_groups = np.zeros(influence.shape[1:]), truth.groups[None]
+    else:
+        assert shuffle.influence is not None
+        baseline, donor_groups = shuffle.influence[0], shuffle.donor_groups
+    weights = truth.row_weights
+    sums, counted_twice = _sum_by_group(
+        influence,
+        np.ascontiguousarray(baseline, float),
+        np.require(weights, float, "CW"),
+        truth.groups,
+        np.ascontiguousarray(donor_groups),
+    )
+    return GroupSums(sums, counted_twice, float(weights.sum()) * len(influence))
+
+
+@kernel
+def _sum_by_group(
+    influence: np.ndarray,
+    baseline: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    donor_groups: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add weight x (change in influence - its mean) to each row's group, and to its donor's."""
+    n_candidates, n_rows, n_outputs = influence.shape
+    sums, counted_twice = np.zeros((N_GROUPS, n_outputs)), np.zeros(n_outputs)
+    total_weight = weights.sum()
+    for candidate in range(n_candidates if total_weight > 0 else 0):
+        for output in range(n_outputs):
+            own, donors, total = influence[candidate], donor_groups[candidate], 0.0
+            for row in range(n_rows):
+                total += weights[row] * (own[row, output] - baseline[row, output])
+            mean, squares = total / total_weight, 0.0
+            for row in range(n_rows):
+                pull = weights[row] * (own[row, output] - baseline[row, output] - mean)
+                sums[groups[row], output] += pull
+                if donors[row] != groups[row]:
+                    sums[donors[row], output] += pull
+                    squares += pull * pull
+            counted_twice[output] += squares
+    return sums, counted_twice
+
+
+def sums_by_rescoring(
+    metric: Metric, truth: Truth, answers: Any, shuffle: Shuffle | None
+) -> GroupSums:
+    """The same for a metric that cannot tell each row's influence: score each group's rows.
+
+    The pairs' own squares stay unknown, so these intervals are a little too wide.
+    """
+    groups = truth.groups % _N_RESCORED_GROUPS
+    donor_groups = groups[None] if shuffle is None else shuffle.donor_groups % _N_RESCORED_GROUPS
+    # A small group may lack a class. All the other rows tell as much, at a higher cost.
+    class_sizes = np.bincount(truth.y) if truth.y.ndim == 1 else np.array([len(truth.y)])
+    by_the_rest = class_sizes[class_sizes > 0].min() < _LEAST_ROWS_OF_A_CLASS
+    subsets = [
+        np.nonzero(((groups == group) | (donor_groups == group)) != by_the_rest)
+        for group in range(_N_RESCORED_GROUPS)
+    ]
+    sizes = np.array([[len(rows)] for _, rows in subsets])
+    unknown = GroupSums(np.full(sizes.shape, np.nan), np.zeros(1), donor_groups.size)
+    if not (metric.has_interval and sizes.all()):
+        return unknown
+
+    def rescored(of_answers: Any, candidates: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        stacked = metric.stacked(of_answers, candidates, rows)
+        some = truth.take(rows)._replace(is_all=True)
+        return metric.value(metric.measure(some, stacked).state)[0]
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about our subsets, not the user's rows
+            values = np.array([rescored(answers, *subset) for subset in subsets])
+            largest = np.abs(values).sum(axis=1).argmax()
+            doubled = rescored(answers, *np.tile(subsets[largest], 2))
+            is_total = doubled.any() and np.allclose(doubled, 2 * values[largest], 0.1, 0.0)
+            if shuffle is not None:
+                values -= [rescored(shuffle.answers, 0 * rows, rows) for _, rows in subsets]
+    except FeatimpError:  # such as a scorer that is tied to the whole table
+        return unknown
+    values = values / sizes if is_total else values
+    sums = (values - np.average(values, axis=0, weights=sizes[:, 0])) * sizes
+    return replace(unknown, sums=-sums if by_the_rest else sums, is_total=bool(is_total))
+
+
+def half_width(
+    spread: np.ndarray, n_rows: int, *, counted_twice: float = 0.0, extra_variance: float = 0.0
+) -> float:
+    """Return half the width of a 95% interval, from an importance without each group in turn."""
+    n_groups = min(len(spread), n_rows)
+    if n_groups < 2 or not np.isfinite(spread).all():
+        return np.nan
+    whole = float(((spread - spread.mean()) ** 2).sum()) * n_groups / (n_groups - 1)
+    variance = max(whole - counted_twice, _LEAST_VARIANCE_KEPT * whole)
+    # Satterthwaite: taking a known part off leaves an estimate with fewer degrees of freedom.
+    freedom = (n_groups - 1) * (variance / whole) ** 2 if whole else 1.0
+    return float(stdtrit(max(freedom, 1.0), 0.975) * np.sqrt(variance + extra_variance))

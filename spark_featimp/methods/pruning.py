@@ -1,0 +1,228 @@
+"""Which features can be dropped together, and when the importances are no ground for advice.
+
+Features are ordered by the upper ends of their own intervals. The list to prune is the longest run
+from the bottom whose *joint* shuffle costs, at the upper end of its interval, at most `prune_share`
+of what the model gains over a constant. Features that each look harmless because they cover for
+each other, or because there are many of them, therefore never go together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from spark_featimp.errors import FeatimpError, OptionError
+from spark_featimp.methods.facts import Facts, feature_groups
+from spark_featimp.methods.gain import GainOverConstant
+from spark_featimp.methods.job import Job, Results
+from spark_featimp.methods.labels import all_labels
+from spark_featimp.methods.metrics.base import Metric
+from spark_featimp.methods.metrics.defaults import default_scoring, usual_scoring
+from spark_featimp.methods.metrics.drops import Drop
+from spark_featimp.methods.metrics.scorers import calls_the_model, named_scorers
+from spark_featimp.methods.options import DropColumnOptions, PermutationOptions
+from spark_featimp.methods.permutation import Permutation
+from spark_featimp.methods.scoring import Scoring
+from spark_featimp.methods.usage import constant_features, unused_features
+from spark_featimp.tables import Advice
+
+JUDGES = ("drop_column", "permutation")
+"""The methods that can order the features. Impurity and SHAP credit a model's use of pure noise."""
+
+_LEAK_SHARE = 0.9  # of all importance, in one feature and its twins
+_LEAK_GAIN = 0.97  # of the way from a constant prediction to a perfect one
+_MOST_CLASSES_BY_AUC = 20
+_ROWS_PER_ROUND = 150_000  # times the runs tried at once: all of them on a small sample
+_MOST_RUNS_PER_ROUND = 32
+_ONLY_UNUSED = "Only features that the model never uses are offered for pruning."
+
+
+class CheckRows(NamedTuple):
+    """The rows on which the list to prune is checked."""
+
+    n_rows: int
+    run: Callable[[Job], Results]
+    """Runs a job on them."""
+
+
+class _Gain(NamedTuple):
+    metric: Metric
+    scorer: Any
+    drop: Drop
+
+    @property
+    def is_nearly_perfect(self) -> bool:
+        perfect = 0.0 if self.metric.sign < 0 else 1.0
+        score, constant = self.drop.baseline[0], self.drop.scores[0]
+        return bool(
+            constant < score <= perfect and self.drop.mean >= _LEAK_GAIN * (perfect - constant)
+        )
+
+
+@dataclass
+class Pruning:
+    """The advice for one run."""
+
+    method: str
+    """The one of `JUDGES` that orders the features."""
+    options: PermutationOptions | DropColumnOptions
+    """That method's."""
+    by_method: Mapping[str, pd.DataFrame]
+    """Each method's importances, by feature."""
+    twins: pd.Series
+    facts: Facts
+    rows: CheckRows
+
+    def __post_init__(self) -> None:
+        self._groups = feature_groups(self.options.features, self.facts.predictor)
+        self._importance = self.by_method[self.method]
+        self._sample = self.facts.sample_block()
+
+    def advise(self) -> tuple[list[str], Advice]:
+        """Return the features to prune, and what that rests on."""
+        unused, gains = self._unused(), self._gains()
+        if not gains:
+            warning = f"The score is undefined on the rows of the pruning check. {_ONLY_UNUSED}"
+            return unused, Advice(method=self.method, n_rows=self.rows.n_rows, warning=warning)
+        gain = gains[0]
+        if self.options.scoring is None:  # class weights spoil a log loss, but not an AUC
+            gain = next((one for one in gains if one.drop.low > 0), gain)
+        advice = Advice(
+            method=self.method,
+            n_rows=self.rows.n_rows,
+            metric=gain.metric.name,
+            score=float(gain.drop.baseline[0]),
+            constant_score=float(gain.drop.scores[0]),
+        )
+        advice.doubt, advice.warning = self._doubt(gain, gains[-1])
+        if advice.doubt is not None:
+            return unused, advice
+        pruned, cost = self._longest_cheap_run(gain, unused)
+        if cost is not None:
+            advice.prune_cost, advice.prune_cost_high = cost.mean, cost.high
+        return [*unused, *pruned], advice
+
+    def _unused(self) -> list[str]:
+        shuffled = self.by_method.get("permutation")
+        names = self.facts.predictor.features
+        suspects = names if shuffled is None else shuffled.index[shuffled["mean"] == 0]
+        columns = {name for group in suspects for name in self._groups.get(group, [group])}
+        unused = unused_features(self._sample, columns.intersection(names))
+        return [name for name, group in self._groups.items() if unused.issuperset(group)]
+
+    def _gains(self) -> list[_Gain]:
+        """Return the gain under the run's first metric, then under those usual for the model."""
+        gains = []
+        for name, scorer in self._scorers().items():
+            # A user's own function may be undefined for a constant, and AUC for a rare class.
+            with suppress(FeatimpError):
+                scoring = Scoring(
+                    {name: scorer}, self.options.weight_col, self.facts, self.rows.n_rows
+                )
+                job = GainOverConstant(scoring, scoring.truth(self._sample))
+                (drop,) = job.gains(self.rows.run(job))
+                gains += [_Gain(scoring.metrics[0], scorer, drop)] if np.isfinite(drop.low) else []
+        return gains
+
+    def _scorers(self) -> dict[str, Any]:
+        predictor, common = self.facts.predictor, self.facts.common
+        _, found = all_labels(self.facts)
+        scoring = self.options.scoring
+        if scoring is None:
+            scoring = default_scoring(predictor, common, found, is_one_block=False)
+        name, first = next(iter(named_scorers(scoring).items()))
+        scorers = {} if calls_the_model(first) else {name: first}
+        with suppress(OptionError):  # some kinds of model have no usual score
+            usual = usual_scoring(predictor, common, found)
+            for name, scorer in named_scorers(usual).items():
+                scorers.setdefault(name, scorer)
+            if usual == "neg_log_loss" and len(predictor.outputs) <= _MOST_CLASSES_BY_AUC:
+                scorers |= named_scorers("roc_auc_ovr")
+        return scorers
+
+    def _doubt(self, gain: _Gain, usual_gain: _Gain) -> tuple[Any, str | None]:
+        """Return why the importances are no ground for pruning, as a code and in words."""
+        scored = [self.by_method[method] for method in JUDGES if method in self.by_method]
+        by_use = "Features are ranked by SHAP. " if "shap" in self.by_method else ""
+        # The check's sample may be too small to show what all rows do.
+        if gain.drop.mean <= 0 or (gain.drop.low <= 0 and not any(map(_has_a_sure_one, scored))):
+            score, constant = (gain.metric.sign * s[0] for s in gain.drop[:2])
+            name = gain.metric.name.removeprefix("neg_")
+            return "no_better_than_constant", (
+                f"The model is not clearly better than a constant prediction on this data ({name} "
+                f"{score:.4g} against {constant:.4g}), so its scores cannot tell which features "
+                f"matter. {by_use}{_ONLY_UNUSED}"
+            )
+        if not any((rows["ci_low"].fillna(rows["mean"]) > 0).any() for rows in scored):
+            return "no_importance", (
+                "No feature's importance differs from zero: there are too few rows, or the "
+                f"features cover for each other. {by_use}{_ONLY_UNUSED}"
+            )
+        for rows in scored if usual_gain.is_nearly_perfect else []:
+            top = rows["share"].idxmax()
+            is_alike = rows.index.isin([top, *self.twins.index[self.twins == top]])
+            if rows["share"][is_alike].sum() >= _LEAK_SHARE:
+                return "leak", (
+                    f"Check {top!r} for a leak: it explains nearly everything, and the score is "
+                    "nearly perfect. If it is known only after the outcome, refit without it. "
+                    f"{_ONLY_UNUSED}"
+                )
+        return None, None
+
+    def _longest_cheap_run(self, gain: _Gain, unused: list[str]) -> tuple[list[str], Drop | None]:
+        """Search between the longest run known to be cheap and the next one known not to be."""
+        budget = self.facts.common.prune_share * gain.drop.mean
+        order = self._candidates(gain, budget, unused)
+        n_at_once = int(np.clip(_ROWS_PER_ROUND // self.rows.n_rows, 1, _MOST_RUNS_PER_ROUND))
+        cheap, cost, lengths = 0, None, np.arange(1, len(order) + 1)
+        while len(lengths):
+            places = np.linspace(0, len(lengths), n_at_once + 2)[1:-1].astype(int)
+            tried = lengths if len(lengths) <= n_at_once else lengths[np.unique(places)]
+            for length, drop in zip(tried, self._joint_costs(gain, order, tried), strict=True):
+                if drop.high <= budget:
+                    cheap, cost = length, drop
+            dear = tried[tried > cheap].min(initial=len(order) + 1)
+            lengths = np.arange(cheap + 1, dear)
+        return order[:cheap], cost
+
+    def _candidates(self, gain: _Gain, budget: float, unused: list[str]) -> list[str]:
+        """Return the features from the bottom, up to the first that is surely too dear alone."""
+        # A column with one value here may have mattered in training, and no shuffle would show it.
+        unmeasured = constant_features(self._sample)
+        untested = [name for name, group in self._groups.items() if unmeasured.intersection(group)]
+        rows = self._importance.drop(index=list({*unused, *untested}))
+        rows = rows.loc[rows["ci_high"].fillna(rows["mean"]).sort_values(kind="stable").index]
+        # Importances are in the units of the budget only if they are of the same metric.
+        is_too_dear = (rows["ci_low"] > budget) & (rows["metric"] == gain.metric.name)
+        return list(rows.index[~is_too_dear.cummax()])
+
+    def _joint_costs(self, gain: _Gain, order: list[str], lengths: np.ndarray) -> list[Drop]:
+        runs: dict[str, Any] = {
+            str(length): [column for name in order[:length] for column in self._groups[name]]
+            for length in lengths
+        }
+        options = PermutationOptions(
+            features=runs,
+            scoring={gain.metric.name: gain.scorer},
+            weight_col=self.options.weight_col,
+        )
+        common = msgspec.structs.replace(self.facts.common, by=None)
+        survey = replace(self.facts.survey, segments=None)
+        job = Permutation(
+            options, replace(self.facts, common=common, survey=survey, n_rows=self.rows.n_rows)
+        )
+        ((_, drops),) = job.drops(self.rows.run(job), None)
+        return drops
+
+
+def _has_a_sure_one(rows: pd.DataFrame) -> bool:
+    """Return whether an importance is above zero even allowing for how many were tried."""
+    widening = ndtri(1 - 0.005 / len(rows)) / ndtri(0.975)
+    return bool((rows["mean"] > widening * (rows["mean"] - rows["ci_low"])).any())

@@ -1,0 +1,45 @@
+"""Which features a model never uses, and which the data cannot tell anything about."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from spark_featimp.methods.job import Block
+from spark_featimp.models.hashing import hash_column
+from spark_featimp.models.rows import Replacement
+
+_MOST_ROWS = 10_000
+
+
+def constant_features(block: Block) -> set[str]:
+    """Return the features that have one value in all rows, so that no shuffle changes them."""
+    hashes = {name: hash_column(values) for name, values in block.features.items()}
+    return {str(name) for name, words in hashes.items() if (words == words[0]).all()}
+
+
+def unused_features(block: Block, suspects: Collection[str]) -> set[str]:
+    """Return the features that no split or coefficient refers to.
+
+    A black box cannot be looked into. There it is those of `suspects` whose shuffle changes no
+    prediction on the block's first rows.
+    """
+    predictor = block.predictor
+    dropped = {column.name for column in predictor.columns if column.hint.unused}
+    if predictor.fast is None:
+        return dropped | _without_effect(block.take(slice(_MOST_ROWS)), set(suspects) - dropped)
+    used = {predictor.features[player] for player in predictor.fast.core.used_players}
+    return set(predictor.features) - used
+
+
+def _without_effect(block: Block, suspects: set[str]) -> set[str]:
+    names = sorted(suspects - constant_features(block)) if suspects else []
+    if not names:
+        return set()
+    rows = block.predictor.bind(block.features)
+    own = rows.predict(["raw"])["raw"]
+    donors = np.random.default_rng(block.seed).permutation(len(block))[None].astype(np.int32)
+    answers = rows.replaced([Replacement((name,), None, donors) for name in names], ["raw"])
+    pairs = zip(names, answers, strict=True)
+    return {name for name, answer in pairs if np.array_equal(answer["raw"][0], own, equal_nan=True)}

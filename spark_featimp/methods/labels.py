@@ -18,8 +18,8 @@ from spark_featimp.methods.metrics.defaults import LabelsFound
 from spark_featimp.methods.metrics.ndcg import Ndcg
 from spark_featimp.methods.metrics.regression import MaxError
 from spark_featimp.methods.survey import Profile
+from spark_featimp.models.classes import class_positions
 from spark_featimp.models.columns import as_numbers
-from spark_featimp.models.model import class_positions
 from spark_featimp.models.predictor import Predictor
 
 
@@ -110,7 +110,7 @@ def _check_classes(metric: Metric, classes: list[Any], facts: Facts) -> None:
 
 def _check_size(metric: Metric, facts: Facts, n_rows: int) -> None:
     if isinstance(metric, Pooled):
-        width = 1 if metric.response == "label" else len(facts.predictor.outputs)
+        width = 1 if metric.response == "label" and metric.labels else len(facts.predictor.outputs)
         limits.POOLED_PREDICTIONS.check(n_rows * width)
         metric.state_bytes = 24 * n_rows
     if isinstance(metric, OnModel) and facts.predictor.runs_in_spark:

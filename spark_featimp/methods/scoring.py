@@ -21,8 +21,9 @@ from spark_featimp.methods.metrics.drops import Values, Yardstick
 from spark_featimp.methods.metrics.scorers import build_metric, named_scorers
 from spark_featimp.methods.partials import Reduced, Several
 from spark_featimp.methods.strata import Strata
+from spark_featimp.models.classes import class_positions
 from spark_featimp.models.columns import as_numbers
-from spark_featimp.models.model import Response, class_positions
+from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.rows import Answers
 

@@ -82,7 +82,8 @@ class Metric:
     def constants(self, truth: Truth) -> np.ndarray:
         """Return constant answers, of shape (candidates, outputs), among which is the best."""
         if not self.labels:
-            return Moments.of(truth.y.T, truth.weights).mean[None]
+            means = Moments.of(truth.y.T, truth.weights).mean[None]
+            return means.round() if self.response == "label" else means
         weights = np.bincount(truth.y, truth.weights, len(self.labels))
         if self.response == "label":  # F1 is best for the positive class, however rare
             return np.argsort(-weights)[:2, None]

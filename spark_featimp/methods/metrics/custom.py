@@ -30,8 +30,6 @@ class Pooled(Metric):
     scored_label: Any = None
     """Of two classes, the one whose score the function takes. None gives it the positive class's,
     and tells it the classes as 0 and 1."""
-    cutoff: float | None = None
-    """For a model of several labels: above this, its output means that a label applies."""
 
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
         return Measured(_Pool([(truth, answers)]))
@@ -52,7 +50,7 @@ class Pooled(Metric):
         """Return labels and predictions as scikit-learn would hand them to the function."""
         labels = np.array(self.labels)
         if not self.labels:
-            return _squeezed(y), predicted if self.cutoff is None else 1 * (predicted > self.cutoff)
+            return _squeezed(y), predicted
         if self.response == "label":
             return labels[y], labels[predicted]
         if predicted.ndim == 2:  # its columns are in sorted order, which ours need not be
@@ -85,8 +83,8 @@ class OnModel(Metric):
     def call(self, original: Original, frame: pd.DataFrame, truth: Truth) -> Any:
         y = np.array(self.labels)[truth.y] if self.labels else _squeezed(truth.y)
         options = {} if truth.weights is None else {"sample_weight": truth.weights}
-        matrix = model_input(frame, original.names)
-        with models_own_errors(f"The scorer {self.name}"):
+        matrix = original.model.own_input(model_input(frame, original.names))
+        with original.calling(f"The scorer {self.name}"):
             scores = self.function(original.model.original, matrix, y, **options)
             return scores if isinstance(scores, Mapping) else float(scores)
 

@@ -131,7 +131,8 @@ def build_metric(
         _check_ndcg(name, predictor, common)
         return replace(scorer, name=name, labels=labels)
     if calls_the_model(scorer):
-        return OnModel(name=name, function=scorer, labels=labels)
+        own = predictor.own_labels or []  # it compares them with the model's own predictions
+        return OnModel(name=name, function=scorer, labels=[*own, *labels[len(own) :]])
     function, options = scorer._score_func, dict(scorer._kwargs)
     is_sklearns = getattr(function, "__module__", "").startswith("sklearn.metrics")
     known = function.__name__ if is_sklearns else ""
@@ -159,16 +160,13 @@ def build_metric(
     table = _REGRESSION | _ON_CURVES if not labels else _ON_SCORES if response != "label" else {}
     make, honoured = table.get(known, (None, set()))
     is_usual = options.get("average", "macro") in ("macro", "weighted") and options.get("k", 2) > 1
-    takes_labels = predictor.kind == "multilabel" and _methods_of(scorer)[0] == "predict"
-    if make is not None and honoured.issuperset(options) and is_usual and not takes_labels:
+    if make is not None and honoured.issuperset(options) and is_usual:
         metric = make(**shared)
         if isinstance(metric, cl.LogLoss):
             metric.epsilon = predictor.epsilon
         return metric
 
     pooled = Pooled(function=function, **shared)
-    if takes_labels:
-        pooled.cutoff = 0.5 if predictor.prediction_scale == "probability" else 0.0
     # Without pos_label a function expects the greater label's score. ROC AUC can be told 0 and 1.
     if len(labels) == 2 and known != "roc_auc_score":
         pooled.scored_label = options.get("pos_label", np.sort(labels)[1])
@@ -212,10 +210,12 @@ def _methods_of(scorer: Any) -> list[str]:
 def _response(name: str, scorer: Any, known: str, predictor: Predictor) -> Response:
     """Return which of the model's answers the scorer takes."""
     wanted = _methods_of(scorer)
+    if predictor.kind == "multilabel":
+        return "label" if wanted[0] == "predict" else "prediction"
     if predictor.classes is None:
         is_for_classifiers = known in _ON_CONFUSION or "predict" not in wanted
         can_order_rows = known in _ON_CURVES and predictor.kind != "regressor"
-        if is_for_classifiers and predictor.kind != "multilabel" and not can_order_rows:
+        if is_for_classifiers and not can_order_rows:
             raise OptionError(
                 f"{name} scores classifiers, and the model returns numbers. Use a regression "
                 "metric such as r2 or, if it is a classifier, list its labels in classes=."

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 
 import numpy as np
+import pandas as pd
 
 from spark_featimp.methods.job import Block
+from spark_featimp.models.columns import with_columns
 from spark_featimp.models.hashing import hash_column
 from spark_featimp.models.rows import Replacement
 
@@ -37,9 +39,12 @@ def _without_effect(block: Block, suspects: set[str]) -> set[str]:
     names = sorted(suspects - constant_features(block)) if suspects else []
     if not names:
         return set()
-    rows = block.predictor.bind(block.features)
+    random, frame = np.random.default_rng(block.seed), block.features
+    # Features may cover for each other, so each is also tried while the others are shuffled.
+    shuffled = {name: frame[name].array.take(random.permutation(len(frame))) for name in names}
+    both = pd.concat([frame, with_columns(frame, shuffled)], ignore_index=True)
+    rows, donors = block.predictor.bind(both), random.permutation(len(both))[None].astype(np.int32)
     own = rows.predict(["raw"])["raw"]
-    donors = np.random.default_rng(block.seed).permutation(len(block))[None].astype(np.int32)
     answers = rows.replaced([Replacement((name,), None, donors) for name in names], ["raw"])
     pairs = zip(names, answers, strict=True)
     return {name for name, answer in pairs if np.array_equal(answer["raw"][0], own, equal_nan=True)}

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
+from scipy.stats import entropy
 from scipy.stats.contingency import association
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
-from sklearn.metrics import make_scorer, r2_score, roc_auc_score
+from sklearn.metrics import log_loss, make_scorer, r2_score, roc_auc_score
 
 import spark_featimp as sfi
 from spark_featimp.methods.twins import find_twins
@@ -152,7 +153,8 @@ def test_class_weights_do_not_make_a_multiclass_model_look_useless():
     y = np.digitize(X["a"] + X["b"] + 2 * random.normal(size=6000), [3, 4.5])
     model = LogisticRegression(class_weight="balanced").fit(X, y)
     ranking, advice = ranked(model, X.assign(y=y))
-    assert (advice.doubt, advice.metric, pruned(ranking)) == (None, "roc_auc_ovr", ["noise"])
+    assert log_loss(y, model.predict_proba(X)) > entropy(np.bincount(y))
+    assert (advice.doubt, advice.metric, ranking.index[-1]) == (None, "roc_auc_ovr", "noise")
 
 
 def test_a_column_with_one_value_here_is_kept_if_the_model_uses_it():

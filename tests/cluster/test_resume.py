@@ -1,10 +1,14 @@
 """Interrupted runs, and input that does not hold still."""
 
+import copy
 import shutil
 from unittest import mock
 
+import joblib
+import numpy as np
 import pytest
 from pyspark.sql import functions as F
+from sklearn.ensemble import RandomForestRegressor
 
 import spark_featimp as sfi
 from spark_featimp import cli
@@ -13,6 +17,7 @@ from spark_featimp.api.jobs import prepare_job
 from spark_featimp.api.live import LiveRun
 from spark_featimp.api.parsing import parse_methods
 from spark_featimp.methods.options import CommonOptions
+from spark_featimp.models.fingerprints import fingerprint_of
 from spark_featimp.report import tracking
 from spark_featimp.spark import row_tables
 from tests.cluster import scenarios
@@ -119,6 +124,19 @@ def test_resume_draws_the_report_of_a_driver_that_died_after_the_tables(
     cli.main([*resume, "--mlflow-experiment=late"])
     assert log_run.call_args.args[0].record == record
     assert log_run.call_args.kwargs == {"rows": False, "experiment": "late"}
+
+
+def test_a_forest_has_one_fingerprint_however_often_it_is_loaded():
+    rows = scenarios.rows(50)
+    forest = RandomForestRegressor(2, random_state=0).fit(rows[scenarios.FEATURES], rows["y"])
+    loaded, tree = copy.deepcopy(forest), forest.estimators_[0].tree_
+    before = fingerprint_of(forest)
+    # A node's last bytes are padding, which holds whatever was in memory when it was loaded.
+    tree.__getstate__()["nodes"].view(np.uint8)[-1] ^= 1
+    assert joblib.hash(forest) != joblib.hash(loaded)
+    assert fingerprint_of(forest) == fingerprint_of(loaded) == before
+    tree.threshold[0] += 1
+    assert fingerprint_of(forest) != before
 
 
 ALL_CURVES = {"dependence": {"features": ["a"], "grid_resolution": 2, "ice_rows": "all"}}

@@ -211,17 +211,18 @@ def test_no_file_of_a_run_holds_a_secret(capfd, main_job, tmp_path, monkeypatch)
         write(run, folder)
 
     monkeypatch.setattr(LiveRun, "write_small_tables", read_checkpoints_then_write)
-    cli.main(["run", "--config", str(tmp_path / "job.yaml")])
+    cli.main(["run", "--config", str(tmp_path / "job.yaml"), "--report-rows"])
     shown = "".join(capfd.readouterr())
     (report,) = tmp_path.glob("out/*/report.html")
-    for text in (*checkpoints, report.read_text(), str(sfi.load_results(report.parent).info)):
-        assert "group != ***" in text
-        assert SECRET not in text + shown
-    assert checkpoints
+    record = sfi.load_results(report.parent).info
+    assert record.options["data"]["where"] == "group != ***"
+    assert "group != ***" in "".join(checkpoints)
+    assert SECRET not in "".join([*checkpoints, report.read_text(), str(record), shown])
 
 
 @pytest.mark.slow
 def test_sparks_own_log_is_shown_without_them(command, main_job):
-    done = command("check", *main_job.flags, f"--where=raise_error('{SECRET}') IS NULL", "--verbose")
+    where = f"raise_error('{SECRET}') IS NULL"
+    done = command("check", *main_job.flags, "--where", where, "--verbose")
     assert "ERROR Executor" in done.stderr
     assert SECRET not in done.stdout + done.stderr

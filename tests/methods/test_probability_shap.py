@@ -1,5 +1,7 @@
 """SHAP values on the probability scale, against a background."""
 
+from functools import partial
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -23,9 +25,9 @@ RARE, GRADES = SIGNAL.rank(pct=True) > 0.93, pd.qcut(SIGNAL, 3, labels=False)
 QUIET = {"verbose": -1, "n_jobs": 1}
 
 
-def explained(model, rows, background=None):
+def explained(model, rows, background=None, **common):
     options = {"background": background, "model_output": "probability"}
-    result = local.run(model, rows, "shap", options)
+    result = local.run(model, rows, "shap", options, **common)
     assert result.method.record.path in ("trees", "linear")
     return result
 
@@ -45,7 +47,7 @@ def against_one_row(margin, rows, other):
     ids=["xgboost", "lightgbm"],
 )
 def test_boosted_trees_equal_shap(model):
-    # shap rounds thresholds to float32, so no value may lie close to one.
+    # Whole numbers, since shap rounds values and thresholds to float32.
     holed = (X * 8).round().mask(np.random.default_rng(1).random(X.shape) < 0.05)
     model.fit(holed, RARE)
     rows, background = holed[:150], holed[100:200]
@@ -54,6 +56,49 @@ def test_boosted_trees_equal_shap(model):
     assert_allclose(result.stacked("shap")[..., 0], expected, atol=1e-6)
     mean = model.predict_proba(background)[:, 1].mean()
     assert_allclose(result.stacked("base_value"), mean, atol=1e-6)
+
+
+def assert_rescales_each_pair(model, margin, probability, rows, background):
+    """Compare with enumeration, for a model whose margins each give one probability."""
+    expected = 0
+    for other in (background[i : i + 1] for i in range(len(background))):
+        slopes = (probability(rows) - probability(other)) / (margin(rows) - margin(other))
+        expected += against_one_row(margin, rows, other) * slopes.reshape(len(rows), 1, -1)
+    values = explained(model, rows, background).stacked("shap")
+    assert_allclose(values, expected / len(background), atol=1e-5)  # XGBoost sums in float32
+
+
+def test_category_splits_and_a_steep_link_are_rescaled_pair_by_pair():
+    frame = X.assign(c=pd.qcut(X["c"], 6, labels=False).astype("category"))
+    model = lightgbm.LGBMClassifier(n_estimators=8, sigmoid=2.0, min_data_per_group=5, **QUIET)
+    booster = model.fit(frame, GRADES == 2).booster_
+    margin = partial(booster.predict, raw_score=True)
+    assert_rescales_each_pair(model, margin, booster.predict, frame[:4], frame[4:7])
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (xgboost.XGBRegressor(objective="reg:logistic"), expit(SIGNAL)),
+        (xgboost.XGBClassifier(), np.column_stack([GRADES == 2, X["d"] > X["a"]])),
+    ],
+    ids=["regressor of a probability", "two labels"],
+)
+def test_other_models_of_a_probability_are_rescaled_pair_by_pair(model, target):
+    model.set_params(n_estimators=8, n_jobs=1).fit(X, target)
+    margin = partial(model.predict, output_margin=True)
+    probability = getattr(model, "predict_proba", model.predict)
+    assert_rescales_each_pair(model, margin, probability, X[:4], X[4:7])
+
+
+@pytest.mark.parametrize(
+    "model", [lightgbm.LGBMClassifier(n_estimators=5, **QUIET), LogisticRegression()]
+)
+def test_the_other_class_has_the_opposite_values(model):
+    model.fit(X, np.where(RARE, "bad", "good"))
+    good, bad = (explained(model, X[:9], X[9:40], positive_class=name) for name in ("good", "bad"))
+    assert_allclose(bad.stacked("shap"), -good.stacked("shap"), atol=1e-12)
+    assert_allclose(bad.stacked("base_value"), model.predict_proba(X[9:40])[:, 0].mean())
 
 
 def test_a_logistic_pipeline_rescales_each_pair_of_its_default_background():

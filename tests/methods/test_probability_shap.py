@@ -62,7 +62,8 @@ def assert_rescales_each_pair(model, margin, probability, rows, background):
     """Compare with enumeration, for a model whose margins each give one probability."""
     expected = 0
     for other in (background[i : i + 1] for i in range(len(background))):
-        slopes = (probability(rows) - probability(other)) / (margin(rows) - margin(other))
+        gaps = margin(rows) - margin(other)  # zero if all leaves are shared, as the values then are
+        slopes = (probability(rows) - probability(other)) / np.where(gaps == 0, 1, gaps)
         expected += against_one_row(margin, rows, other) * slopes.reshape(len(rows), 1, -1)
     values = explained(model, rows, background).stacked("shap")
     assert_allclose(values, expected / len(background), atol=1e-5)  # XGBoost sums in float32

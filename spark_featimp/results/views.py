@@ -74,8 +74,9 @@ class Result:
     def report(self, path: PathLike | None = None, *, rows: bool = False) -> str:
         """Write the run's report, one HTML file that works offline, and return its path.
 
-        By default it is `report.html` in the run's folder, and holds no id and no whole row.
-        `rows=True` adds sampled rows, with their ids and feature values.
+        By default it is `report.html` in the run's folder, and holds no id and no row: dots are
+        pooled, and rare categories and segments are left out. `rows=True` adds whole sampled rows,
+        their ids and ICE curves.
         """
         from spark_featimp.report.page import write_report
 
@@ -84,6 +85,7 @@ class Result:
     def log_to_mlflow(self, *, rows: bool = False, experiment: str | None = None) -> str:
         """Attach the small tables and the report to the active MLflow run, or to a new one.
 
+        They hold no id and no row unless `rows=True`, as for `report`.
         With `experiment`, the run is a new one in the experiment of that name. Returns its id.
         """
         from spark_featimp.report.tracking import log_run
@@ -93,7 +95,7 @@ class Result:
     def _repr_html_(self) -> str:
         from spark_featimp.report.notebook import table_view
 
-        return table_view(self._heading, self._shown)
+        return table_view(self._heading, self._shown, self.info.advice)
 
     @property
     def _heading(self) -> str:

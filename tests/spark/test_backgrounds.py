@@ -2,9 +2,11 @@
 
 import datetime
 import enum
+import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -161,6 +163,18 @@ def test_top_reasons_ask_for_a_background(spark, model, earlier):
     reasons = sfi.shap_values(model, declined, background=earlier).top_reasons(1).toPandas()
     of_all = pd.DataFrame(earlier.shap.sample["shap"].to_pylist()).abs().idxmax(axis=1)
     assert reasons.set_index("row_id")["feature"].to_dict() == of_all[declined.index].to_dict()
+
+
+def test_a_run_that_names_no_background_gives_its_top_reasons(spark, earlier, tmp_path):
+    """Format 1 did not record where a background came from."""
+    folder = Location.of(sfi.load_results(earlier.path).write(tmp_path))
+    run = (folder / "run").read_table().to_pylist()[0]
+    methods = json.loads(run["methods"])
+    del methods["shap"]["background"]
+    run |= {"format_version": 1, "methods": json.dumps(methods)}
+    (folder / "run").write_table(pa.Table.from_pylist([run]))
+    (folder / "background").delete()
+    assert sfi.load_results(folder.uri).shap.top_reasons(1).count() == len(LOANS)
 
 
 def test_to_shap_names_rows_by_id_and_selects_them_by_position(spark, model):

@@ -115,11 +115,14 @@ class Guards:
         self._has_seen_sample |= len(rows) >= self._sample_rows
 
     def _unless_outdated(self, reference: Reference, check: Callable[[], None]) -> None:
-        """A lazy result may be computed after its model object has been fitted again. The workers
-        have then shown that they answer as it did before, and it is no judge any more."""
+        """Run a check, and let it fail the run only if the user's object is still the same.
+
+        A lazy result may be computed after that object has been fitted again. The workers have
+        then shown that they answer as it did before, and it is no judge any more.
+        """
         try:
             check()
-        except (FeatimpError, ValueError):  # the latter, if it now has other outputs
+        except FeatimpError:
             if not reference.is_outdated(self._predictor):
                 raise
             if _OUTDATED not in self.notes:

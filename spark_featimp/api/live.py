@@ -19,27 +19,21 @@ from spark_featimp.api.checkpoints import Checkpoints
 from spark_featimp.api.describing import described
 from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
 from spark_featimp.api.opening import open_model
+from spark_featimp.api.passes import Passes, stored_length
 from spark_featimp.api.refitting import DropColumn, fitted
 from spark_featimp.api.seen_rows import SeenRows
 from spark_featimp.api.study import Problems, Study
-from spark_featimp.errors import OptionError, SetupError
+from spark_featimp.errors import OptionError
 from spark_featimp.methods import options as o
-from spark_featimp.methods.job import Block, Chunk, Method, PerRowMethod, Results, SampleKey
-from spark_featimp.methods.survey import Checksums, SeededRows
-from spark_featimp.models.model import Response
+from spark_featimp.methods.job import PerRowMethod
 from spark_featimp.results.runs import StoredRun, new_run_id
-from spark_featimp.spark import row_tables
-from spark_featimp.spark.dataset import Dataset, changed_input
 from spark_featimp.spark.preflight import check_output
-from spark_featimp.spark.row_forms import RowForms
 from spark_featimp.storage import Location, PathLike
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 logger = logging.getLogger(__name__)
-
-Tables = dict[str, pa.Table]
 
 
 class LiveRun(FinishedRun):
@@ -82,6 +76,7 @@ class LiveRun(FinishedRun):
             given = self._choose_methods(methods, overrides, problems)
         methods = self._methods
         self.planned = planning.plan_methods(study, methods, self.facts)
+        self._passes = Passes(study, self.facts, methods, self._seen)
         self.drop_column = None
         if isinstance(refitting, o.DropColumnOptions):
             self.drop_column = DropColumn(estimator, refitting, study, self.facts)
@@ -145,54 +140,11 @@ class LiveRun(FinishedRun):
             check_output(self.study.dataset.spark, output)
             self._reached_outputs.add(output)
 
-    def _forms(self, method: PerRowMethod) -> RowForms:
-        return RowForms(method, self.study.dataset.layout, self.study.predictor.features)
-
-    def _rows_for(self, method: PerRowMethod) -> Dataset:
-        """Rows that include those of its table. The survey may have kept a sampled table's."""
-        dataset, lowest = self.study.dataset, self.facts.survey.lowest
-        if method.table_rows < method.n_rows and lowest is not None and lowest.parts:
-            return dataset.holding(lowest.parts["wire"])
-        return dataset
-
-    def _tables_of(self, method: Method, results: Results) -> Tables:
-        made = method.tables(results)
-        if isinstance(method, PerRowMethod) and method.table.sample and method.sample_rows:
-            labels = method.chunk_labels()
-            chunks = [Chunk(own, results[SampleKey(own)].parts) for own in labels]
-            ids, frame = (results[SampleKey(labels[0])].parts[name] for name in ("ids", "frame"))
-            if isinstance(options := self._methods.get(method.name), o.ShapOptions):
-                response: Response = "raw" if options.model_output == "raw" else "prediction"
-                self.study.guards.check_shap(frame, chunks, response, self.study.engine.reference)
-            order = self.study.dataset.row_order(ids)
-            made[method.table.sample] = self._forms(method).in_order(order, ids, frame, chunks)
-        return made
-
-    def _summarise(self, methods: list[Method]) -> Iterator[str]:
-        """One pass for all methods that share their rows. Yields each name as it finishes."""
-        dataset, engine, guards = self.study.dataset, self.study.engine, self.study.guards
-        for n_rows in dict.fromkeys(method.n_rows for method in methods):
-            together = [method for method in methods if method.n_rows == n_rows]
-            title = " + ".join(method.name for method in together)
-            jobs = [
-                *together,
-                Checksums(has_whole_rows=True),
-                SeededRows(guards.wanted_rows, n_rows),
-            ]
-            *results, checksums, drawn = engine.run(dataset.sample(n_rows), jobs, title)
-            if n_rows == dataset.n_rows:
-                self._seen.confirm(checksums)
-            elif checksums.get("rows") != n_rows:
-                raise changed_input()
-            if drawn:
-                guards.verify_late(drawn["rows"], engine.reference)
-            for method, of_method in zip(together, results, strict=True):
-                self.finished[method.name] = self._tables_of(method, of_method)
-                yield method.name
-
     def _steps(self, skip: list[PerRowMethod]) -> Iterator[str]:
         waiting = [m for m in self.planned if m.name not in self.finished and m not in skip]
-        yield from self._summarise(waiting)
+        for name, made in self._passes.summarise(waiting):
+            self.finished[name] = made
+            yield name
         if self.drop_column is not None and self.drop_column.name not in self.finished:
             made, passes = self.drop_column.run()
             for checksums in passes:
@@ -238,23 +190,12 @@ class LiveRun(FinishedRun):
         method = self._per_row(name)
         if method.table is tables.SHAP_INTERACTION_VALUES:  # asking for them is the request
             method = _covering_all_rows(method)
-        engine = self.study.engine
-        n_to_verify = self.study.guards.left_to_workers(engine.reference)
-        dataset, forms = self._rows_for(method), self._forms(method)
-        table = row_tables.compute_rows(engine, dataset, forms, n_to_verify)
-        engine.shipper.leave_to_lazy_table()
-        return table
+        return self._passes.lazy_rows(method)
 
     def row(self, name: str, row_id: Any) -> pa.Table:
         if self.folder is not None:
             return StoredRun(self.folder).row(name, row_id)
-        method, dataset = self._per_row(name), self.study.dataset
-        wire = dataset.find(row_id)
-        if wire.empty:
-            return pa.table({})
-        block = Block(*dataset.layout.restore(wire), self.study.predictor, dataset.seed)
-        order = dataset.row_order(block.ids)
-        return self._forms(method).in_order(order, block.ids, block.frame, method.chunks(block))
+        return self._passes.one_row(self._per_row(name), row_id)
 
     def write(self, output: PathLike, *, resume: bool = False) -> Location:
         """To a new folder under `output`; with `resume`, to `output`, an interrupted run."""
@@ -295,35 +236,15 @@ class LiveRun(FinishedRun):
             target = folder / method.table.name
             if method not in large:
                 target.write_table(self.finished[method.name][method.table.sample or ""])
-            elif not checkpoints.has(method.table.name) or target.count_rows() != _length(method):
+            elif not (
+                checkpoints.has(method.table.name) and target.count_rows() == stored_length(method)
+            ):
                 target.delete()  # whatever an interrupted attempt left
-                self._write_rows(method, target)
-                checkpoints.save(method.name, self.finished[method.name], self._seen.checksums)
+                with_summary = method.name not in self.finished
+                if made := self._passes.write_rows(method, target, with_summary=with_summary):
+                    self.finished[method.name] = made
+                    checkpoints.save(method.name, made, self._seen.checksums)
                 checkpoints.save(method.table.name, {}, self._seen.checksums)
-
-    def _write_rows(self, method: PerRowMethod, target: Location) -> None:
-        """Have Spark write a per-row table, check it, and finish its method if need be."""
-        engine, dataset, forms = self.study.engine, self._rows_for(method), self._forms(method)
-        needs_summary = method.name not in self.finished
-        has_sample = method.table.sample is not None  # which the driver checks
-        n_to_verify = 0 if has_sample else self.study.guards.left_to_workers(engine.reference)
-        summary = row_tables.write_rows(
-            engine, dataset, forms, target, n_to_verify=n_to_verify, with_summary=needs_summary
-        )
-        try:
-            target.require_rows(_length(method))
-        except SetupError:
-            self._seen.read_again()  # the fault may be the input's, and not the storage's
-            raise
-        if needs_summary and summary is None:
-            summary = row_tables.summarise_stored(engine, dataset, forms, target)
-        results, checksums = summary or (None, {})
-        if results is not None:
-            self._seen.confirm(checksums)
-        if set(checksums) <= {"rows", "ids"} and dataset.held is None:
-            self._seen.read_again()  # these do not show which values were read
-        if results is not None:
-            self.finished[method.name] = self._tables_of(method, results)
 
     def _identity(self) -> dict[str, Any]:
         """What a resumed run must share with the interrupted one, besides the rows."""
@@ -344,11 +265,6 @@ class LiveRun(FinishedRun):
         if any(self._seen.checksums.get(key) != value for key, value in before.items()):
             raise checkpoints.differs("data")
         self.finished |= {name: made for name, made in finished.items() if made}
-
-
-def _length(method: PerRowMethod) -> int:
-    """Return the number of rows in its stored table."""
-    return method.table_rows * len(method.chunk_labels())
 
 
 def _covering_all_rows(method: PerRowMethod) -> PerRowMethod:

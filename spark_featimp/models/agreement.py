@@ -57,6 +57,8 @@ def compare(
     """
     found, expected = iter(found), iter(expected)
     ours, theirs = next(found), next(expected)
+    if ours.shape != theirs.shape:
+        return Difference(np.full_like(theirs, np.nan), theirs, np.ones(theirs.shape, bool))
     gaps, tolerance = _gaps(ours, theirs), _rounding(ours, theirs) + slack
     if (gaps > tolerance).any():
         sides = (ours, found), (theirs, expected)

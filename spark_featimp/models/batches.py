@@ -6,6 +6,7 @@ explain. A model that is random by design differs from call to call too, but not
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -33,7 +34,8 @@ def try_batches(original: Original, rows: pd.DataFrame) -> bool:
         before = chain([own], draws(answer, rows, shuffle=False))
         after = draws(answer, batch, shuffle=False)
         try:
-            difference = compare((one[kept] for one in after), (one[kept] for one in before))
+            with warnings.catch_warnings(action="ignore"):  # about our rows, not the user's
+                difference = compare((one[kept] for one in after), (one[kept] for one in before))
         except FeatimpError:
             continue  # the model need not accept rows that we made up
         if difference.share:

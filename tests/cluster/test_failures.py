@@ -100,3 +100,27 @@ def test_two_drivers_share_one_output(spark, local_cluster, clean_run, tmp_path)
         assert sfi.load_results(run).info.run_id == run.name
         scenarios.assert_same_tables(run, clean_run)
     assert scenarios.leftovers(tmp_path) == []
+
+
+class OtherOnWorkers(scenarios.Formula):
+    def predict(self, frame):
+        return super().predict(frame) + scenarios.on_worker()
+
+
+def require_a_lazy_table_to_fail():
+    result = sfi.shap_values(OtherOnWorkers(), scenarios.rows(50), background=scenarios.rows(3))
+    with pytest.raises(Exception, match="worker's predictions differ"):
+        result.values.collect()
+
+
+def test_a_worker_that_predicts_otherwise_is_caught_on_connect(serverless, tmp_path):
+    with pytest.raises(sfi.SetupError, match="worker's predictions differ"):
+        serverless(scenarios.explain, OtherOnWorkers(), scenarios.rows(), tmp_path)
+    serverless(require_a_lazy_table_to_fail)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_path_that_each_process_has_to_itself_is_refused(local_cluster):
+    own_folder = "/proc/self/cwd/unshared"
+    with pytest.raises(sfi.SetupError, match=r"the driver finds 0.*all executors share"):
+        local_cluster(scenarios.explain, scenarios.Formula(), scenarios.rows(), own_folder)

@@ -57,6 +57,7 @@ BY_BATCH = {
     "codes": lambda f: f["shop"].astype("category").cat.codes,
     "lag": lambda f: f["a"].shift(fill_value=0),
     "length": lambda f: f["a"] / len(f),
+    "outputs": lambda f: pd.get_dummies(f["a"] > 0, dtype=float),
     "noisy rank": lambda f: f["a"].rank(pct=True) + RANDOM.normal(0, 0.001, len(f)),
     "far from zero": lambda f: 1000 + f["a"].rank(pct=True),
 }

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from pyspark.ml import Pipeline, feature, regression
 from pyspark.sql import DataFrameWriter
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
@@ -70,6 +71,32 @@ def test_a_function_that_depends_on_the_batch_is_refused_before_any_pass(spark, 
     monkeypatch.delattr(fanout.Engine, "run")
     with pytest.raises(sfi.ModelError, match="depends on the batch"):
         sfi.permutation_importance(lambda f: f["x"].rank(), ROWS, "key", feature_cols=["x"])
+
+
+def after_sql(spark, expression):
+    """A Spark ML pipeline without a fast path, which learns x from the expression."""
+    stages = [
+        feature.SQLTransformer(statement=f"SELECT *, {expression} AS made FROM __THIS__"),
+        feature.VectorAssembler(inputCols=["made"], outputCol="features"),
+        regression.LinearRegression(labelCol="x"),
+    ]
+    return Pipeline(stages=stages).fit(spark.createDataFrame(ROWS).coalesce(1))
+
+
+@pytest.mark.slow
+def test_a_spark_ml_stage_that_depends_on_the_batch_is_refused(spark):
+    with pytest.raises(sfi.ModelError, match="depends on the batch"):
+        sfi.partial_dependence(after_sql(spark, "x - avg(x) OVER ()"), ROWS, feature_cols=["x"])
+
+
+@pytest.mark.slow
+def test_a_spark_ml_model_is_compared_with_its_transform_on_the_driver(spark):
+    result = sfi.partial_dependence(
+        after_sql(spark, "2 * x"), ROWS, feature_cols=["x"], ice_rows="all"
+    )
+    result.run.study.engine.reference.answers[0] += 1
+    with pytest.raises(sfi.SetupError, match="worker's predictions differ from the driver's"):
+        result.run.compute()
 
 
 def test_a_lazy_result_outlives_a_new_fit_of_its_tree(spark):
@@ -185,6 +212,16 @@ def test_ids_that_double_after_their_check_fail_the_run(
     with pytest.raises(sfi.DataError, match="input changed"):
         sfi.explain(TREE, data, "y", methods=[method], id_col="key", output=tmp_path / "out")
     assert_nothing_published(tmp_path / "out")
+
+
+@pytest.mark.parametrize("key", ["timestamp_seconds(id)", "CAST(id / 4 AS DECIMAL(9, 2))"])
+def test_unchanged_ids_of_other_types_pass_for_unchanged(spark, large, monkeypatch, tmp_path, key):
+    monkeypatch.setattr(row_tables, "_ACCUMULATED_BYTES", 0)
+    model = DecisionTreeRegressor().fit(ROWS[["x"]][:2], [[0, 1], [1, 0]])  # two rows for each id
+    data = spark.range(300).selectExpr(f"{key} AS key", "double(id) AS x")
+    result = sfi.shap_values(model, data, id_col="key")
+    assert len(pd.read_parquet(f"{result.write(tmp_path)}/shap_values")) == 600
+    assert list(result.table["n_rows"]) == [300, 300]
 
 
 # Workers without a TaskContext

@@ -291,7 +291,7 @@ def test_each_family_runs_on_spark(spark, name):
     methods = {
         "permutation": {"n_repeats": 2},
         "dependence": {"features": "size", "grid_resolution": 2},
-        "shap": {},
+        "shap": {} if FAMILIES[name].path == "trees" else {"background": X},
     }
     keeps_levels = name != "xgboost categories" or hasattr(xgboost.Booster, "get_categories")
     dtypes = None if keeps_levels else {"city": X["city"].dtype}

@@ -34,6 +34,7 @@ def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
         lambda X: X["x"] + X["clock"].dt.hour,
         data,
         feature_cols=data.columns[1:],
+        background=data,
         id_col="row.id",
         dtypes={"clock": berlin, "day": berlin, "rare": "category", "level": "category"},
     )

@@ -25,6 +25,7 @@ from spark_featimp.api.seen_rows import SeenRows
 from spark_featimp.api.study import Problems, Study
 from spark_featimp.errors import OptionError
 from spark_featimp.methods import options as o
+from spark_featimp.methods.importance import error_notes
 from spark_featimp.methods.job import PerRowMethod
 from spark_featimp.results.runs import StoredRun, new_run_id
 from spark_featimp.spark.preflight import check_output
@@ -165,6 +166,11 @@ class LiveRun(FinishedRun):
         """Complete the record, once every method has finished."""
         self._ranking  # noqa: B018 - the record holds its advice
         self._note_guards()
+        importance = super().table("importance")
+        for method, notes in ({} if importance is None else error_notes(importance)).items():
+            made = self._record.methods[method]
+            made.sampling = list(dict.fromkeys([*made.sampling, *notes]))  # this may run again
+            self.note(method, made)
 
     def table(self, name: str) -> pa.Table | None:
         if name not in self.backgrounds:  # which are known before any work

@@ -90,6 +90,13 @@ def test_lightgbm_levels_that_fit_two_columns_are_refused_with_a_remedy_that_wor
     assert_predicts(model, as_from_spark(X).astype({"size": "category"}), model.predict(X))
 
 
+def test_lightgbm_levels_never_go_to_a_column_that_was_marked_by_mistake():
+    X, y = shops([10, 20, 30])
+    model = fit_lightgbm(X, y, categorical_feature=["floor"])
+    with pytest.raises(sfi.DataError, match="values of 'floor' fit none"):
+        local.predictor_of(model, as_from_spark(X).astype({"floor": "category"}))
+
+
 @pytest.mark.parametrize("dtypes", [{}, {"size": "category"}], ids=str)
 def test_lightgbm_takes_an_ordered_integer_category_from_spark(spark, dtypes):
     X, y = shops([10, 20, 30])

@@ -36,14 +36,14 @@ class StoredLevels:
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         """Describe the category columns, as far as they can be told without a frame."""
+        if not self._lists:
+            return {}
         if isinstance(sample, pd.DataFrame):
             levels = self.by_column(sample)
             return {i: Hint.of_levels(own, as_category=True) for i, own in levels.items()}
         # The data may yet show that any of these holds text levels, so it is not read as numbers.
-        is_text = np.array([any(isinstance(one, str) for one in own) for own in self._lists], bool)
-        hints = dict.fromkeys(
-            np.flatnonzero(self._is_possible[is_text].any(axis=0)).tolist(), Hint()
-        )
+        may_be_text = self._is_possible[[_is_text(own) for own in self._lists]].any(axis=0)
+        hints = dict.fromkeys(np.flatnonzero(may_be_text).tolist(), Hint())
         likeliest = self._best_columns(2 * self._is_categorical + self._has_every_code)
         for column, own in zip(likeliest, self._lists, strict=False):
             if self._is_categorical[column]:
@@ -52,23 +52,23 @@ class StoredLevels:
 
     def by_column(self, sample: Matrix) -> dict[int, pd.Index]:
         """Return the levels of each category column of the estimator's own input."""
-        if not isinstance(sample, pd.DataFrame):
+        if not self._lists or not isinstance(sample, pd.DataFrame):
             return {}
         return dict(zip(self._columns_in(sample), map(pd.Index, self._lists), strict=True))
 
     def _columns_in(self, sample: pd.DataFrame) -> list[int]:
         """Return the column of each list, or raise if the model and the rows leave it open."""
-        if not self._lists:
-            return []
-        marked = [i for i, kind in enumerate(sample.dtypes) if kind == "category"]
-        if len(marked) == len(self._lists):  # LightGBM's own rule
-            return marked
+        evidence = self._evidence(sample)
+        marked = [i for i, own in enumerate(sample.dtypes) if isinstance(own, pd.CategoricalDtype)]
+        if len(marked) == len(self._lists) and (evidence[:, marked].diagonal() >= 0).all():
+            return marked  # as LightGBM itself would
 
         # Levels 0, 1, 2, ... are their own codes, so they do no harm in the wrong column.
         is_harmless = np.array([own == list(range(len(own))) for own in self._lists])
-        scores = 4 * self._evidence(sample) + 2 * self._has_every_code
-        scores = scores + 3 * (is_harmless[:, None] & self._is_categorical)
-        scores[:, marked] += 4
+        # The values count most. The other terms settle what they leave open.
+        scores = 4 * evidence + 2 * self._has_every_code
+        scores += 3 * (is_harmless[:, None] & self._is_categorical)
+        scores[:, marked] += 7
         first, last = self._best_columns(scores), self._best_columns(scores, prefer_last=True)
         problem = (
             f"The model was fitted on {len(self._lists)} pandas category columns, whose levels "
@@ -77,6 +77,8 @@ class StoredLevels:
         )
         if not first:
             raise DataError(f"{problem} {_REMEDY}")
+        if plain := [self._names[column] for column in marked if column not in first]:
+            raise DataError(f"{problem} The values of {listing(plain)} fit none of them. {_REMEDY}")
         for one, other, harmless in zip(first, last, is_harmless, strict=True):
             if one != other and not harmless:
                 candidates = f"{self._names[one]!r} and {self._names[other]!r}"

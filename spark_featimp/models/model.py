@@ -207,10 +207,10 @@ class Model:
 
     def fingerprint(self) -> str | None:
         """A digest of the fitted state, or None if only cloudpickle can serialise it."""
-        import joblib
+        from spark_featimp.models.fingerprints import fingerprint_of
 
         try:
-            return joblib.hash(self.original)
+            return fingerprint_of(self.original)
         except (pickle.PicklingError, AttributeError, TypeError):
             return None
 

@@ -49,7 +49,7 @@ def permute_through_transform(_folder):
     expected = permutation_loop(
         spark, model, HOUSES, FEATURES, lambda y: accuracy_score(HOUSES.sold == "yes", y)
     )
-    result = sfi.permutation_importance(model, HOUSES, "sold", n_repeats=1)
+    result = sfi.permutation_importance(model, HOUSES, "sold", scoring="accuracy", n_repeats=1)
     assert means(result) == pytest.approx(expected)
 
 

@@ -180,7 +180,8 @@ def _fits(values: pd.Series, dtype: Any) -> bool:
 
 def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: int) -> list[Any]:
     """Sorted points for a column with many values, from its sampled values and its true ends."""
-    is_plain = isinstance(present.dtype, np.dtype)  # pandas sorts positions, ten times as slowly
+    # pandas sorts positions, ten times as slowly.
+    is_plain = isinstance(present.dtype, np.dtype | pd.SparseDtype)
     ordered = pd.Series(np.sort(present)) if is_plain else present.sort_values()
     ordered = ordered.iloc[ordered.searchsorted(ends[0]) : ordered.searchsorted(ends[1], "right")]
     if ordered.empty:

@@ -256,9 +256,11 @@ class SparkSource(Source):
             rows = identity.with_content_ids(bare, layout, request.weights)
             return self._dataset(request, layout, sum(sizes), rows=rows, unidentified=bare)
         layout = Layout(fields, Field(request.id_col, types[-1]))
-        identity.check_spark_ids(frame, layout.id)
+        digest = identity.check_spark_ids(frame, layout.id)
         rows = frame.selectExpr(*on_wire, f"{layout.id.sql_to_wire(ID)} AS {ID}")
-        return self._dataset(request, layout, sum(sizes), rows=rows, largest_partition=max(sizes))
+        return self._dataset(
+            request, layout, sum(sizes), rows=rows, largest_partition=max(sizes), id_digest=digest
+        )
 
 
 def _zoned(name: str, zone: str) -> pd.DatetimeTZDtype:

@@ -107,6 +107,10 @@ class Field:
 
     def _as_dtype(self, values: pd.Series, dtype: Any) -> pd.Series:
         if isinstance(dtype, pd.CategoricalDtype) and dtype.categories is not None:
+            if dtype.categories.inferred_type == "interval" and self.originals is None:
+                # A file holds the intervals of `pd.cut` as text.
+                bands = {str(band): band for band in dtype.categories}
+                values = values.astype(object).map(lambda value: bands.get(value, value))
             # `astype` would turn a value outside the levels into a missing one.
             others = values[values.notna() & ~values.isin(dtype.categories)].unique()
             levels = dtype.categories.append(pd.Index(others)) if len(others) else dtype.categories

@@ -87,6 +87,8 @@ COLUMNS = {
     "arrow duration": arrow(pd.to_timedelta(MANY, "h"), pa.duration("s")),
     "arrow decimal": arrow(CODES / 4, pa.decimal128(5, 2)),
 }
+if pd.__version__.startswith("1."):  # which can do little with its Arrow-backed columns
+    COLUMNS = {name: values for name, values in COLUMNS.items() if "arrow" not in name}
 
 
 def on_the_wire(frame):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from lightgbm import LGBMRanker
 from pyspark.ml import Pipeline, PipelineModel, classification, feature, regression, tuning
 from pyspark.ml.evaluation import RegressionEvaluator
 from sklearn.base import clone
@@ -11,7 +12,13 @@ from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.metrics import accuracy_score, average_precision_score, r2_score, roc_auc_score
+from sklearn.metrics import (
+    accuracy_score,
+    average_precision_score,
+    ndcg_score,
+    r2_score,
+    roc_auc_score,
+)
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -60,7 +67,9 @@ def test_an_unfitted_classifier_over_many_blocks_and_waves(spark, monkeypatch):
         return forest.fit(TRAIN[kept], TRAIN.sold).score(TEST[kept], TEST.sold)
 
     train, test = (to_spark(spark, one[["id", *NUMBERS, "sold"]]) for one in (TRAIN, TEST))
-    result = sfi.drop_column_importance(forest, train, test, "sold", id_col="id", n_repeats=2)
+    result = sfi.drop_column_importance(
+        forest, train, test, "sold", id_col="id", n_repeats=2, scoring="accuracy"
+    )
     first = result.repeats.query("repeat == 0")
     assert dict(zip(first.feature, first.importance, strict=True)) == pytest.approx(
         refit_loop(score_with, NUMBERS)
@@ -96,7 +105,7 @@ def test_weight_col_weighs_the_refits_and_the_score(spark, is_fitted):
     assert means(result) == pytest.approx(expected)
 
 
-def test_forgotten_weights_stop_the_run_before_the_other_refits(spark, monkeypatch):
+def test_forgotten_weights_stop_the_run_before_any_scoring(spark, monkeypatch):
     monkeypatch.setattr(refitting, "RESEEDED", refitting.RESEEDED[:2])
     monkeypatch.setattr(refitting, "Testing", None)  # nothing may be scored
     model = Ridge().fit(TRAIN[NUMBERS], TRAIN.price, sample_weight=np.exp(TRAIN.price))
@@ -252,7 +261,9 @@ def test_a_bare_estimator_loses_elements_of_its_vector(spark, train):
     ]
     for groups in ({"rooms": ["rooms"], "area": ["area"]}, {"all": FEATURES}):
         named = {k: [name.replace("city", "code") for name in v] for k, v in groups.items()}
-        result = sfi.drop_column_importance(tree(), *vectors, "y", features=named)
+        result = sfi.drop_column_importance(
+            tree(), *vectors, "y", features=named, scoring="accuracy"
+        )
         assert means(result) == pytest.approx(refit_loop(score_with, FEATURES, groups))
 
 
@@ -299,3 +310,36 @@ def test_spark_ml_models_that_cannot_be_refitted_are_refused(train):
     formula = Pipeline(stages=[feature.RFormula(formula="price ~ area"), estimator])
     with pytest.raises(sfi.ModelError, match="out of a RFormula stage"):
         sfi.drop_column_importance(formula, train, TEST, "price")
+
+
+@pytest.mark.slow
+def test_a_ranker_equals_the_loop_on_its_queries(spark):
+    train, test = (
+        one.assign(query=one.id % 10, gain=one.visits.clip(0, 1)) for one in (TRAIN, TEST)
+    )
+
+    def fitted(kept):
+        rows = train.sort_values("query", kind="stable")
+        ranker = LGBMRanker(n_estimators=5, verbose=-1, n_jobs=1)
+        return ranker.fit(rows[kept], rows.gain, group=[30] * 10)
+
+    def score_with(kept):
+        model, queries = fitted(kept), [rows for _, rows in test.groupby("query")]
+        return np.mean([ndcg_score([rows.gain], [model.predict(rows[kept])]) for rows in queries])
+
+    result = sfi.drop_column_importance(fitted(NUMBERS), train, test, "gain", query_col="query")
+    assert means(result) == pytest.approx(refit_loop(score_with, NUMBERS))
+
+
+@pytest.mark.slow
+def test_a_model_of_two_labels_equals_the_loop(spark):
+    train, test = (one.assign(dear=one.price > 1, big=one.rooms > 3) for one in (TRAIN, TEST))
+    labels, forest = ["dear", "big"], RandomForestClassifier(5, max_depth=3, random_state=0)
+
+    def score_with(kept):
+        by_label = forest.fit(train[kept], train[labels]).predict_proba(test[kept])
+        return roc_auc_score(test[labels], np.column_stack([one[:, 1] for one in by_label]))
+
+    options = {"feature_cols": NUMBERS, "scoring": "roc_auc"}
+    result = sfi.drop_column_importance(forest, train, test, labels, **options)
+    assert means(result) == pytest.approx(refit_loop(score_with, NUMBERS))

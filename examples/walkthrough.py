@@ -24,9 +24,11 @@ def main(output: str) -> list[str]:
 
     # 2. Explain it. A Spark DataFrame of any size works in place of the pandas one.
     result = sfi.explain(model, explained, flights.LABEL, id_col="flight_id", output=output)
+    if result.warning:  # such as a model that is no better than a constant, or a likely leak
+        print(result.warning)
     print(result.ranking.head(8).to_string(index=False))
 
-    # 3. Look at it. Plots return matplotlib axes.
+    # 3. Look at it. Plots return matplotlib axes. The report holds no id and no row of the data.
     best = result.ranking["feature"][0]
     pictures = {
         "importance": result.permutation.plot.bar(),
@@ -37,7 +39,7 @@ def main(output: str) -> list[str]:
         ax.figure.savefig(Path(output) / f"{name}.png")
     print(f"Report: {result.report()}")
 
-    # 4. Prune, and check: features that are useless one by one can still matter together.
+    # 4. Prune. The listed features are safe to drop together, as a refit on the rest shows.
     kept = [name for name in features if name not in result.prune]
     before = model.score(test[features], test[flights.LABEL])
     after = fit(train, kept).score(test[kept], test[flights.LABEL])

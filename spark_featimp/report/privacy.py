@@ -49,6 +49,8 @@ class AnonymousRun:
         self.record = msgspec.structs.replace(
             record,
             options=_without_data(record.options),
+            # What follows a colon is the text of an error, which may quote a row's values.
+            why_not_fast=record.why_not_fast and record.why_not_fast.partition(": ")[0],
             sampling=record.sampling | ({"privacy": notes} if notes else {}),
         )
 

@@ -134,7 +134,9 @@ class StoredRun:
         target = Location.of(output) / new_run_id()
         for name in self.folder.children():
             table = self.folder / name
-            for part in table.parquet_files() if name != RUN_TABLE and table.is_folder() else []:
-                (table / part).copy_to(target / name / part)
+            if name != RUN_TABLE and table.is_folder():
+                for part in table.parquet_files():
+                    (table / part).copy_to(target / name / part)
+                (target / name).require_rows(table.count_rows())
         mark_complete(target, self.record)
         return target

@@ -109,6 +109,13 @@ def test_a_copy_has_the_same_files_and_record(result, tmp_path):
     assert copy.info == msgspec.structs.replace(result.info, **own)
 
 
+def test_a_copy_that_lost_a_file_is_not_complete(result, tmp_path, monkeypatch):
+    monkeypatch.setattr("spark_featimp.storage.Location.copy_to", lambda *_: None)
+    with pytest.raises(sfi.SetupError, match="holds 0 rows"):
+        result.write(tmp_path)
+    assert not list(tmp_path.glob("*/run"))
+
+
 @pytest.mark.parametrize("rows", [False, True])
 def test_its_report_says_that_its_list_to_prune_is_not_safe_as_a_set(result, tmp_path, rows):
     page = page_of(result, tmp_path, rows=rows)

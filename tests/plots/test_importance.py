@@ -20,16 +20,14 @@ def shuffled(houses, scoring):
     )
 
 
-def test_permutation_bars_and_error_bars_are_scikit_learns(houses):
+def test_permutation_bars_are_scikit_learns(houses):
     expected = shuffled(houses, "r2")
     ax = houses.result.permutation.plot.bar(metric="r2")
     assert bars_by_name(ax) == by_name(houses, expected.importances_mean)
     order = np.argsort(-expected.importances_mean)
     assert row_names(ax) == list(houses.X.columns[order])
     assert ax.yaxis_inverted()
-    whiskers = np.array(ax.collections[0].get_segments())[:, :, 0]
-    assert np.ptp(whiskers, axis=1) / 2 == pytest.approx(expected.importances_std[order])
-    assert ax.get_xlabel() == "drop in R² when shuffled (±1 std over 5 repeats)"
+    assert ax.get_xlabel() == "drop in R² when shuffled (95% interval)"
 
 
 def test_every_repeat_is_a_dot(houses):

@@ -181,6 +181,12 @@ def test_a_category_seen_once_in_the_sample_of_a_large_table_is_left_out(patient
     assert set(AnonymousRun(large).table("pdp")["category"].to_pylist()) == {None, "Kim"}
 
 
+def test_an_error_that_quotes_a_row_is_cut_from_the_record(patients):
+    reason = "the fast path cannot take the first rows"
+    record = msgspec.structs.replace(patients.result.info, why_not_fast=f"{reason}: 'surname-31'")
+    assert AnonymousRun(SimpleNamespace(record=record, table={}.get)).record.why_not_fast == reason
+
+
 def test_the_report_of_one_row_does_not_hold_it(houses, tmp_path):
     result = sfi.explain(houses.model, houses.X[:1], methods=["dependence", "shap"])
     size = f"{houses.X['size'][0]:.3f}"[:-1]

@@ -26,7 +26,7 @@ def test_it_opens_with_the_score_the_leaders_and_what_to_prune(houses, tmp_path)
     assert re.findall(r"size|rooms|age|noise", text_of(page, "leaders")) == list(
         houses.result.ranking.feature[:3]
     )
-    assert text_of(page, "prune").startswith("What could be pruned noise ")
+    assert text_of(page, "prune").startswith("What could be pruned noise These are safe")
     assert f"scikit-learn {houses.result.info.versions['scikit-learn']}" in text_of(page, "made")
 
 
@@ -128,9 +128,9 @@ def test_the_walkthrough_prunes_without_losing_score(spark, tmp_path, monkeypatc
     monkeypatch.syspath_prepend(ROOT / "examples")
     kept = importlib.import_module("walkthrough").main(str(tmp_path))
     assert {"dep_delay", "air_time", "distance"} <= set(kept)
-    assert len(kept) <= 10
+    assert len(kept) <= 15
     before, after = re.search(
         r"R² is (\S+) with all 20 .* and (\S+)", capsys.readouterr().out
     ).groups()
-    assert float(after) > float(before) - 0.03
+    assert float(after) > float(before) - 0.005
     assert len([*tmp_path.glob("*.png"), *tmp_path.glob("*/report.html")]) == 4

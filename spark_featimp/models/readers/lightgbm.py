@@ -87,7 +87,7 @@ class LightGBMModel(BoosterModel):
     def predict(self, matrix: Matrix) -> Any:
         return self.original.predict(matrix, **self._options)
 
-    def margins(self, matrix: Matrix) -> np.ndarray:
+    def margins(self, matrix: Matrix) -> Any:
         return self._booster.predict(matrix, raw_score=True, **self._options) / self._divisor
 
     def linked(self, matrix: Matrix) -> np.ndarray:

@@ -29,12 +29,23 @@ def hash_column(values: pd.Series) -> np.ndarray:
         words = values.to_numpy()
     else:
         try:
-            words = pd.util.hash_pandas_object(values, index=False).to_numpy()
+            words = pd.util.hash_pandas_object(_alike_in_any_batch(values), index=False).to_numpy()
         except TypeError:  # cells that are arrays or lists
             words = pd.util.hash_array(
                 np.array([repr(np.asarray(v).tolist()) for v in values], "O")
             )
     return mix(words, zlib.crc32(str(values.name).encode()))
+
+
+def _alike_in_any_batch(values: pd.Series) -> pd.Series:
+    """Spell the values that pandas hashes by their company: 1 differs beside a null or text."""
+    is_arrow_integer = isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind in "biu"
+    is_mixed = values.dtype == object and pd.api.types.infer_dtype(values) != "string"
+    if not (is_arrow_integer or is_mixed):
+        return values
+    codes, distinct = pd.factorize(values.array if is_arrow_integer else values.to_numpy())
+    texts = [value if isinstance(value, str) else f"\x1f{value}" for value in distinct]
+    return pd.Series(np.array([*texts, None], object)[codes], dtype=object)
 
 
 def hash_rows(frame: pd.DataFrame) -> np.ndarray:

@@ -277,7 +277,8 @@ def test_labels_are_scored_under_their_own_names(spark, train):
         FEATURES,
         lambda y: accuracy_score(HOUSES.grade, labels[y.astype(int)]),
     )
-    run = sfi.explain(model, HOUSES, "grade", methods={"permutation": {"n_repeats": 1}, "shap": {}})
+    methods = {"permutation": {"n_repeats": 1, "scoring": "accuracy"}, "shap": {}}
+    run = sfi.explain(model, HOUSES, "grade", methods=methods)
     assert means(run.permutation) == pytest.approx(expected)
     assert set(run.shap.table.output.dropna()) == set(labels)
 

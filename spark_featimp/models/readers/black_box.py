@@ -56,7 +56,9 @@ class BlackBoxModel(Model):
         return {position: hint for position, hint in hints.items() if not hint.unused}
 
     def decision(self, matrix: Matrix) -> Any:
-        ask = getattr(self.original, "decision_function", self.predict)
+        # Probabilities stand in for the constant model that a refit without any column is.
+        otherwise = self.prediction if self.has_probability else self.predict
+        ask = getattr(self.original, "decision_function", otherwise)
         scores = np.asarray(ask(matrix))
         is_pair = len(self.classes or []) == 2 and scores.shape[1:] == (2,)
         return scores[:, 1] - scores[:, 0] if is_pair else scores
@@ -188,8 +190,11 @@ def _meaning_of(
 
 
 def _are_of_several_labels(probabilities: np.ndarray) -> bool:
-    is_wide = probabilities.ndim == 2 and probabilities.shape[1] > 1
-    return is_wide and bool((np.abs(probabilities.sum(axis=1) - 1) > 0.02).any())
+    if probabilities.ndim != 2 or probabilities.shape[1] == 1:
+        return False
+    totals = probabilities.sum(axis=1)
+    # A total of 0 is a classifier's way to abstain, as for a row without neighbours.
+    return bool(((np.abs(totals - 1) > 0.02) & (totals != 0)).any())
 
 
 def _classes_held_by(original: Any) -> Iterator[set[Any]]:

@@ -289,7 +289,7 @@ def test_each_family_runs_on_spark(spark, name):
     plain = X.astype({"city": object}) if "city" in X else X
     rows = spark.createDataFrame(plain.assign(y=y, key=range(24))).coalesce(1)
     methods = {
-        "permutation": {"n_repeats": 2},
+        "permutation": {"n_repeats": 2, "scoring": "accuracy"},
         "dependence": {"features": "size", "grid_resolution": 2},
         "shap": {} if FAMILIES[name].path == "trees" else {"background": X},
     }

@@ -2,7 +2,7 @@
 
 Pooled dots look much the same, but one feature's cannot be matched with another's:
 
-- They are sorted by what is drawn of them, so their order says nothing more, and has no seed.
+- They are sorted by what is drawn of them, so no seed leads back to the order of the rows.
 - Each coordinate is shared by several dots. An exact one would be a key to join on: two features
   that interact can have the very same SHAP value in a row.
 - A second feature gives at most four colours, each of which many dots have.
@@ -112,7 +112,8 @@ def _pooled_swarms(swarms: list[Swarm]) -> list[Swarm]:
     span, pooled = np.ptp(effects), []
     for swarm, x in zip(swarms, effects, strict=True):
         shades = _steps(swarm.shades, _SWARM_SHADES) / (_SWARM_SHADES - 1)
-        order = np.lexsort((shades, x))
+        # Sorting forgets the rows' order. Mixing then keeps the high shades from lying on top.
+        order = np.random.default_rng(0).permutation(np.lexsort((shades, x)))
         offsets = swarm_offsets(x[order], span)
         pooled.append(replace(swarm, effects=x[order], offsets=offsets, shades=shades[order]))
     return pooled

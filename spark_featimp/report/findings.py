@@ -50,10 +50,16 @@ class Findings:
         ]
 
     @property
+    def scores_tell_nothing(self) -> bool:
+        """Tell whether the advice found permutation and drop-column importance to be noise."""
+        advice = self._run.record.advice
+        return advice is not None and advice.doubt in ("no_better_than_constant", "no_importance")
+
+    @property
     def leading_method(self) -> str:
         """Name the method that orders the ranking: one without scores, if those tell nothing."""
-        advice, methods = self._run.record.advice, self.methods
-        if advice and advice.doubt in ("no_better_than_constant", "no_importance"):
+        methods = self.methods
+        if self.scores_tell_nothing:
             methods = [name for name in methods if name in ("shap", "impurity")] or methods
         return method_name(methods[0])
 

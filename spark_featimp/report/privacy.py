@@ -6,6 +6,7 @@ ICE curve as its PDP, and a category of one row may be a name. So such parts are
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import msgspec
@@ -22,6 +23,8 @@ FEWEST_ROWS = 5
 
 _ON_GRIDS = ("pdp", "pdp_2d", "ale")
 _OPTIONS_WITH_DATA = ("background", "custom_values", "dtypes", "fit_params", "options", "where")
+_QUOTED_ERROR = re.compile(r"(: | ?\().*", re.DOTALL)
+"""The end of a reason, from its first colon or bracket. An error there may quote a row's values."""
 
 
 class AnonymousRun:
@@ -49,8 +52,7 @@ class AnonymousRun:
         self.record = msgspec.structs.replace(
             record,
             options=_without_data(record.options),
-            # What follows a colon is the text of an error, which may quote a row's values.
-            why_not_fast=record.why_not_fast and record.why_not_fast.partition(": ")[0],
+            why_not_fast=record.why_not_fast and _QUOTED_ERROR.sub("", record.why_not_fast),
             sampling=record.sampling | ({"privacy": notes} if notes else {}),
         )
 

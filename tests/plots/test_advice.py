@@ -49,6 +49,7 @@ def test_a_warning_comes_first_and_holds_the_advice_back(houses, doubt, method):
     assert page.index(escaped) < page.index('<dl class="facts">')
     assert view.index(escaped) < view.index("Explanation of")
     assert f"By {method} importance" in text_of(page, "leaders")
+    assert ('id="disagreements"' in page) == (doubt == "leak")
     assert "The model never uses these" in text_of(page, "prune")
 
 

@@ -181,9 +181,10 @@ def test_a_category_seen_once_in_the_sample_of_a_large_table_is_left_out(patient
     assert set(AnonymousRun(large).table("pdp")["category"].to_pylist()) == {None, "Kim"}
 
 
-def test_an_error_that_quotes_a_row_is_cut_from_the_record(patients):
-    reason = "the fast path cannot take the first rows"
-    record = msgspec.structs.replace(patients.result.info, why_not_fast=f"{reason}: 'surname-31'")
+@pytest.mark.parametrize("error", [": no level 'surname-31'", "('surname-31')"])
+def test_an_error_that_quotes_a_row_is_cut_from_the_record(patients, error):
+    reason = "its reader failed with KeyError"
+    record = msgspec.structs.replace(patients.result.info, why_not_fast=reason + error)
     assert AnonymousRun(SimpleNamespace(record=record, table={}.get)).record.why_not_fast == reason
 
 

@@ -67,7 +67,7 @@ def test_columns_in_another_order_and_values_that_start_with_a_space(explain, ca
 
 
 def test_odd_names_stay_in_every_table_and_plot(explain):
-    model, data = linear(normal(30, ODD_NAMES), np.arange(1, 7))
+    model, data = linear(normal(100, ODD_NAMES), np.arange(1, 7))
     data = data.rename(columns={"y": "the.label", "key": "the `id`"})
     methods = ["permutation", "dependence", "shap"]
     result = explain(model, data, methods, label_col="the.label", id_col="the `id`")
@@ -138,7 +138,8 @@ def test_partitions_that_each_hold_one_class_give_the_pooled_auc(spark, explain,
 
 
 def test_three_rows_in_64_partitions(spark, explain):
-    model, data = linear(normal(3, ["a", "b"]), [3, 1])
+    _, data = linear(normal(3, ["a", "b"]), [3, 1])
+    model = DecisionTreeRegressor().fit(data[["a", "b"]], data["y"])
     rows = spark.createDataFrame(data).repartition(64)
     result = explain(model, rows, None, label_col="y", id_col="key")
     np.testing.assert_allclose(predictions(result.shap), data["y"])
@@ -215,12 +216,15 @@ def test_a_real_csv_whose_values_start_with_a_space(spark, reference_data):
 
 
 @slow
-def test_sampled_shap_values_do_not_depend_on_batching(spark, explain):
+def test_sampled_shap_values_do_not_depend_on_batching(spark, explain, tmp_path):
     X = normal(24, [f"x{i}" for i in range(20)])
+    X.to_parquet(background := str(tmp_path / "background.parquet"))
     model = KNeighborsRegressor(3, weights="distance").fit(X + 0.1, X["x0"] * X["x1"])
     rows = spark.createDataFrame(X.assign(key=range(24)))
     first, second = (
-        explain(model, data, {"shap": {"tolerance": 0.2}}, id_col="key").shap.sample
+        explain(
+            model, data, {"shap": {"tolerance": 0.2, "background": background}}, id_col="key"
+        ).shap.sample
         for data in (rows.coalesce(1), rows.repartition(7))
     )
     assert "stderr" in first.column_names

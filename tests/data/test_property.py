@@ -83,7 +83,11 @@ def test_spark_equals_pandas(spark, tmp_path, monkeypatch, seed):
     for part, rows in data.groupby(rng.integers(rng.integers(1, 9), size=len(data))):
         rows.iloc[::-1].to_parquet(tmp_path / f"{part}.parquet", index=False, schema=schema)
 
-    methods = {"permutation": {"scoring": "r2", "n_repeats": 2}, "dependence": {}, "shap": {}}
+    methods = {
+        "permutation": {"scoring": "r2", "n_repeats": 2},
+        "dependence": {},
+        "shap": {"background": X},
+    }
     result = sfi.explain(model, tmp_path, "y", methods=methods, id_col="key", random_state=seed)
 
     terms = model.terms(X)  # the model is additive, and its background is all rows

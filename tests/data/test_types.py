@@ -168,7 +168,7 @@ def test_labels_find_their_class_however_they_are_spelled(spark, spell):
     frame = pd.DataFrame({"x": np.arange(N) - 19.5, "y": (np.arange(N) % 17 > 3).astype(int)})
     model = LogisticRegression().fit(frame[["x"]], frame["y"])
     spelled = frame.assign(y=frame["y"].map(spell))
-    result = sfi.permutation_importance(model, spelled, "y", n_repeats=1)
+    result = sfi.permutation_importance(model, spelled, "y", scoring="accuracy", n_repeats=1)
     assert result.repeats["baseline_score"][0] == model.score(frame[["x"]], frame["y"])
 
 
@@ -178,7 +178,7 @@ def test_unseen_categories_and_labels_are_counted(spark, any_size, caplog):
     steps = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["c", "day"]))
     model = make_pipeline(steps, LogisticRegression()).fit(frame[["c", "day"]], frame["y"])
     frame.loc[:2, "c"], frame.loc[38:, "y"] = "new", 7
-    result = sfi.permutation_importance(model, frame, "y", n_repeats=1)
+    result = sfi.permutation_importance(model, frame, "y", scoring="accuracy", n_repeats=1)
     assert result.info.unseen == {"c": 3, "y": 2}
     assert result.repeats["baseline_score"][0] == model.score(frame[["c", "day"]], frame["y"])
     assert "'c' has a value that the model never saw in 3 rows" in caplog.text

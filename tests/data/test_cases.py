@@ -143,7 +143,7 @@ def test_three_rows_in_64_partitions(spark, explain):
     rows = spark.createDataFrame(data).repartition(64)
     result = explain(model, rows, None, label_col="y", id_col="key")
     np.testing.assert_allclose(predictions(result.shap), data["y"])
-    assert set(result.table["n_rows"]) == {3}
+    assert set(result.permutation.table["n_rows"]) == {3}
 
 
 class Typed:

@@ -12,6 +12,7 @@ import spark_featimp as sfi
 from spark_featimp import cli
 from spark_featimp.api.describing import described
 from spark_featimp.api.live import LiveRun
+from spark_featimp.api.parsing import parse_dtypes
 from spark_featimp.methods.options import DataSpec, DropColumnOptions, ShapOptions
 from spark_featimp.redaction import reader_secrets, redact, redact_sql
 from spark_featimp.spark import failures
@@ -108,6 +109,12 @@ def test_a_scorer_is_stored_with_its_settings_only():
 def test_an_earlier_result_is_named_without_asking_it_anything():
     earlier = sfi.results.ShapResult(None, "shap")  # any use of its run would raise
     assert described(ShapOptions(background=earlier))["background"] == "an earlier result"
+
+
+def test_a_key_that_slipped_under_dtypes_is_named_without_its_value():
+    with pytest.raises(sfi.OptionError, match="no valid type for 'auth'") as caught:
+        parse_dtypes({"auth": SECRET})
+    assert SECRET not in str(caught.value)
 
 
 def test_a_location_shows_no_password():

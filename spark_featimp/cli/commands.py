@@ -123,9 +123,9 @@ def _print_pruning(result: Explanation) -> None:
 
 
 def _pruning_cost(advice: Advice) -> str:
-    if advice.doubt is not None:
+    if advice.warning is not None:  # then only unused features are offered
         return "They are safe to drop as a set: the model never uses them."
-    cost = f"{advice.prune_cost:.2g} of {advice.metric} (at most {advice.prune_cost_high:.2g})"
+    cost = f"{advice.prune_cost:.2g} of {advice.metric} (95% bound: {advice.prune_cost_high:.2g})"
     text = f"They are safe to drop as a set: shuffling them all together costs {cost}."
     if advice.score is None or advice.constant_score is None:
         return text

@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
-_DRAWS = 8
+PLAIN_DRAWS = 6
+"""How many of `draws` leave the number of threads alone."""
+_OTHER_THREADS = (1, 4)
 _SHARE_OF_SIZE = 2e-5  # the drift of a long sum in float32, which an answer in float64 may hide
 _SHARE_OF_SPREAD = 1e-3
 _TIMES_THE_NOISE = 4
 
 
 def draws(
-    answer: Callable[[pd.DataFrame], np.ndarray], rows: pd.DataFrame, *, shuffle: bool = True
+    answer: Callable[[pd.DataFrame], np.ndarray], rows: pd.DataFrame, *, vary: bool = True
 ) -> Iterator[np.ndarray]:
     """Yield the answers for these rows several times, asking only when the next is wanted.
 
-    Later calls get the rows in other orders, to show the noise of a model that resets its seed.
+    With `vary`, later calls get the rows in other orders, which shows the noise of a model that
+    resets its seed. The last get other numbers of threads, by which a tie inside it may go.
     """
     yield answer(rows)
     random = np.random.default_rng(0)
-    for _ in range(_DRAWS - 1):
-        order = random.permutation(len(rows)) if shuffle else np.arange(len(rows))
+    for _ in range(PLAIN_DRAWS - 1):
+        order = random.permutation(len(rows)) if vary else np.arange(len(rows))
         yield answer(rows.take(order).reset_index(drop=True))[np.argsort(order)]
+    for n_threads in _OTHER_THREADS:
+        with threadpool_limits(n_threads) if vary else nullcontext():
+            last = answer(rows)
+        yield last
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,8 +31,8 @@ def try_batches(original: Original, rows: pd.DataFrame) -> bool:
     own = answer(rows)
     for kept, batch in _other_batches(rows, own[:, 0]):
         # The kept rows stay in their places, where a model that resets its seed gives equal draws.
-        before = chain([own], draws(answer, rows, shuffle=False))
-        after = draws(answer, batch, shuffle=False)
+        before = chain([own], draws(answer, rows, vary=False))
+        after = draws(answer, batch, vary=False)
         try:
             with warnings.catch_warnings(action="ignore"):  # about our rows, not the user's
                 difference = compare((one[kept] for one in after), (one[kept] for one in before))

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from spark_featimp.errors import FeatimpError, ModelError, SetupError
-from spark_featimp.models.agreement import Difference, compare, draws
+from spark_featimp.models.agreement import PLAIN_DRAWS, Difference, compare, draws
 from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
 
@@ -37,9 +35,8 @@ class Reference:
     @staticmethod
     def of(predictor: Predictor, rows: pd.DataFrame, *, is_random: bool) -> Reference:
         response: Response = "prediction" if predictor.fast is None else "raw"
-        with _threads_of_a_worker(predictor):
-            answers = islice(_own(predictor, rows, response), None if is_random else 1)
-            return Reference(rows, response, list(answers))
+        answers = islice(_own(predictor, rows, response), PLAIN_DRAWS if is_random else 1)
+        return Reference(rows, response, list(answers))
 
     def check_worker(self, predictor: Predictor) -> None:
         """Require these answers of a worker's predictor, once in each process."""
@@ -61,9 +58,8 @@ class Reference:
     def is_outdated(self, predictor: Predictor) -> bool:
         """Whether the user's object has changed since, as when a loop fits it again."""
         try:
-            with _threads_of_a_worker(predictor):
-                now = _own(predictor, self.rows, self.response)
-                return _beyond_doubt(predictor, now, iter(self.answers)) is not None
+            now = _own(predictor, self.rows, self.response)
+            return _beyond_doubt(predictor, now, iter(self.answers)) is not None
         except FeatimpError:
             return True
 
@@ -92,8 +88,7 @@ def check_additivity(
     base, shap = base[is_checked], shap[:, is_checked]
     slack = _SHAP_ROUNDING * (np.abs(base) + np.abs(shap).sum(axis=0))
     own = _own(predictor, rows[is_checked].reset_index(drop=True), response)
-    with _threads_of_a_worker(predictor):
-        difference = _beyond_doubt(predictor, iter([base + shap.sum(axis=0)]), own, slack)
+    difference = _beyond_doubt(predictor, iter([base + shap.sum(axis=0)]), own, slack)
     if difference is None:
         return
     remedy = f"The fast path misreads this model. {_USE_A_FUNCTION}"
@@ -127,8 +122,3 @@ def _beyond_doubt(
     fast = predictor.fast
     difference = compare(found, expected, slack + (0.0 if fast is None else fast.tolerance))
     return difference if difference.share > (_CLOSE_CALLS if fast is None else 0) else None
-
-
-def _threads_of_a_worker(predictor: Predictor) -> AbstractContextManager[object]:
-    """Limit a black box to one thread: which of two equal neighbours wins can go by the count."""
-    return threadpool_limits(1) if predictor.path == "predict" else nullcontext()

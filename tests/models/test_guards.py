@@ -142,10 +142,12 @@ def test_a_seeded_dummy_is_taken_for_random():
 def test_ties_that_go_by_the_number_of_threads_stop_nothing():
     rows = pd.DataFrame(RANDOM.integers(2, size=(3000, 16)) * 1.0).add_prefix("x")
     model = KNeighborsRegressor(3).fit(rows, RANDOM.normal(size=3000))
-    with threadpool_limits(4):
+    with threadpool_limits(3):
         predictor, guards, reference = guarded(model, rows.sample(300, random_state=0))
     with threadpool_limits(1):
+        is_other = predictor.ask(reference.rows, "prediction") != reference.answers[0]
         reference.check_worker(predictor)
+    assert is_other.mean() > 0.1
     assert reference.is_confirmed
     assert not guards.is_random
 
@@ -220,9 +222,10 @@ COLUMNS = {
 def test_our_own_probes_stop_no_column_that_the_model_takes(model, name):
     rows = X.assign(rooms=COLUMNS[name])
     predictor = local.predictor_of(model.fit(rows, X["a"] + NUMBERS), rows)
-    assert predictor.why_not_fast is None
+    is_unreadable = name == "sparse" and pd.__version__ < "2"  # by the fast path
+    assert predictor.why_not_fast is None or is_unreadable
     answers = predictor.bind(predictor.conform(rows)).predict(["prediction"])
-    assert_allclose(answers["prediction"].ravel(), model.predict(rows))
+    assert_allclose(answers["prediction"].ravel(), model.predict(rows).astype(float))
 
 
 @pytest.mark.parametrize(

@@ -214,6 +214,7 @@ def test_ids_that_double_after_their_check_fail_the_run(
     assert_nothing_published(tmp_path / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["timestamp_seconds(id)", "CAST(id / 4 AS DECIMAL(9, 2))"])
 def test_unchanged_ids_of_other_types_pass_for_unchanged(spark, large, monkeypatch, tmp_path, key):
     monkeypatch.setattr(row_tables, "_ACCUMULATED_BYTES", 0)
@@ -278,6 +279,7 @@ def test_modules_are_found_in_globals_and_past_what_does_not_pickle(monkeypatch)
     assert {"in_house", LinearRegression.__module__} <= modules_of(parts)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_pyfunc_needs_mlflow_and_its_libraries_but_not_its_own_code(tmp_path, monkeypatch):
     pyfunc = pytest.importorskip("mlflow.pyfunc")

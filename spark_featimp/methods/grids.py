@@ -165,7 +165,9 @@ class Grids:
             )
         if dtype.kind in "iu" and not _fits(values, dtype):
             dtype = float
-        typed = values.astype(dtype).drop_duplicates().reset_index(drop=True)
+        typed = values.astype(dtype)
+        is_repeat = typed.astype(object).duplicated()  # which pandas 1 cannot tell of sparse floats
+        typed = typed[~is_repeat].reset_index(drop=True)
         return conformed(typed, self._columns[name].hint)
 
 

@@ -141,7 +141,7 @@ def test_intervals_that_a_file_holds_as_text_become_the_levels_in_dtypes():
     bands = COLUMNS["category of intervals"]
     field = Field("c", pa.string(), dtype=bands.dtype)
     pd.testing.assert_series_equal(
-        field.restore(bands.map(str, na_action="ignore").astype(object)), bands
+        field.restore(bands.astype(object).map(str, na_action="ignore")), bands
     )
 
 

@@ -77,7 +77,7 @@ def partition_values(
     first = first_file(location) if location.is_on_driver_disk else None
     if first is not None and len(_assignments(first.parent.uri)) <= n_above:
         return {}
-    values = defaultdict(set)
+    values: dict[str, set[str]] = defaultdict(set)
     for folder in {file.rpartition("/")[0] for file in frame.inputFiles()}:
         # A name is escaped once in the URI, and once more by whoever wrote the folder.
         for name, value in _assignments(unquote(folder))[n_above:]:

@@ -19,7 +19,7 @@ from spark_featimp.models.verify import verify_rows
 _SAMPLE_ROWS, _SAMPLE_CELLS = 2_000, 1_000_000
 _TRIAL_ROWS, _TRIAL_CELLS = 100, 50_000
 _BLACK_BOX_SECONDS = 0.2
-_RANDOM = "the model is random, so the numbers include its noise and differ from run to run"
+_RANDOM = "the model is random, so the numbers include its noise and may differ from run to run"
 _OUTDATED = (
     "the model object was changed after the call, so the results were not checked against it"
 )

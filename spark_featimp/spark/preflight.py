@@ -86,7 +86,7 @@ def modules_of_model(model: Model) -> set[str]:
 
 def modules_of(value: Any) -> set[str]:
     """Return the modules that unpickling `value` imports, and those of parts that do not pickle."""
-    found = set()
+    found: set[str | None] = set()
     by_value = cloudpickle.list_registry_pickle_by_value()
 
     class Recorder(cloudpickle.Pickler):

@@ -85,8 +85,8 @@ class Grid:
         is_missing = np.asarray(pd.isna(self.values.array))
         present = np.flatnonzero(~is_missing)
         if self.kind == "category" or not len(present):
-            points = pd.Index(self.values.iloc[present].astype(object), dtype=object)
-            nearest = np.append(present, -1)[points.get_indexer(values.astype(object))]
+            points = _as_objects(self.values.iloc[present])
+            nearest = np.append(present, -1)[points.get_indexer(_as_objects(values))]
         else:
             numbers = self.numbers(self.values)
             present = present[np.argsort(numbers[present])]
@@ -94,6 +94,11 @@ class Grid:
             nearest = present[np.searchsorted(midpoints, self.numbers(values))]
         missing_point = np.append(np.flatnonzero(is_missing), -1)[0]
         return np.where(pd.isna(values.array), missing_point, nearest)
+
+
+def _as_objects(values: pd.Series) -> pd.Index:
+    """Return plain objects to compare. In pandas 1, `astype` would leave a sparse column sparse."""
+    return pd.Index(values.to_numpy(object), dtype=object)
 
 
 def _as_pandas_times(values: pd.Series) -> pd.Series:
@@ -166,8 +171,7 @@ class Grids:
         if dtype.kind in "iu" and not _fits(values, dtype):
             dtype = float
         typed = values.astype(dtype)
-        is_repeat = typed.astype(object).duplicated()  # which pandas 1 cannot tell of sparse floats
-        typed = typed[~is_repeat].reset_index(drop=True)
+        typed = typed[~_as_objects(typed).duplicated()].reset_index(drop=True)
         return conformed(typed, self._columns[name].hint)
 
 

@@ -82,7 +82,7 @@ def test_each_saved_form_when_it_can_be_split_among_tasks(spark, tmp_path, car_m
 
 def test_a_large_file_is_split_among_tasks(spark, tmp_path):
     path = file_of(tmp_path, "a,b\n" + '1,"x, y"\n' * 1_200_000)
-    cells, _ = csv_files.read_cells(spark, str(path), [], ["a"], {})
+    cells, _ = csv_files.read_cells(spark, str(path), ["a"], {})
     assert cells.rdd.getNumPartitions() > 1
 
 

@@ -25,7 +25,7 @@ from sklearn.linear_model import LassoCV, LogisticRegression, Ridge, SGDRegresso
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
@@ -271,6 +271,24 @@ def test_with_an_eval_set_each_refit_stops_by_itself(library):
 
     arguments = FitArguments(fixed=stopped(library, COLUMNS)[1])
     assert_refits_equal(fit(COLUMNS), fit, arguments=arguments)
+
+
+def test_fit_params_name_columns_as_the_user_spells_them():
+    def fit(kept):
+        model = lgbm(min_data_per_group=5)
+        return model.fit(TRAIN[kept], TRAIN.y, categorical_feature=among(kept, "zip code"))
+
+    arguments = FitArguments(fixed={"categorical_feature": ["zip code"]})
+    assert_refits_equal(fit(COLUMNS), fit, arguments=arguments)
+
+
+def test_positions_follow_their_names_through_a_step_of_the_users_own():
+    def fit(kept):
+        first = FunctionTransformer(lambda rows: rows.iloc[:, ::-1])
+        model = Pipeline([("first", first), ("last", lgbm(min_data_per_group=5))])
+        return model.fit(TRAIN[kept], TRAIN.y, last__categorical_feature=among(kept, "zip code"))
+
+    assert_refits_equal(fit(COLUMNS), fit)
 
 
 def test_fit_params_lose_the_dropped_column_inside_a_pipeline():

@@ -85,8 +85,14 @@ def _lightgbm(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params
         copy.set_params(**{name: None for name in _STOPPING if name in own})
     categories = _lightgbm_categories(booster)
     copy.set_params(**{name: None for name in _CATEGORIES if name in own})
-    if "categorical_feature" in params:
-        return copy, params
+    if isinstance(listed := params.get("categorical_feature"), list | tuple):
+        # By position, since a refit's columns have the underscores that it records for spaces.
+        positions = {name: i for i, name in enumerate(booster.feature_name())}
+        found = [
+            positions.get(one.replace(" ", "_"), one) if isinstance(one, str) else one
+            for one in listed
+        ]
+        return copy, params | {"categorical_feature": found}
     copy.set_params(categorical_column=categories or None)
     # pandas categories override that parameter, unless `fit` is told too. Not every wrapper passes
     # arguments on, but one did if there are more category columns than pandas accounts for.

@@ -69,7 +69,8 @@ class Inputs:
             dropped = {name for name, source in zip(names, sources, strict=True) if source in lost}
             return Inputs(names, dropped, self.is_remade or (MIXED in sources and bool(lost)))
         if not set(seen).isdisjoint(self.names):  # a step of the user's own that passes names on
-            return Inputs(seen, self.dropped, self.is_remade)
+            gone = set(map(folded, self.dropped))  # LightGBM records spaces as underscores
+            return Inputs(seen, {name for name in seen if folded(name) in gone}, self.is_remade)
         is_remade = self.is_remade or (
             bool(self.dropped) and hasattr(step, "transform") and hasattr(step, "n_features_in_")
         )
@@ -117,7 +118,7 @@ class Inputs:
         """Return a selector that picks the same columns from among the kept ones."""
         if (selected := self.selected(selector)) is None:
             return selector
-        kept: list[Any] = [name for name in selected if not self._is_dropped(name)]
+        kept: list[Any] = [name for name in selected if name not in self.dropped]
         if isinstance(selector, slice) or np.asarray(selector).dtype.kind in "bi":
             self.used_positions = True
             positions = {name: i for i, name in enumerate(self.kept)}
@@ -125,12 +126,6 @@ class Inputs:
         if np.isscalar(selector):
             return kept[0] if kept else []
         return tuple(kept) if isinstance(selector, tuple) else kept
-
-    def _is_dropped(self, name: Any) -> bool:
-        """LightGBM records a name with underscores for the spaces that its user writes."""
-        if name in self.names or name in self.dropped:
-            return name in self.dropped
-        return folded(str(name)) in map(folded, self.dropped)
 
     def _entries(self, entries: Any) -> Any:
         if isinstance(entries, dict):  # by name or by position

@@ -103,7 +103,7 @@ def _lightgbm(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params
 
 
 def _lightgbm_categories(booster: Any) -> list[int]:
-    declared = next((found for name in _CATEGORIES if (found := booster.params.get(name))), [])
+    declared: Any = next((found for name in _CATEGORIES if (found := booster.params.get(name))), [])
     if not isinstance(declared, str):
         return [int(position) for position in declared]
     if declared.startswith("name:"):

@@ -187,7 +187,7 @@ class Pruning:
             tried = lengths if len(lengths) <= n_at_once else lengths[np.unique(places)]
             for length, drop in zip(tried, self._joint_costs(gain, order, tried), strict=True):
                 if drop.high <= budget:
-                    cheap, cost = length, drop
+                    cheap, cost = int(length), drop
             dear = tried[tried > cheap].min(initial=len(order) + 1)
             lengths = np.arange(cheap + 1, dear)
         return order[:cheap], cost

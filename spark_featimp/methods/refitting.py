@@ -21,6 +21,7 @@ from spark_featimp.models.original import model_input
 from spark_featimp.models.predictor import Predictor, build_predictor
 from spark_featimp.models.readers import read
 from spark_featimp.models.refit.arguments import FitArguments
+from spark_featimp.models.refit.boosters import keep_threshold
 from spark_featimp.models.refit.copies import UnfittedCopy
 from spark_featimp.models.refit.narrowing import Inputs
 
@@ -81,7 +82,9 @@ class Fitting(Job):
         features = model_input(frame.reset_index(drop=True), names)
         labels = block.frame[self.label_cols].iloc[order].reset_index(drop=True)
         target = _target(labels, block.predictor)
-        return self.arguments.fit(unfitted, features, target, block.frame, order, _title(refit))
+        fitted = self.arguments.fit(unfitted, features, target, block.frame, order, _title(refit))
+        keep_threshold(block.predictor.original.model.final.original, read(fitted).final.original)
+        return fitted
 
     def _constant(self, block: Block) -> Any:
         """With nothing left to learn from, the best model is a constant."""

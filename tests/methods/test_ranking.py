@@ -196,9 +196,9 @@ def test_the_cost_of_the_list_is_that_of_shuffling_it_together():
 
 
 def test_a_black_box_on_large_data_is_checked_on_a_recorded_sample(spark, monkeypatch):
-    monkeypatch.setattr("spark_featimp.methods.job.MOST_BLOCK_ROWS", 1500)
-    X, random = normal(3000, ["a", "b", "noise"])
-    frame = X.assign(y=(X["a"] + X["b"] + random.normal(size=3000) > 0).astype(int))
+    monkeypatch.setattr("spark_featimp.methods.job.MOST_BLOCK_ROWS", 6000)
+    X, random = normal(12_000, ["a", "b", "noise"])
+    frame = X.assign(y=(X["a"] + X["b"] + random.normal(size=12_000) > 0).astype(int))
 
     def model(rows):
         return 1 / (1 + np.exp(-rows["a"] - rows["b"] - 0.01 * rows["noise"]))
@@ -207,7 +207,7 @@ def test_a_black_box_on_large_data_is_checked_on_a_recorded_sample(spark, monkey
         model, frame, "y", methods="permutation", feature_cols=list(X), classes=[0, 1]
     )
     assert (result.prune, result.warning) == (["noise"], None)
-    assert "pruning is checked on a seeded sample of 1,500 rows" in result.info.sampling["ranking"]
+    assert "pruning is checked on a seeded sample of 6,000 rows" in result.info.sampling["ranking"]
     bound = result.permutation.table["error_bound"].max()
     (note,) = [note for note in result.info.sampling["permutation"] if "bins" in note]
     assert bound <= float(note.split("within ")[1].split()[0]) <= 1.1 * bound

@@ -207,6 +207,15 @@ def test_catboost_keeps_its_categories(wrapper):
     assert_refits_equal(fit(columns), fit, columns)
 
 
+def test_catboost_keeps_its_probability_threshold():
+    model = CatBoostClassifier(iterations=10, verbose=0, allow_writing_files=False)
+    model.fit(TRAIN[COLUMNS], TRAIN.sold).set_probability_threshold(0.65)
+    baseline = refitted(predictor_of(model, TRAIN), BASELINE, label="sold")
+    labels = baseline.ask(TEST[COLUMNS], "label").ravel()
+    assert list(labels) == list(model.predict(TEST[COLUMNS]))
+    assert list(labels) != list(model.predict_proba(TEST[COLUMNS]).argmax(axis=1))
+
+
 def test_catboost_keeps_its_text_features():
     train, test = (rows.assign(note=rows.city + " is nice") for rows in (TRAIN, TEST))
     dictionaries = [{"dictionary_id": "Word", "occurrence_lower_bound": "1"}]

@@ -31,7 +31,10 @@ class Truth(NamedTuple):
 
     @property
     def row_weights(self) -> np.ndarray:
-        return np.ones(len(self.y)) if self.weights is None else self.weights
+        """Contiguous and writable, so that the kernels are compiled for one kind of array."""
+        if self.weights is None:
+            return np.ones(len(self.y))
+        return np.require(self.weights, float, ["C", "W"])
 
 
 class Measured(NamedTuple):

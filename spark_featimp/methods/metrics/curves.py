@@ -62,7 +62,7 @@ class CurveMetric(Metric):
         n_candidates, n_rows, n_outputs = answers.shape
         n_kinds = n_outputs if self._is_pairwise else 2
         kinds = [self._kinds(truth.y, output, n_outputs) for output in range(n_outputs)]
-        weights = np.require(truth.row_weights, float, "CW")
+        weights = truth.row_weights
         states, influence = [], np.zeros((n_candidates, n_rows))
         for scores, own_influence in zip(answers, influence, strict=True):
             histograms, bins = zip(

@@ -66,8 +66,10 @@ class Histogram:
 
     def coarsened(self, resolution: Resolution) -> Histogram:
         """Join neighbouring bins as far as `resolution` allows."""
-        joined = _coarsen(self.starts, self.ends, self.sums, self.n_weights, *resolution)
-        return Histogram(*joined, resolution, self.n_weights)
+        starts, ends, sums = _coarsen(
+            self.starts, self.ends, self.sums, self.n_weights, *resolution
+        )
+        return Histogram(starts, ends, sums, resolution, self.n_weights)
 
     def merge(self, other: Self) -> Histogram:
         """Blocks merge in the order of their numbers, so the bins are the same on any cluster."""

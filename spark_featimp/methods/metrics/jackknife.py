@@ -78,7 +78,7 @@ def sums_of_influence(
     sums, counted_twice = _sum_by_group(
         influence,
         np.ascontiguousarray(baseline, float),
-        np.require(weights, float, "CW"),
+        weights,
         truth.groups,
         np.ascontiguousarray(donor_groups),
     )

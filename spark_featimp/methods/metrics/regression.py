@@ -159,8 +159,7 @@ class MaxError(Metric):
 
 def _distribution(values: np.ndarray, truth: Truth) -> Histogram:
     """Return the weight, and the weighted sum, by value."""
-    weights = np.require(truth.row_weights, float, "CW")
-    exact, _ = Histogram.of(values, np.zeros(len(values), np.uint16), 1, weights)
+    exact, _ = Histogram.of(values, np.zeros(len(values), np.uint16), 1, truth.row_weights)
     exact.sums = np.concatenate([exact.sums, exact.sums * exact.limits()[0]])
     return exact if truth.is_all else exact.coarsened(_MEDIAN_RESOLUTION)
 

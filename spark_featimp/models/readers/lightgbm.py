@@ -94,7 +94,7 @@ class LightGBMModel(BoosterModel):
         if not isinstance(self.original, lightgbm.LGBMClassifier):
             return self.predict(matrix)
         ask = self.original.predict_proba if self._asks_classifier else self._booster.predict
-        return ask(matrix, **self._options)
+        return np.asarray(ask(matrix, **self._options))
 
     def hints(self, sample: Matrix | None) -> dict[int, Hint]:
         numbers = dict.fromkeys(range(self.n_inputs), NUMBER)

@@ -137,6 +137,12 @@ def _catboost(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params
     return type(given)().set_params(**own), params
 
 
+def keep_threshold(given: Any, refitted: Any) -> None:
+    """Carry over the threshold of a binary CatBoost classifier, which is set only after `fit`."""
+    if hasattr(given, "get_probability_threshold") and len(given.classes_) == 2:
+        refitted.set_probability_threshold(given.get_probability_threshold())
+
+
 BOOSTERS: dict[tuple[str, str], Callable[[Any, Params, bool], tuple[Any, Params]]] = {
     ("xgboost", "XGBModel"): _xgboost,
     ("lightgbm", "LGBMModel"): _lightgbm,

@@ -84,6 +84,7 @@ def test_intervals_cover_the_true_importance(task):
 @pytest.mark.parametrize("task", MAIN)
 def test_intervals_cover_each_features_importance(task, n_blocks, n_repeats):
     covered = coverage(task, MAIN[task], 600, n_blocks=n_blocks, n_repeats=n_repeats)
+    print(covered)
     assert covered.stack().between(0.90, 0.98).all(), covered
 
 

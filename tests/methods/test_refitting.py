@@ -208,7 +208,7 @@ def test_catboost_keeps_its_categories(wrapper):
 
 
 def test_catboost_keeps_its_probability_threshold():
-    model = CatBoostClassifier(iterations=10, verbose=0, allow_writing_files=False)
+    model = catboost.CatBoostClassifier(iterations=10, verbose=0, allow_writing_files=False)
     model.fit(TRAIN[COLUMNS], TRAIN.sold).set_probability_threshold(0.65)
     baseline = refitted(predictor_of(model, TRAIN), BASELINE, label="sold")
     labels = baseline.ask(TEST[COLUMNS], "label").ravel()

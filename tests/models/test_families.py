@@ -16,8 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 every_case = pytest.mark.parametrize(("name", "task"), CASES)
 CLOSE = {"rtol": 1e-5, "atol": 2e-5}  # XGBoost sums in float32
 BARE_TREES = ["tree", "forest", "extra trees", "gradient boosting", "hist", "xgboost", "lightgbm"]
-# In these tiny ensembles two groups of rows have leaves whose exact sums differ in the last bit. The
-# model's own rounding ties them and our exact sums do not, or the other way round.
+# In such a tiny ensemble, two groups of rows have leaves whose exact sums differ in the last bit.
+# The model's own rounding ties them, and our exact sums do not.
 AUC_TOLERANCE = {"hist categories": 5e-3}
 
 

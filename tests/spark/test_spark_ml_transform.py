@@ -124,9 +124,14 @@ def test_models_without_probabilities(spark, train, kind):
 def test_rows_that_a_stage_skips_are_not_lost_silently(bayes):
     label, city, *rest = bayes.stages
     skipping = PipelineModel([label, city.copy().setHandleInvalid("skip"), *rest])
-    frame = HOUSES.assign(city=HOUSES.city.mask(HOUSES.id == 299, "Quito"))
-    with pytest.raises(sfi.ModelError, match="dropped or reordered rows"):
-        sfi.permutation_importance(skipping, frame, "grade")
+    # The driver tries the last row itself, but not the one before it.
+    for row, error, message in [
+        (299, sfi.DataError, "'Quito', which the model's StringIndexer rejects or skips"),
+        (298, sfi.ModelError, "dropped or reordered rows"),
+    ]:
+        frame = HOUSES.assign(city=HOUSES.city.mask(HOUSES.id == row, "Quito"))
+        with pytest.raises(error, match=message):
+            sfi.permutation_importance(skipping, frame, "grade")
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def boosted_shap(effort, model, X):
 
 def forest_shap(effort, model, X):
     sizes = {"woodelf": None, "shap": 100}
-    return tree_shap(effort, "tree SHAP, fully grown forest", model, X, sizes, (50, 100))
+    return tree_shap(effort, "tree SHAP, fully grown forest", model, X, sizes, (12, 30))
 
 
 def interactions(effort, model, X):

@@ -17,14 +17,20 @@ from spark_featimp.methods.metrics.custom import OnModel, Pooled
 from spark_featimp.methods.metrics.defaults import LabelsFound
 from spark_featimp.methods.metrics.ndcg import Ndcg
 from spark_featimp.methods.metrics.regression import MaxError
+from spark_featimp.methods.metrics.scorers import own_score
 from spark_featimp.methods.survey import Profile
 from spark_featimp.models.classes import class_positions
 from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.predictor import Predictor
 
+_LEAST_EXPECTED_ROWS = 10  # a sample then lacks the class once in 20,000 times
 
-def all_labels(facts: Facts) -> tuple[list[Any], LabelsFound]:
-    """Return a classifier's classes followed by the data's other labels, and how the two differ."""
+
+def all_labels(facts: Facts, n_rows: int) -> tuple[list[Any], LabelsFound]:
+    """Return a classifier's classes followed by the data's other labels, and how the two differ.
+
+    `n_rows` will be scored. If they are a sample, a rare class counts as lacking.
+    """
     predictor, profiles = facts.predictor, facts.survey.others
     for name in facts.common.labels:
         _check_complete("label", name, profiles[name], is_number=predictor.classes is None)
@@ -33,7 +39,9 @@ def all_labels(facts: Facts) -> tuple[list[Any], LabelsFound]:
     (name,) = facts.common.labels
     unseen = unseen_labels(name, profiles[name], predictor)[0]
     absent = _absent_classes(profiles[name], predictor.classes)
-    return predictor.classes + unseen, LabelsFound(bool(unseen), bool(absent))
+    rarest = min((profiles[name].counts or {}).values())
+    is_too_rare = n_rows < facts.n_rows and rarest * n_rows / facts.n_rows < _LEAST_EXPECTED_ROWS
+    return predictor.classes + unseen, LabelsFound(bool(unseen), bool(absent) or is_too_rare)
 
 
 def unseen_labels(name: str, profile: Profile, predictor: Predictor) -> tuple[list[Any], int]:
@@ -71,7 +79,7 @@ def check_scorable(
             _check_classes(metric, facts.predictor.classes, facts)
         _check_size(metric, facts, n_rows)
     if weight_col is not None:
-        _check_weights(weight_col, profiles[weight_col], metrics)
+        _check_weights(weight_col, profiles[weight_col], metrics, facts.predictor)
 
 
 def _check_numeric_labels(metric: Metric, facts: Facts) -> None:
@@ -136,7 +144,9 @@ def _check_complete(role: str, name: str, profile: Profile, *, is_number: bool) 
         as_numbers(pd.Series(list(profile.counts), name=name))
 
 
-def _check_weights(name: str, profile: Profile, metrics: list[Metric]) -> None:
+def _check_weights(
+    name: str, profile: Profile, metrics: list[Metric], predictor: Predictor
+) -> None:
     _check_complete("weight", name, profile, is_number=True)
     if profile.ends and (profile.ends[0] < 0 or profile.ends[1] == 0):
         raise DataError(
@@ -145,7 +155,10 @@ def _check_weights(name: str, profile: Profile, metrics: list[Metric]) -> None:
         )
     for metric in metrics:
         if isinstance(metric, Pooled | OnModel):
-            parameters = inspect.signature(metric.function).parameters.values()
+            function = metric.function
+            if function is own_score:
+                function = getattr(predictor.original.model.final.original, "score", function)
+            parameters = inspect.signature(function).parameters.values()
             if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
                 raise OptionError(
                     f"The scorer {metric.name} takes no sample_weight. Add that argument to it, or "

@@ -12,9 +12,11 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp import limits
+from spark_featimp.errors import DataError
 from spark_featimp.methods.facts import Facts, feature_groups
 from spark_featimp.methods.importance import ScoreDrops
 from spark_featimp.methods.job import Block, Method, Partials, Results, seconds_per_prediction
+from spark_featimp.methods.metrics.curves import CurveMetric
 from spark_featimp.methods.metrics.drops import Drop, Values, Yardstick
 from spark_featimp.methods.options import PermutationOptions, as_list, sample_size
 from spark_featimp.methods.scoring import Scoring, as_one_candidate
@@ -155,8 +157,20 @@ class Permutation(Method):
         for segment in self._segments:
             if (segment, _REFERENCE, 0) in results:  # max_samples may draw none of its rows
                 for yardstick, drops in self.drops(results, segment):
+                    if segment is None:
+                        _require_defined(yardstick, drops[0])
                     table.add(yardstick, segment, drops)
         return table.tables()
+
+
+def _require_defined(yardstick: Yardstick, drop: Drop) -> None:
+    """The labels were checked on all rows, but a sample or the weights may leave a class out."""
+    if isinstance(yardstick.metric, CurveMetric) and np.isnan(drop.baseline).all():
+        raise DataError(
+            f"{yardstick.metric.name} is undefined, since a class has no weight among the "
+            f"{yardstick.n_rows:,} scored rows. Raise max_samples, check weight_col, or choose "
+            "another scoring."
+        )
 
 
 def _shuffled(

@@ -30,6 +30,7 @@ from spark_featimp.methods.metrics.scorers import calls_the_model, named_scorers
 from spark_featimp.methods.options import DropColumnOptions, PermutationOptions
 from spark_featimp.methods.permutation import Permutation
 from spark_featimp.methods.scoring import Scoring
+from spark_featimp.methods.twins import are_twins
 from spark_featimp.methods.usage import constant_features, unused_features
 from spark_featimp.tables import Advice
 
@@ -37,6 +38,7 @@ JUDGES = ("drop_column", "permutation")
 """The methods that can order the features. Impurity and SHAP credit a model's use of pure noise."""
 
 _LEAK_SHARE = 0.9  # of all importance, in one feature and its twins
+_LEAST_TWIN_SHARE = 0.01
 _LEAK_GAIN = 0.97  # of the way from a constant prediction to a perfect one
 _MOST_CLASSES_BY_AUC = 20
 _ROWS_PER_ROUND = 150_000  # times the runs tried at once: all of them on a small sample
@@ -76,7 +78,6 @@ class Pruning:
     """That method's."""
     by_method: Mapping[str, pd.DataFrame]
     """Each method's importances, by feature."""
-    twins: pd.Series
     facts: Facts
     rows: CheckRows
 
@@ -133,7 +134,7 @@ class Pruning:
 
     def _scorers(self) -> dict[str, Any]:
         predictor, common = self.facts.predictor, self.facts.common
-        _, found = all_labels(self.facts)
+        _, found = all_labels(self.facts, self.rows.n_rows)
         scoring = self.options.scoring
         if scoring is None:
             scoring = default_scoring(predictor, common, found, is_one_block=False)
@@ -143,8 +144,9 @@ class Pruning:
             usual = usual_scoring(predictor, common, found)
             for name, scorer in named_scorers(usual).items():
                 scorers.setdefault(name, scorer)
-            if usual == "neg_log_loss" and len(predictor.outputs) <= _MOST_CLASSES_BY_AUC:
-                scorers |= named_scorers("roc_auc_ovr")
+            if usual == "neg_log_loss":
+                by_auc = len(predictor.outputs) <= _MOST_CLASSES_BY_AUC and not found.lacks_a_class
+                scorers |= named_scorers("roc_auc_ovr" if by_auc else "balanced_accuracy")
         return scorers
 
     def _doubt(self, gain: _Gain, usual_gain: _Gain) -> tuple[Any, str | None]:
@@ -166,15 +168,29 @@ class Pruning:
                 f"features cover for each other. {by_use}{_ONLY_UNUSED}"
             )
         for rows in scored if usual_gain.is_nearly_perfect else []:
-            top = rows["share"].idxmax()
-            is_alike = rows.index.isin([top, *self.twins.index[self.twins == top]])
-            if rows["share"][is_alike].sum() >= _LEAK_SHARE:
+            if (top := self._sole_cause(rows, gain)) is not None:
                 return "leak", (
                     f"Check {top!r} for a leak: it explains nearly everything, and the score is "
                     "nearly perfect. If it is known only after the outcome, refit without it. "
                     f"{_ONLY_UNUSED}"
                 )
         return None, None
+
+    def _sole_cause(self, rows: pd.DataFrame, gain: _Gain) -> str | None:
+        """Return the feature that, with its twins, has nearly all importance, if there is one."""
+        columns = {column.name: column for column in self.facts.predictor.columns}
+        top = str(rows["share"].idxmax())
+        judged = {name for group in self._groups.values() for name in group}
+        # Among only some of the features, the largest share may be of next to nothing.
+        if len(judged) < len(columns) and rows["mean"][top] < _LEAK_SHARE * gain.drop.mean:
+            return None
+        alike = [top]
+        for name in rows.index[rows["share"] > _LEAST_TWIN_SHARE].drop(top, errors="ignore"):
+            if {top, name} <= columns.keys() and are_twins(
+                self._sample.features, columns[top], columns[name]
+            ):
+                alike.append(name)
+        return top if rows["share"][alike].sum() >= _LEAK_SHARE else None
 
     def _longest_cheap_run(self, gain: _Gain, unused: list[str]) -> tuple[list[str], Drop | None]:
         """Search between the longest run known to be cheap and the next one known not to be."""

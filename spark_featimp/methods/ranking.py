@@ -44,7 +44,7 @@ def rank_features(
     twins = find_twins(sample.iloc[:n_twin_rows], columns)
     max_samples = methods[judge].max_samples if judge == "permutation" else None
     rows = rows_for_check(sample_size(max_samples, facts.n_rows))
-    pruned, advice = Pruning(judge, methods[judge], by_method, twins["twin"], facts, rows).advise()
+    pruned, advice = Pruning(judge, methods[judge], by_method, facts, rows).advise()
 
     record.advice = advice
     for what, n_rows in (("twins are found", n_twin_rows), ("pruning is checked", rows.n_rows)):

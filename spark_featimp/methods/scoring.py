@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from spark_featimp.errors import LimitError, ModelError
+from spark_featimp.errors import DataError, LimitError, ModelError, OptionError
 from spark_featimp.methods import labels
 from spark_featimp.methods.facts import Facts
 from spark_featimp.methods.job import Block, row_keys
 from spark_featimp.methods.metrics import jackknife
 from spark_featimp.methods.metrics.base import Measured, Metric, Truth
 from spark_featimp.methods.metrics.custom import ModelInputs, OnModel
-from spark_featimp.methods.metrics.defaults import default_scoring
+from spark_featimp.methods.metrics.defaults import default_scoring, usual_scoring
 from spark_featimp.methods.metrics.drops import Values, Yardstick
 from spark_featimp.methods.metrics.scorers import build_metric, named_scorers
 from spark_featimp.methods.partials import Reduced, Several
@@ -48,17 +48,25 @@ class Scoring:
         predictor, common = facts.predictor, facts.common
         self._label_cols, self._weight_col = common.labels, weight_col
         self._query_col, self._block_rows = common.query_col, facts.block_rows
-        self.labels, self.labels_found = labels.all_labels(facts)
-        if scoring is None:
+        self.labels, found = labels.all_labels(facts, n_rows)
+
+        def checked(scoring: Any) -> list[Metric]:
+            metrics = [
+                build_metric(name, scorer, predictor, self.labels, common)
+                for name, scorer in named_scorers(scoring).items()
+            ]
+            labels.check_scorable(metrics, weight_col, facts, n_rows)
+            return metrics
+
+        if scoring is not None:
+            metrics = checked(scoring)
+        else:
             is_one_block = n_rows <= facts.block_rows
-            scoring = default_scoring(
-                predictor, common, self.labels_found, is_one_block=is_one_block
-            )
-        metrics = [
-            build_metric(name, scorer, predictor, self.labels, common)
-            for name, scorer in named_scorers(scoring).items()
-        ]
-        labels.check_scorable(metrics, weight_col, facts, n_rows)
+            try:
+                own = default_scoring(predictor, common, found, is_one_block=is_one_block)
+                metrics = checked(own)
+            except (DataError, LimitError, OptionError):  # the model's own score may not suit
+                metrics = checked(usual_scoring(predictor, common, found))
         self.metrics = [one for metric in metrics for one in self._for_each_score(metric, facts)]
         self.responses: set[Response] = {
             metric.response for metric in self.metrics if not isinstance(metric, OnModel)
@@ -164,7 +172,7 @@ class Scoring:
 
     def reference_state(self, truth: Truth) -> Several:
         """Return what merges of the labels alone: their number, and each relative metric's part."""
-        states: list[Any] = [Reduced(len(truth.y))]
+        states: list[Any] = [Reduced(np.bincount(truth.groups, minlength=jackknife.N_GROUPS))]
         for metric in self.metrics:
             parts = []
             if metric.is_relative:
@@ -174,8 +182,8 @@ class Scoring:
             states.append(Several(parts))
         return Several(states)
 
-    def references(self, state: Several) -> tuple[int, list[Values | None]]:
-        """Return the number of rows, and the reference of each metric that has one."""
+    def references(self, state: Several) -> tuple[np.ndarray, list[Values | None]]:
+        """Return the number of rows by group, and the reference of each metric that has one."""
         count, *parts = state.parts
         references: list[Values | None] = [None] * len(parts)
         for i, (metric, part) in enumerate(zip(self.metrics, parts, strict=True)):
@@ -184,13 +192,14 @@ class Scoring:
                 value = metric.reference(own)[None]
                 error = np.zeros_like(value) + metric.reference_error(own)
                 references[i] = Values(value, error, group_sums)
-        return int(count.value), references
+        return count.value, references
 
-    def yardsticks(self, references: tuple[int, list[Values | None]]) -> list[Yardstick]:
+    def yardsticks(self, references: tuple[np.ndarray, list[Values | None]]) -> list[Yardstick]:
         """Return each metric's yardstick, from what `references` gave."""
-        n_rows, values = references
+        sizes, values = references
+        n_rows, n_groups = int(sizes.sum()), int(np.count_nonzero(sizes))
         pairs = zip(self.metrics, values, strict=True)
-        return [Yardstick(metric, n_rows, reference) for metric, reference in pairs]
+        return [Yardstick(metric, n_rows, n_groups, reference) for metric, reference in pairs]
 
 
 def as_one_candidate(answers: Answers) -> Answers:

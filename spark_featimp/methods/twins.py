@@ -56,6 +56,11 @@ def find_twins(sample: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
     return found[np.abs(best) >= _STRONG]
 
 
+def are_twins(sample: pd.DataFrame, first: Column, second: Column) -> bool:
+    """Return whether two columns are twins, even if either has a closer one."""
+    return not find_twins(sample.iloc[:_MOST_ROWS], [first, second]).empty
+
+
 def _is_category(column: Column, sample: pd.DataFrame) -> bool:
     values = sample[column.name]
     return values.dtype.kind not in "bm" and kind_of(column, values) == "category"

@@ -161,3 +161,36 @@ def test_queries_stay_whole_in_the_blocks_that_spark_deals(ranking, spark, monke
     assert result.info.advice.score == pytest.approx(mean_ndcg(model, frame))
     with pytest.raises(sfi.LimitError, match="query"):
         sfi.permutation_importance(model, frame.assign(query=0), "y", query_col="query")
+
+
+def test_a_models_own_score_gives_way_where_it_cannot_be_computed():
+    y = LABELS["binary"]
+    by_auc = search(scoring="roc_auc").fit(X, y)
+    assert permuted(by_auc, X.assign(y=0)).table["metric"][0] == "neg_log_loss"
+    unweighted = ScoredByMedian().fit(X, SIGNAL)
+    result = permuted(unweighted, X.assign(y=SIGNAL, w=1.0), {"weight_col": "w"})
+    assert result.table["metric"][0] == "r2"
+
+
+def test_a_sample_that_may_lack_the_rare_class_is_not_scored_by_auc():
+    y = (SIGNAL > 2.3).astype(int)
+    model = lm.LogisticRegression().fit(X, y)
+    assert permuted(model, X.assign(y=y), {"max_samples": 50}).table["metric"][0] == "neg_log_loss"
+    with pytest.raises(sfi.DataError, match="a class has no weight"):
+        permuted(model, X.assign(y=y, w=1 - y), {"weight_col": "w"})
+
+
+def test_a_segment_without_weight_or_without_counts_has_no_absurd_importance():
+    side, y = np.where(X["b"] > 1, "east", "west"), LABELS["binary"]
+    options = {"weight_col": "w", "scoring": "balanced_accuracy"}
+    frame = X.assign(y=y, side=side, w=1.0 * (side == "west"))
+    table = permuted(lm.LogisticRegression().fit(X, y), frame, options, by="side").table
+    assert list(table["mean"].isna()) == list(table["segment"] == "east")
+    counts = LABELS["amount"].round() * (side == "west")
+    table = permuted(lm.PoissonRegressor().fit(X, counts), frame.assign(y=counts), by="side").table
+    assert (table[["ci_low", "ci_high"]].abs() < 10).all(axis=None)
+
+
+def test_one_query_gives_no_interval(ranking):
+    model, frame = ranking
+    assert permuted(model, frame.assign(query=0), query_col="query").table["ci_low"].isna().all()

@@ -12,7 +12,7 @@ from tests import local
 from tests.models.families import fitted
 
 MSE = "neg_mean_squared_error"
-R2 = Yardstick(Metric(name="r2"), 9, None)
+R2 = Yardstick(Metric(name="r2"), 9, 9, None)
 
 
 def correlated(n_rows, rho=0.8):

@@ -6,10 +6,12 @@ import pytest
 from lightgbm import LGBMClassifier
 from scipy.stats import entropy
 from scipy.stats.contingency import association
+from sklearn.datasets import make_blobs
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.inspection import permutation_importance
-from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import log_loss, make_scorer, r2_score, roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
 
 import spark_featimp as sfi
 from spark_featimp.methods.twins import find_twins
@@ -232,3 +234,26 @@ def test_twins_are_found_across_numbers_and_categories():
     assert strengths["rate"] == pytest.approx(sample["rate"].corr(sample["falling"], "spearman"))
     assert strengths["city"] == pytest.approx(association(pd.crosstab(city, sample["town"])))
     assert strengths["band"] == pytest.approx(np.sqrt(1 - 1 / 20**2), abs=1e-4)
+
+
+@pytest.mark.parametrize(("n_classes", "absent"), [(26, None), (10, 3)])
+def test_probabilities_of_zero_do_not_make_a_good_tree_look_useless(n_classes, absent):
+    values, y = make_blobs(3000, 4, centers=n_classes, cluster_std=3, random_state=0)
+    X = pd.DataFrame(values).add_prefix("x")
+    model = DecisionTreeClassifier(random_state=0).fit(X[:1500], y[:1500])
+    _, advice = ranked(model, X.assign(y=y)[1500:].loc[lambda rows: rows["y"] != absent])
+    assert (advice.doubt, advice.metric) == (None, "balanced_accuracy")
+
+
+def test_a_leak_is_found_in_several_copies_but_not_among_a_few_weak_features():
+    X, random = normal(1200, [*"abc"])
+    y = X @ [2, 2, 0.5] + 0.05 * random.normal(size=1200)
+    plain = LinearRegression().fit(X, y)
+    assert ranked(plain, X.assign(y=y), {"features": ["c"]})[1].doubt is None
+
+    y += random.normal(size=1200)
+    for pair in "pq":
+        copy = y + 0.01 * random.normal(size=1200)
+        X = X.assign(**{f"{pair}{i}": copy + 1e-4 * random.normal(size=1200) for i in (1, 2)})
+    ranking, advice = ranked(Ridge().fit(X, y), X.assign(y=y))
+    assert (advice.doubt, pruned(ranking)) == ("leak", [])

@@ -65,6 +65,8 @@ class FromConfusion(Metric):
         return influence
 
     def _call(self, matrix: _Confusion) -> float:
+        if not matrix.weights.any():
+            return np.nan
         true, predicted = np.array(self.labels)[np.array(np.divmod(matrix.cells, len(self.labels)))]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # such as a precision of 0 / 0 after a shuffle

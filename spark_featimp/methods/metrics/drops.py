@@ -59,6 +59,8 @@ class Yardstick(NamedTuple):
 
     metric: Metric
     n_rows: int
+    n_groups: int
+    """How many of the jackknife's groups hold any rows."""
     reference: Values | None
     """For a relative score, the loss of the constant model."""
 
@@ -72,7 +74,7 @@ class Yardstick(NamedTuple):
         spread = self._left_out(baseline, self._pulls(baseline)) - self._left_out(shuffled, pulls)
         sums = shuffled.group_sums
         steps = np.sqrt(sums.counted_twice) / (sums.weight or np.nan)
-        width = half_width(spread, self.n_rows, counted_twice=self._squared(shuffled, steps))
+        width = half_width(spread, self.n_groups, counted_twice=self._squared(shuffled, steps))
         return self._drop(baseline, shuffled, width)
 
     def drop_between_models(self, baseline: Values, others: Values) -> Drop:
@@ -81,7 +83,8 @@ class Yardstick(NamedTuple):
         spread = spread - self._left_out(others, self._pulls(others))
         drops = self.scores(baseline) - self.scores(others)
         of_fits = drops.var(ddof=1) / len(drops) if len(drops) > 1 else 0.0
-        return self._drop(baseline, others, half_width(spread, self.n_rows, extra_variance=of_fits))
+        width = half_width(spread, self.n_groups, extra_variance=of_fits)
+        return self._drop(baseline, others, width)
 
     def _drop(self, baseline: Values, others: Values, width: float) -> Drop:
         bound = self._error_bound(baseline) + self._error_bound(others)
@@ -93,7 +96,9 @@ class Yardstick(NamedTuple):
     def _left_out(self, values: Values, pulls: np.ndarray) -> np.ndarray:
         """Return the candidates' mean score without each group."""
         reference = self.reference
-        left_out = None if reference is None else reference.value - self._pulls(reference)
+        left_out = None
+        if reference is not None:  # constant labels stay so without any group
+            left_out = np.where(reference.value == 0, 0.0, reference.value - self._pulls(reference))
         return self.metric.score(values.value.mean(axis=0) - pulls, left_out)
 
     def _squared(self, values: Values, steps: np.ndarray) -> float:

@@ -156,11 +156,11 @@ def sums_by_rescoring(
 
 
 def half_width(
-    spread: np.ndarray, n_rows: int, *, counted_twice: float = 0.0, extra_variance: float = 0.0
+    spread: np.ndarray, n_filled: int, *, counted_twice: float = 0.0, extra_variance: float = 0.0
 ) -> float:
     """Return half the width of a 95% interval, from an importance without each group in turn."""
-    n_groups = min(len(spread), n_rows)
-    if n_groups < 2 or not np.isfinite(spread).all():
+    n_groups = min(len(spread), n_filled)
+    if n_groups < 3 or not np.isfinite(spread).all():
         return np.nan
     whole = float(((spread - spread.mean()) ** 2).sum()) * n_groups / (n_groups - 1)
     variance = max(whole - counted_twice, _LEAST_VARIANCE_KEPT * whole)

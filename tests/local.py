@@ -10,13 +10,13 @@ from spark_featimp import tables
 from spark_featimp.api.opening import open_model
 from spark_featimp.api.parsing import parse, parse_methods
 from spark_featimp.api.planning import plan_methods
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.job import Block, Method
 from spark_featimp.methods.options import CommonOptions, as_list
 from spark_featimp.methods.partials import merge_into
+from spark_featimp.methods.profile import MOST_LEVELS, SurveyJob
 from spark_featimp.methods.pruning import CheckRows
 from spark_featimp.methods.ranking import rank_features
-from spark_featimp.methods.survey import MOST_LEVELS, SurveyJob
 from spark_featimp.models.columns import input_names, match_columns
 from spark_featimp.models.predictor import build_predictor
 
@@ -42,7 +42,7 @@ class Local:
     method: Method
     block: Block
     tables: dict
-    facts: Facts
+    context: PlanContext
     options: dict
 
     @property
@@ -84,8 +84,8 @@ def run(model, frame, method, options=None, *, n_blocks=1, n_parts=1, predictor=
         sample_rows=100_000,
     )
     found = SurveyJob.survey(finished(survey, [whole]))
-    facts = Facts(predictor, common, found, len(frame), -(-len(frame) // n_blocks))
-    (planned,) = plan_methods(SimpleNamespace(), methods, facts)
+    context = PlanContext(predictor, common, found, len(frame), -(-len(frame) // n_blocks))
+    (planned,) = plan_methods(SimpleNamespace(), methods, context)
 
     owner = np.random.default_rng(seed).integers(n_blocks, size=len(frame))
     if common.query_col is not None:
@@ -95,24 +95,24 @@ def run(model, frame, method, options=None, *, n_blocks=1, n_parts=1, predictor=
             frame[owner == number], whole.ids[owner == number], predictor, seed,
             number, n_blocks == 1, dealing, part, n_parts,
         )
-        for dealing in range(len(planned.dealings) or 1)
+        for dealing in range(len(planned.shuffle_scopes) or 1)
         for number in range(n_blocks)
         for part in range(n_parts)
     )  # fmt: skip
     made = planned.tables(finished(planned, blocks))
     made = {name: tables.to_pandas(table) for name, table in made.items()}
-    return Local(planned, whole, made, facts, methods)
+    return Local(planned, whole, made, context, methods)
 
 
 def rank(*runs):
     """`explain`'s ranking by feature, and its advice, from the results of `run`."""
     importance = pd.concat([one.tables["importance"] for one in runs])
     methods = {name: options for one in runs for name, options in one.options.items()}
-    facts, record = runs[0].facts, SimpleNamespace(sampling={})
+    context, record = runs[0].context, SimpleNamespace(sampling={})
 
     def rows_for_check(most_rows):
-        block = facts.sample_block(most_rows)
+        block = context.sample_block(most_rows)
         return CheckRows(len(block), lambda job: finished(job, [block]))
 
-    ranking = rank_features(importance, methods, facts, record, rows_for_check)
+    ranking = rank_features(importance, methods, context, record, rows_for_check)
     return ranking.to_pandas().set_index("feature"), record.advice

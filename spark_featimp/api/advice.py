@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from spark_featimp.api.study import Study
-from spark_featimp.methods.facts import Facts
-from spark_featimp.methods.job import Job, Results
+from spark_featimp.methods.context import PlanContext
+from spark_featimp.methods.job import Aggregation, Results
 from spark_featimp.methods.options import Options
 from spark_featimp.methods.pruning import CheckRows
 from spark_featimp.methods.ranking import rank_features
@@ -24,20 +24,20 @@ from spark_featimp.tables import RunRecord
 
 def advise(
     study: Study,
-    facts: Facts,
+    context: PlanContext,
     methods: Mapping[str, Options],
     importance: pa.Table,
     record: RunRecord,
 ) -> pa.Table:
     """Return the `ranking` table, and note in `record` what its advice rests on."""
-    rows_for_check = partial(_rows_for_check, study, facts)
-    return rank_features(importance.to_pandas(), methods, facts, record, rows_for_check)
+    rows_for_check = partial(_rows_for_check, study, context)
+    return rank_features(importance.to_pandas(), methods, context, record, rows_for_check)
 
 
-def _rows_for_check(study: Study, facts: Facts, most_rows: int) -> CheckRows:
+def _rows_for_check(study: Study, context: PlanContext, most_rows: int) -> CheckRows:
     """Use the survey's sample: on the driver for a fast path, and otherwise on the workers."""
-    block, dataset = facts.sample_block(most_rows), study.dataset
-    if facts.common.query_col is not None and len(block) < facts.n_rows:
+    block, dataset = context.sample_block(most_rows), study.dataset
+    if context.common.query_col is not None and len(block) < context.n_rows:
         # A sample of rows would cut the queries apart.
         return CheckRows(dataset.n_rows, partial(_run_in_spark, study, dataset))
     if study.predictor.fast is not None:
@@ -49,5 +49,5 @@ def _rows_for_check(study: Study, facts: Facts, most_rows: int) -> CheckRows:
     return CheckRows(len(block), partial(_run_in_spark, study, sample))
 
 
-def _run_in_spark(study: Study, dataset: Dataset, job: Job) -> Results:
+def _run_in_spark(study: Study, dataset: Dataset, job: Aggregation) -> Results:
     return study.engine.run(dataset, [job], "checking what can be pruned")[0]

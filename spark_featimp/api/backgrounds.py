@@ -14,7 +14,7 @@ from spark_featimp import limits
 from spark_featimp.api.parsing import parse_data
 from spark_featimp.api.study import Study
 from spark_featimp.errors import DataError, OptionError, SetupError
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.options import DataSpec
 from spark_featimp.methods.shap import background_rows
 from spark_featimp.results import Explanation, Result
@@ -38,10 +38,10 @@ def with_background(options: Any, study: Study) -> Any:
     return msgspec.structs.replace(options, background=dataset.hold().head())
 
 
-def background_tables(methods: Mapping[str, Any], facts: Facts) -> dict[str, pa.Table]:
+def background_tables(methods: Mapping[str, Any], context: PlanContext) -> dict[str, pa.Table]:
     """Return the rows of each SHAP method's background, by the name of the table to store."""
     chosen = {
-        background_table_name(name, methods): background_rows(options.background, facts)
+        background_table_name(name, methods): background_rows(options.background, context)
         for name, options in methods.items()
         if hasattr(options, "background")
     }

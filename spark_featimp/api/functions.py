@@ -40,11 +40,11 @@ def impurity_importance(
 ) -> results.ImportanceResult:
     """What each column's splits gained in training, scaled to sum to 1. Needs no data or Spark."""
     reader = read(model)
-    reader.meet_data(None, None)
+    reader.bind_schema(None, None)
     reader.impurity()
     names = input_names(reader, None if feature_cols is None else list(feature_cols))
-    hints = reader.hints(None)
-    used = {i: name for i, name in enumerate(names) if i not in hints or not hints[i].unused}
+    specs = reader.column_specs(None)
+    used = {i: name for i, name in enumerate(names) if i not in specs or not specs[i].unused}
     outputs = [str(reader.classes[1])] if len(reader.classes or []) == 2 else []  # type: ignore[index]
     record = base_record(
         reader, list(used.values()), outputs, {"methods": {"impurity": {}}}, datetime.now(UTC)

@@ -14,8 +14,8 @@ from spark_featimp.errors import OptionError, Problems
 from spark_featimp.methods.options import CommonOptions, Options, PermutationOptions
 from spark_featimp.models.loading import load_model
 from spark_featimp.results.runs import StoredRun
+from spark_featimp.spark.inputs.reading import check_exists
 from spark_featimp.spark.platform import n_cores
-from spark_featimp.spark.reading import check_exists
 from spark_featimp.spark.session import get_session
 from spark_featimp.storage import Location
 from spark_featimp.tables import RunRecord

@@ -70,25 +70,25 @@ class LiveRun(FinishedRun):
         given = self._choose_methods(methods, overrides, problems)
 
         self._seen = SeenRows(study)
-        self.facts, checksums = planning.survey(study, self._methods, with_ranking)
+        self.context, checksums = planning.survey(study, self._methods, with_ranking)
         if checksums:
             self._seen.confirm(checksums)
-        if study.try_on_sample(self.facts.survey.sample):  # other methods may apply now
+        if study.try_on_sample(self.context.survey.sample):  # other methods may apply now
             given = self._choose_methods(methods, overrides, problems)
         methods = self._methods
-        self.planned = planning.plan_methods(study, methods, self.facts)
-        self._passes = Passes(study, self.facts, methods, self._seen)
+        self.planned = planning.plan_methods(study, methods, self.context)
+        self._passes = Passes(study, self.context, methods, self._seen)
         self.drop_column = None
         if isinstance(refitting, o.DropColumnOptions):
-            self.drop_column = DropColumn(estimator, refitting, study, self.facts)
+            self.drop_column = DropColumn(estimator, refitting, study, self.context)
 
         predictor = study.predictor
         asked = {**described(common), "data": described(data), "methods": described(given)}
         record = base_record(model, predictor.features, predictor.outputs, asked, started)
-        record.why_not_fast, record.unseen = predictor.why_not_fast, self.facts.survey.unseen
+        record.why_not_fast, record.unseen = predictor.why_not_fast, self.context.survey.unseen
         record.n_rows, record.id_col = study.dataset.n_rows, study.dataset.layout.id.name
         super().__init__(record, predictor.fingerprint)
-        self.backgrounds = background_tables(methods, self.facts)
+        self.backgrounds = background_tables(methods, self.context)
         if "impurity" in methods:
             names = {column.position: column.name for column in study.columns}
             self.finished["impurity"], made = impurity_result(model, names, predictor.outputs)
@@ -182,7 +182,7 @@ class LiveRun(FinishedRun):
         importance = super().table("importance")
         if importance is None or not self._with_ranking:
             return None
-        return advise(self.study, self.facts, self._methods, importance, self._record)
+        return advise(self.study, self.context, self._methods, importance, self._record)
 
     def _per_row(self, name: str) -> PerRowMethod:
         for method in self.planned:

@@ -11,10 +11,10 @@ import pyarrow as pa
 from spark_featimp.api.seen_rows import SeenRows
 from spark_featimp.api.study import Study
 from spark_featimp.errors import SetupError
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.job import Block, Chunk, Method, PerRowMethod, Results, SampleKey
 from spark_featimp.methods.options import Options, ShapOptions
-from spark_featimp.methods.survey import Checksums, SeededRows
+from spark_featimp.methods.profile import Checksums, SeededRows
 from spark_featimp.models.model import Response
 from spark_featimp.spark import row_tables
 from spark_featimp.spark.dataset import Dataset, changed_input
@@ -37,7 +37,7 @@ class Passes:
     """Runs planned methods on a study's rows. It keeps no results."""
 
     study: Study
-    facts: Facts
+    context: PlanContext
     options: Mapping[str, Options]
     """By method."""
     seen: SeenRows
@@ -105,7 +105,7 @@ class Passes:
 
     def _rows_for(self, method: PerRowMethod) -> Dataset:
         """Rows that include those of its table. The survey may have kept a sampled table's."""
-        dataset, lowest = self.study.dataset, self.facts.survey.lowest
+        dataset, lowest = self.study.dataset, self.context.survey.lowest
         if method.table_rows < method.n_rows and lowest is not None and lowest.parts:
             return dataset.holding(lowest.parts["wire"])
         return dataset

@@ -11,17 +11,17 @@ from spark_featimp.api.study import Problems, Study
 from spark_featimp.errors import LimitError, ModelError, OptionError
 from spark_featimp.methods import options as o
 from spark_featimp.methods.ale import LocalEffects
+from spark_featimp.methods.context import PlanContext, check_features, feature_groups
 from spark_featimp.methods.dependence import plan_dependence, split_features
-from spark_featimp.methods.facts import Facts, check_features, feature_groups
 from spark_featimp.methods.interaction_strength import InteractionStrength
 from spark_featimp.methods.job import Block, Method, Results
 from spark_featimp.methods.labels import unseen_labels
 from spark_featimp.methods.metrics.defaults import LabelsFound, default_scoring
 from spark_featimp.methods.metrics.scorers import build_metric, calls_the_model, named_scorers
 from spark_featimp.methods.permutation import Permutation
+from spark_featimp.methods.profile import MOST_LEVELS, SAMPLE_ROWS, Checksums, SurveyJob
 from spark_featimp.methods.shap import BACKGROUND_ROWS, Shap, lacks_background
 from spark_featimp.methods.shap_interactions import ShapInteractions
-from spark_featimp.methods.survey import MOST_LEVELS, SAMPLE_ROWS, Checksums, SurveyJob
 from spark_featimp.models.explainer import check_explainable, needs_background
 from spark_featimp.spark.fanout import run_on_driver
 
@@ -142,7 +142,7 @@ def grid_features(options: _ON_GRIDS, study: Study) -> list[str]:
 
 def survey(
     study: Study, methods: Mapping[str, o.Options], with_ranking: bool
-) -> tuple[Facts, dict[str, int]]:
+) -> tuple[PlanContext, dict[str, int]]:
     """Look at all rows, but only for what these methods need. Also returns the checksums."""
     dataset, predictor, common = study.dataset, study.predictor, study.common
     if common.query_col and not any(isinstance(one, _SCORED) for one in methods.values()):
@@ -167,7 +167,7 @@ def survey(
         logger.warning(
             "Column %r has a value that the model never saw in %s rows.", name, f"{count:,}"
         )
-    return Facts(predictor, common, found, dataset.n_rows, dataset.block_rows), checksums
+    return PlanContext(predictor, common, found, dataset.n_rows, dataset.block_rows), checksums
 
 
 def _run_survey(study: Study, job: SurveyJob) -> Sequence[Results]:
@@ -178,7 +178,7 @@ def _run_survey(study: Study, job: SurveyJob) -> Sequence[Results]:
         return run_on_driver(job, block), run_on_driver(Checksums(True), block)
     if job.sample_rows or job.n_keys:  # only a digest of all rows shows that a sample is of them
         return run(dataset, [job, Checksums(True)], "survey", asks_model=False)
-    with_levels = [c.name for c in predictor.columns if c.hint.levels is not None]
+    with_levels = [c.name for c in predictor.columns if c.spec.levels is not None]
     if needed := [*job.others, *o.as_list(job.by), *with_levels]:
         narrow = dataset.without_ids().only(needed)
         return run(narrow, [job, Checksums(False)], "survey", asks_model=False)
@@ -229,16 +229,16 @@ def _survey_job(study: Study, methods: Mapping[str, o.Options], with_ranking: bo
     return job
 
 
-def plan_methods(study: Study, methods: Mapping[str, Any], facts: Facts) -> list[Method]:
+def plan_methods(study: Study, methods: Mapping[str, Any], context: PlanContext) -> list[Method]:
     """The methods that are one pass over the rows. Impurity and drop-column are not."""
     planned: list[Method] = []
     problems = Problems()
     for options in methods.values():
         with problems.noted():
             if isinstance(options, o.DependenceOptions):
-                planned += plan_dependence(options, facts)
+                planned += plan_dependence(options, context)
             elif (kind := _PLANNERS.get(type(options))) is not None:
-                planned.append(kind(options, facts))
+                planned.append(kind(options, context))
     problems.raise_any()
     return planned
 

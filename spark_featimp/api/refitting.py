@@ -16,18 +16,18 @@ from spark_featimp.api.study import Study
 from spark_featimp.api.training import Training, row_hash, spark_training_rows, training_roles
 from spark_featimp.errors import DataError, ModelError, OptionError
 from spark_featimp.methods.baseline_check import RESEEDED, BaselineCheck
+from spark_featimp.methods.context import PlanContext, feature_groups
 from spark_featimp.methods.drop_column import (
     Refit,
-    Testing,
+    ScoreRefitsTask,
     all_refits,
     drop_column_tables,
 )
-from spark_featimp.methods.facts import Facts, feature_groups
 from spark_featimp.methods.job import Results, block_rows
 from spark_featimp.methods.options import CommonOptions, DropColumnOptions, as_list
-from spark_featimp.methods.refitting import Fitting, unfitted_copy
+from spark_featimp.methods.profile import Checksums
+from spark_featimp.methods.refitting import RefitTask, unfitted_copy
 from spark_featimp.methods.scoring import Scoring
-from spark_featimp.methods.survey import Checksums
 from spark_featimp.models.columns import NameFinder
 from spark_featimp.models.predictor import Predictor, build_predictor
 from spark_featimp.models.readers import is_fitted
@@ -38,9 +38,9 @@ from spark_featimp.models.refit.narrowing import Inputs
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.fanout import Engine
+from spark_featimp.spark.inputs.sources import Request, open_source
 from spark_featimp.spark.platform import n_cores
 from spark_featimp.spark.progress import progress
-from spark_featimp.spark.sources import Request, open_source
 from spark_featimp.tables import MethodRecord
 
 Wave = tuple[Engine, dict[Refit, Predictor | None]]
@@ -113,7 +113,7 @@ class DropColumn:
     name = "drop_column"
 
     def __init__(
-        self, estimator: Any, options: DropColumnOptions, study: Study, facts: Facts
+        self, estimator: Any, options: DropColumnOptions, study: Study, context: PlanContext
     ) -> None:
         if (kind := study.predictor.kind) in _NOT_REFITTED:
             raise ModelError(
@@ -123,14 +123,14 @@ class DropColumn:
         self._study = study
         groups = feature_groups(options.features, study.predictor)
         self.refits = all_refits(groups, options.n_repeats)
-        self._scoring = Scoring(options.scoring, options.weight_col, facts, facts.n_rows)
+        self._scoring = Scoring(options.scoring, options.weight_col, context, context.n_rows)
         self._refitter: _OnWorkers | _InSpark
         if study.predictor.runs_in_spark:
             self._refitter = _InSpark(estimator, options, study)
         else:
             self._refitter = _OnWorkers(estimator, options, study)
         sampling = self._refitter.sampling
-        self.record = MethodRecord(path="refit", n_rows=facts.n_rows, sampling=sampling)
+        self.record = MethodRecord(path="refit", n_rows=context.n_rows, sampling=sampling)
 
     def training_digest(self) -> Any:
         """Tells these training rows from others, for a resumed run."""
@@ -141,7 +141,7 @@ class DropColumn:
         results: Results = {}
         checksums = []
         for engine, refitted in self._refitter.waves(self.refits):
-            jobs = [Testing(self._scoring, refitted), Checksums(True)]
+            jobs = [ScoreRefitsTask(self._scoring, refitted), Checksums(True)]
             scores, seen = engine.run(self._study.dataset, jobs, "drop_column: scoring")
             results |= scores
             checksums.append(seen)
@@ -202,7 +202,7 @@ class _OnWorkers:
         waiting = refits
         while waiting:
             wave, waiting = waiting[:size], waiting[size:]
-            job = Fitting(wave, study.common.labels, self._arguments, check)
+            job = RefitTask(wave, study.common.labels, self._arguments, check)
             shown = f"drop_column: {title} {len(refits) - len(waiting)} of {len(refits)}"
             (results,) = study.engine.run(train, [job], shown)
             refitted = {refit: results[refit].value for refit in wave}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from spark_featimp.api.study import Study
-from spark_featimp.methods.survey import Checksums
+from spark_featimp.methods.profile import Checksums
 from spark_featimp.spark.dataset import changed_input
 
 

@@ -17,18 +17,18 @@ from spark_featimp.methods.options import CommonOptions, Options, as_list
 from spark_featimp.models.columns import (
     Column,
     NameFinder,
-    hint_of_dtype,
     input_names,
     match_columns,
+    spec_of_dtype,
 )
-from spark_featimp.models.model import NUMBER, Hint, Model
+from spark_featimp.models.model import NUMBER, ColumnSpec, Model
 from spark_featimp.models.predictor import Predictor, build_predictor
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.fanout import Engine
+from spark_featimp.spark.inputs.sent_files import shared_with_executors
+from spark_featimp.spark.inputs.sources import Request, Source, open_source
 from spark_featimp.spark.preflight import check_workers
-from spark_featimp.spark.sent_files import shared_with_executors
 from spark_featimp.spark.shipping import Shipper
-from spark_featimp.spark.sources import Request, Source, open_source
 from spark_featimp.storage import Location, PathLike
 
 
@@ -42,13 +42,13 @@ def other_columns(common: CommonOptions, methods: Mapping[str, Options]) -> dict
     return wanted
 
 
-def _hint_for(option: str, model: Model) -> Hint:
+def _spec_for(option: str, model: Model) -> ColumnSpec:
     """For the column that `option` names."""
     if option == "weight_col" or (option == "label_col" and model.classes is None):
         return NUMBER
-    classes = Hint.of_levels(model.classes or []) if option == "label_col" else Hint()
+    classes = ColumnSpec.of_levels(model.classes or []) if option == "label_col" else ColumnSpec()
     # Any spelling of 1 or true finds its class, so only text classes constrain the column.
-    return classes if classes.kind == "text" else Hint()
+    return classes if classes.kind == "text" else ColumnSpec()
 
 
 class Study:
@@ -78,7 +78,7 @@ class Study:
         check_workers(source.spark, self.model)
         self.dataset: Dataset = self._with_given_id_name(source.dataset(request))
         fields = self.dataset.layout.by_name
-        self.model.meet_types({c.model_name: fields[c.name].stored for c in self.columns})
+        self.model.bind_types({c.model_name: fields[c.name].stored for c in self.columns})
         rows = self.dataset.head()
         self.predictor: Predictor = build_predictor(
             self.model, self.columns, rows, targets=self.common.labels
@@ -113,10 +113,10 @@ class Study:
         names = model.names or as_list(self.common.feature_cols)
         limits.FEATURES.check(max(len(names), model.n_inputs or 0))
         is_whole = len(names) == model.n_inputs  # not so if a name stands for a vector
-        hints = model.hints(None) if is_whole else {}
-        expected = dict.fromkeys(as_list(self.common.id_col), Hint())
-        expected |= {name: _hint_for(option, model) for name, option in others.items()}
-        expected |= {name: hints.get(i, Hint()) for i, name in enumerate(names)}
+        specs = model.column_specs(None) if is_whole else {}
+        expected = dict.fromkeys(as_list(self.common.id_col), ColumnSpec())
+        expected |= {name: _spec_for(option, model) for name, option in others.items()}
+        expected |= {name: specs.get(i, ColumnSpec()) for i, name in enumerate(names)}
         for name, dtype in self._dtypes.items():
             if name in expected and expected[name].levels is None:
                 is_bare = isinstance(dtype, pd.CategoricalDtype) and dtype.categories is None
@@ -126,7 +126,7 @@ class Study:
                         "give them their training codes. List them all in their training order: "
                         f"dtypes={{{name!r}: [...]}}."
                     )
-                expected[name] = hint_of_dtype(dtype)
+                expected[name] = spec_of_dtype(dtype)
         wants_vectors = model.runs_in_spark or (model.names is None and not is_whole)
         data = shared_with_executors(parse_data(data, where), self._staging)
         return open_source(data, expected, wants_vectors=wants_vectors)
@@ -138,7 +138,7 @@ class Study:
             with problems.noted():
                 found[name] = finder.require(name, option)
         with problems.noted():
-            model.meet_data(source.vectors, self._staging)
+            model.bind_schema(source.vectors, self._staging)
             given = [
                 element
                 for name in as_list(self.common.feature_cols)

@@ -23,7 +23,7 @@ from spark_featimp.models.readers.spark_ml.stages import quoted
 from spark_featimp.models.refit.arguments import FitArguments, per_row_names
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import spark_errors
-from spark_featimp.spark.sources import Request, SparkSource, open_source
+from spark_featimp.spark.inputs.sources import Request, SparkSource, open_source
 
 _POSITION = "featimp position"
 

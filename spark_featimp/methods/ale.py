@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from spark_featimp import tables
 from spark_featimp.errors import OptionError, listing
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.dependence import curves, step_rows
-from spark_featimp.methods.facts import Facts
 from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.job import Block, Method, Partials, Results, seconds_per_prediction
 from spark_featimp.methods.options import AleOptions, as_list
@@ -25,13 +25,13 @@ from spark_featimp.tables import MethodRecord
 class LocalEffects(Method):
     name = "ale"
 
-    def __init__(self, options: AleOptions, facts: Facts) -> None:
-        predictor, builder = facts.predictor, Grids(facts)
+    def __init__(self, options: AleOptions, context: PlanContext) -> None:
+        predictor, builder = context.predictor, Grids(context)
         names = list(dict.fromkeys(as_list(options.features) or predictor.features))
         numeric = [
             name
             for name in names
-            if builder.kind(name) == "number" and facts.survey.features[name].ends
+            if builder.kind(name) == "number" and context.survey.features[name].ends
         ]
         if not numeric or (options.features and len(numeric) < len(names)):
             raise OptionError(
@@ -41,13 +41,13 @@ class LocalEffects(Method):
             )
         grids = [builder.of(name, "percentile", options.grid_resolution) for name in numeric]
         self._grids = [Grid(grid.values.dropna(), grid.kind, grid.notes) for grid in grids]
-        self._outputs, self.n_rows = predictor.outputs, facts.n_rows
+        self._outputs, self.n_rows = predictor.outputs, context.n_rows
         self._step_rows = step_rows(max(2, len(grids) // 4), predictor)
         self.seconds_per_row = 2 * len(grids) * seconds_per_prediction(predictor, 4)
         self.state_bytes = 16 * sum(map(len, grids)) * len(self._outputs)
         self.record = MethodRecord(
             path=predictor.path,
-            n_rows=facts.n_rows,
+            n_rows=context.n_rows,
             scale=predictor.prediction_scale,
             sampling=list(dict.fromkeys(note for grid in grids for note in grid.notes)),
         )

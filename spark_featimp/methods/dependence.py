@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp import limits, tables
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.job import (
     Block,
@@ -43,9 +43,9 @@ def split_features(
     ]
 
 
-def plan_dependence(options: DependenceOptions, facts: Facts) -> list[Method]:
-    singles, pairs = split_features(options.features, facts.predictor.features)
-    grids, custom = Grids(facts), options.custom_values or {}
+def plan_dependence(options: DependenceOptions, context: PlanContext) -> list[Method]:
+    singles, pairs = split_features(options.features, context.predictor.features)
+    grids, custom = Grids(context), options.custom_values or {}
 
     def grid(name: str, most_levels: int | None = None) -> Grid:
         if name in custom:
@@ -54,10 +54,10 @@ def plan_dependence(options: DependenceOptions, facts: Facts) -> list[Method]:
 
     methods: list[Method] = []
     if singles:
-        methods.append(Curves([grid(name) for name in singles], options, facts, grids.sample))
+        methods.append(Curves([grid(name) for name in singles], options, context, grids.sample))
     if pairs:
         most = max(options.grid_resolution, 50)
-        methods.append(Dependence2d([(grid(x, most), grid(y, most)) for x, y in pairs], facts))
+        methods.append(Dependence2d([(grid(x, most), grid(y, most)) for x, y in pairs], context))
     return methods
 
 
@@ -86,41 +86,47 @@ class Curves(PerRowMethod):
     name = "dependence"
 
     def __init__(
-        self, grids: list[Grid], options: DependenceOptions, facts: Facts, sample: pd.DataFrame
+        self,
+        grids: list[Grid],
+        options: DependenceOptions,
+        context: PlanContext,
+        sample: pd.DataFrame,
     ) -> None:
-        predictor, sizes = facts.predictor, [len(grid) for grid in grids]
+        predictor, sizes = context.predictor, [len(grid) for grid in grids]
         cells_per_row = sum(sizes) * len(predictor.outputs)
-        limits.RESULT_CELLS.check(cells_per_row * len(facts.segments))
-        stored = facts.n_rows if options.ice_rows == "all" else min(options.ice_rows, facts.n_rows)
+        limits.RESULT_CELLS.check(cells_per_row * len(context.segments))
+        stored = (
+            context.n_rows if options.ice_rows == "all" else min(options.ice_rows, context.n_rows)
+        )
         super().__init__(
             table=tables.ICE,
-            n_rows=facts.n_rows,
+            n_rows=context.n_rows,
             step_rows=step_rows(max(sizes), predictor),
             table_width=max(sizes),
-            by=facts.common.by,
+            by=context.common.by,
             table_rows=stored,
             sample_rows=min(stored, _MOST_SAMPLE_ROWS, max(_SAMPLE_CELLS // cells_per_row, 10)),
         )
-        if stored < facts.n_rows:
-            lowest = facts.survey.lowest
+        if stored < context.n_rows:
+            lowest = context.survey.lowest
             self.table_bound = np.uint64(0) if lowest is None else lowest.keys[-1]
         self._grids, self._centered = grids, options.centered
-        self._outputs, self._segments = predictor.outputs, facts.segments
+        self._outputs, self._segments = predictor.outputs, context.segments
         self._shares = [
             np.bincount(grid.nearest(sample[grid.name]) + 1, minlength=len(grid) + 1)[1:]
             / len(sample)
             for grid in grids
         ]
         self.seconds_per_row = _seconds_per_row(sizes, predictor)
-        self.state_bytes = (16 * cells_per_row + 1_000 * len(grids)) * len(facts.segments)
-        sampling = _notes(grids) + facts.sample_note("data_share")
-        if 0 < stored < facts.n_rows:
+        self.state_bytes = (16 * cells_per_row + 1_000 * len(grids)) * len(context.segments)
+        sampling = _notes(grids) + context.sample_note("data_share")
+        if 0 < stored < context.n_rows:
             sampling.append(f"ICE curves are stored for a seeded sample of {stored:,} rows")
         if self.sample_rows < stored:
             sampling.append(f"ice_sample holds a seeded sample of {self.sample_rows:,} rows")
         self.record = MethodRecord(
             path=predictor.path,
-            n_rows=facts.n_rows,
+            n_rows=context.n_rows,
             scale=predictor.prediction_scale,
             definition="centered" if options.centered else None,
             sampling=sampling,
@@ -163,20 +169,22 @@ class Curves(PerRowMethod):
 class Surfaces(Method):
     """Mean predictions on products of grids, and how many rows lie nearest each point."""
 
-    def __init__(self, axes: Sequence[Sequence[Grid]], facts: Facts, by: str | None) -> None:
+    def __init__(
+        self, axes: Sequence[Sequence[Grid]], context: PlanContext, by: str | None
+    ) -> None:
         self.axes, self._by = axes, by
-        self.outputs, self.n_rows = facts.predictor.outputs, facts.n_rows
+        self.outputs, self.n_rows = context.predictor.outputs, context.n_rows
         sizes = [int(np.prod([len(grid) for grid in grids])) for grids in axes]
         limits.GRID_POINTS.check(max(sizes))
-        n_cells = sum(sizes) * len(self.outputs) * (len(facts.segments) if by else 1)
+        n_cells = sum(sizes) * len(self.outputs) * (len(context.segments) if by else 1)
         limits.RESULT_CELLS.check(n_cells)
-        self._step_rows = step_rows(max(sizes), facts.predictor)
-        self.seconds_per_row = _seconds_per_row(sizes, facts.predictor)
+        self._step_rows = step_rows(max(sizes), context.predictor)
+        self.seconds_per_row = _seconds_per_row(sizes, context.predictor)
         self.state_bytes = 16 * n_cells
         self.record = MethodRecord(
-            path=facts.predictor.path,
-            n_rows=facts.n_rows,
-            scale=facts.predictor.prediction_scale,
+            path=context.predictor.path,
+            n_rows=context.n_rows,
+            scale=context.predictor.prediction_scale,
             sampling=_notes([grid for grids in axes for grid in grids]),
         )
 
@@ -221,9 +229,9 @@ def _product(grids: Sequence[Grid]) -> Replacement:
 class Dependence2d(Surfaces):
     name = "dependence_2d"
 
-    def __init__(self, pairs: Sequence[tuple[Grid, Grid]], facts: Facts) -> None:
-        super().__init__(pairs, facts, facts.common.by)
-        self._segments = facts.segments
+    def __init__(self, pairs: Sequence[tuple[Grid, Grid]], context: PlanContext) -> None:
+        super().__init__(pairs, context, context.common.by)
+        self._segments = context.segments
 
     def tables(self, results: Results) -> dict[str, pa.Table]:
         parts = []

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_featimp.methods.importance import ScoreDrops
-from spark_featimp.methods.job import Block, Job, Partials, Results
+from spark_featimp.methods.job import Aggregation, Block, Partials, Results
 from spark_featimp.methods.metrics.drops import Values
 from spark_featimp.methods.scoring import Scoring
 from spark_featimp.models.predictor import Predictor
@@ -36,7 +36,7 @@ def all_refits(groups: dict[str, tuple[str, ...]], n_repeats: int) -> list[Refit
 
 
 @dataclass(eq=False)
-class Testing(Job):
+class ScoreRefitsTask(Aggregation):
     """Scores refitted models on the test rows. None stands for the block's own predictor."""
 
     scoring: Scoring
@@ -47,7 +47,7 @@ class Testing(Job):
         self.seconds_per_row = sum(model.seconds_per_row for model in models) or 5e-6
         self.state_bytes = len(self.refitted) * self.scoring.state_bytes
         # Whole blocks, which keep ranking metrics exact on small data.
-        self.dealings = [self.scoring.whole_queries]
+        self.shuffle_scopes = [self.scoring.whole_queries]
         self.most_parts = len(self.refitted)
 
     def run(self, block: Block) -> Partials:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spark_featimp.methods.job import Block, Job, Partials, Results
+from spark_featimp.methods.job import Aggregation, Block, Partials, Results
 from spark_featimp.methods.metrics.base import Truth
 from spark_featimp.methods.metrics.drops import Drop
 from spark_featimp.methods.scoring import Scoring, Trial, for_all_rows
@@ -14,14 +14,14 @@ from spark_featimp.methods.scoring import Scoring, Trial, for_all_rows
 _REFERENCE, _MODEL = "reference", "model"
 
 
-class GainOverConstant(Job):
+class GainOverConstant(Aggregation):
     """Scores the model, and constant predictions that are fitted to the labels in `truth`."""
 
     def __init__(self, scoring: Scoring, truth: Truth) -> None:
         self._scoring = scoring
         self._constants = [metric.constants(truth) for metric in scoring.metrics]
         self._n_constants = max(map(len, self._constants))
-        self.dealings, self.most_parts = [scoring.whole_queries], 1
+        self.shuffle_scopes, self.most_parts = [scoring.whole_queries], 1
         self.state_bytes = (self._n_constants + 1) * scoring.state_bytes
 
     def run(self, block: Block) -> Partials:

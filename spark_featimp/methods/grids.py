@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp.errors import OptionError, listing
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.job import spelled
 from spark_featimp.models.columns import Column, conformed
 from spark_featimp.models.rows import Replacement
@@ -25,7 +25,7 @@ Spacing = Literal["percentile", "uniform", "centroid"]
 def kind_of(column: Column, values: pd.Series) -> Kind:
     if values.dtype.kind == "M":
         return "datetime"
-    return "number" if values.dtype.kind in "iufm" and column.hint.levels is None else "category"
+    return "number" if values.dtype.kind in "iufm" and column.spec.levels is None else "category"
 
 
 @dataclass(eq=False)
@@ -111,10 +111,10 @@ def _as_pandas_times(values: pd.Series) -> pd.Series:
 class Grids:
     """Builds grids from the survey."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
-        self._columns = {column.name: column for column in facts.predictor.columns}
-        self.sample = facts.predictor.conform(facts.survey.sample)
+    def __init__(self, context: PlanContext) -> None:
+        self._context = context
+        self._columns = {column.name: column for column in context.predictor.columns}
+        self.sample = context.predictor.conform(context.survey.sample)
 
     def kind(self, name: str) -> Kind:
         return kind_of(self._columns[name], self.sample[name])
@@ -123,7 +123,7 @@ class Grids:
         self, name: str, spacing: Spacing, resolution: int, *, most_levels: int | None = None
     ) -> Grid:
         """With one missing point at the end, if the column has missing values."""
-        profile, kind = self._facts.survey.features[name], self.kind(name)
+        profile, kind = self._context.survey.features[name], self.kind(name)
         counts, present = profile.counts, self.sample[name].dropna()
         notes: list[str] = []
         if kind == "category":
@@ -138,7 +138,7 @@ class Grids:
             points = sorted(counts)
         else:
             points = _spaced(present, profile.ends, spacing, resolution)
-            notes = self._facts.sample_note("inner grid points")
+            notes = self._context.sample_note("inner grid points")
         if profile.n_missing or not points:
             points = [*points, None]
         return Grid(self._typed(name, points), kind, notes)
@@ -172,7 +172,7 @@ class Grids:
             dtype = float
         typed = values.astype(dtype)
         typed = typed[~_as_objects(typed).duplicated()].reset_index(drop=True)
-        return conformed(typed, self._columns[name].hint)
+        return conformed(typed, self._columns[name].spec)
 
 
 def _fits(values: pd.Series, dtype: Any) -> bool:

@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from spark_featimp import limits, tables
 from spark_featimp.errors import OptionError
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.dependence import Surfaces, curves, split_features
-from spark_featimp.methods.facts import Facts
 from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.importance import ranks
 from spark_featimp.methods.job import Block, Results
@@ -29,16 +29,16 @@ _SCREENING_ROWS = 200
 class InteractionStrength(Surfaces):
     name = "interaction_strength"
 
-    def __init__(self, options: InteractionStrengthOptions, facts: Facts) -> None:
-        singles, pairs = split_features(options.features, facts.predictor.features)
-        builder, resolution = Grids(facts), options.grid_resolution
+    def __init__(self, options: InteractionStrengthOptions, context: PlanContext) -> None:
+        singles, pairs = split_features(options.features, context.predictor.features)
+        builder, resolution = Grids(context), options.grid_resolution
         grids = {
             name: builder.of(name, "centroid", resolution, most_levels=max(resolution, 30))
             for name in dict.fromkeys([*singles, *(name for pair in pairs for name in pair)])
         }
         notes = [f"each row counts at its nearest point of a grid of {resolution} per feature"]
         if options.features is None and len(singles) > _STRONGEST:
-            singles = _strongest(list(grids.values()), builder.sample, facts)
+            singles = _strongest(list(grids.values()), builder.sample, context)
             notes.append(
                 f"only pairs among the {_STRONGEST} features whose ICE curves vary most, on a "
                 f"seeded sample of {_SCREENING_ROWS} rows"
@@ -49,9 +49,9 @@ class InteractionStrength(Surfaces):
             raise OptionError("Interaction strength needs two features. Name more in features.")
         self._singles = list(dict.fromkeys(name for pair in self._pairs for name in pair))
         axes = [[grids[name]] for name in self._singles]
-        super().__init__(axes + [[grids[x], grids[y]] for x, y in self._pairs], facts, None)
-        self.n_rows = self.record.n_rows = sample_size(options.max_samples, facts.n_rows)
-        if self.n_rows < facts.n_rows:
+        super().__init__(axes + [[grids[x], grids[y]] for x, y in self._pairs], context, None)
+        self.n_rows = self.record.n_rows = sample_size(options.max_samples, context.n_rows)
+        if self.n_rows < context.n_rows:
             notes.append(f"computed on a seeded sample of {self.n_rows:,} rows (max_samples)")
         self.record.sampling += notes
 
@@ -90,10 +90,12 @@ def _variance(surfaces: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return ((surfaces - mean) ** 2 * weights).sum(axis=(1, 2))
 
 
-def _strongest(grids: list[Grid], sample: pd.DataFrame, facts: Facts) -> list[str]:
+def _strongest(grids: list[Grid], sample: pd.DataFrame, context: PlanContext) -> list[str]:
     """By ICE rather than PDP, since a pure interaction leaves both PDPs flat."""
     frame = sample.iloc[:_SCREENING_ROWS]
-    block = Block(frame, pd.Series(range(len(frame))), facts.predictor, facts.common.random_state)
+    block = Block(
+        frame, pd.Series(range(len(frame))), context.predictor, context.common.random_state
+    )
     replacements = [grid.replacement for grid in grids]
     spreads = []
     for grid, predictions in zip(grids, curves(block, replacements), strict=True):

@@ -56,7 +56,7 @@ class Block:
     is_only: bool = False
     """Whether these are all the rows, in row order."""
     dealing: int = 0
-    """Which of `Job.dealings` formed the block."""
+    """Which of `Aggregation.shuffle_scopes` formed the block."""
     part: int = 0
     n_parts: int = 1
     wire: pd.DataFrame | None = None
@@ -114,14 +114,14 @@ def groups_of(labels: Any) -> Iterator[tuple[Any, np.ndarray]]:
     return zip(distinct, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=False)
 
 
-class Job:
+class Aggregation:
     """Maps blocks to partial results, which merge by key and are then finished."""
 
     seconds_per_row: float = 0.0
     """A rough cost, which sets the number of tasks."""
     state_bytes: int = 0
     """A rough size of one task's partial results."""
-    dealings: Sequence[Strata | None] = ()
+    shuffle_scopes: Sequence[Strata | None] = ()
     """For a job that shuffles: how rows must be dealt into blocks. None deals them at random."""
     most_parts: int = 1 << 30
     """Into how many tasks the work on one block can be split."""
@@ -134,7 +134,7 @@ class Job:
         return partial
 
 
-class Method(Job):
+class Method(Aggregation):
     """A job whose results are output tables."""
 
     name: str

@@ -10,7 +10,7 @@ import pandas as pd
 
 from spark_featimp import limits
 from spark_featimp.errors import DataError, LimitError, OptionError, listing
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.metrics.base import Metric
 from spark_featimp.methods.metrics.curves import CurveMetric, RocAuc
 from spark_featimp.methods.metrics.custom import OnModel, Pooled
@@ -18,7 +18,7 @@ from spark_featimp.methods.metrics.defaults import LabelsFound
 from spark_featimp.methods.metrics.ndcg import Ndcg
 from spark_featimp.methods.metrics.regression import MaxError
 from spark_featimp.methods.metrics.scorers import own_score
-from spark_featimp.methods.survey import Profile
+from spark_featimp.methods.profile import Profile
 from spark_featimp.models.classes import class_positions
 from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.predictor import Predictor
@@ -26,21 +26,23 @@ from spark_featimp.models.predictor import Predictor
 _LEAST_EXPECTED_ROWS = 10  # a sample then lacks the class once in 20,000 times
 
 
-def all_labels(facts: Facts, n_rows: int) -> tuple[list[Any], LabelsFound]:
+def all_labels(context: PlanContext, n_rows: int) -> tuple[list[Any], LabelsFound]:
     """Return a classifier's classes followed by the data's other labels, and how the two differ.
 
     `n_rows` will be scored. If they are a sample, a rare class counts as lacking.
     """
-    predictor, profiles = facts.predictor, facts.survey.others
-    for name in facts.common.labels:
+    predictor, profiles = context.predictor, context.survey.others
+    for name in context.common.labels:
         _check_complete("label", name, profiles[name], is_number=predictor.classes is None)
     if predictor.classes is None:
         return [], LabelsFound()
-    (name,) = facts.common.labels
+    (name,) = context.common.labels
     unseen = unseen_labels(name, profiles[name], predictor)[0]
     absent = _absent_classes(profiles[name], predictor.classes)
     rarest = min((profiles[name].counts or {}).values())
-    is_too_rare = n_rows < facts.n_rows and rarest * n_rows / facts.n_rows < _LEAST_EXPECTED_ROWS
+    is_too_rare = (
+        n_rows < context.n_rows and rarest * n_rows / context.n_rows < _LEAST_EXPECTED_ROWS
+    )
     return predictor.classes + unseen, LabelsFound(bool(unseen), bool(absent) or is_too_rare)
 
 
@@ -66,25 +68,25 @@ def _absent_classes(profile: Profile, classes: list[Any]) -> list[Any]:
 
 
 def check_scorable(
-    metrics: list[Metric], weight_col: str | None, facts: Facts, n_rows: int
+    metrics: list[Metric], weight_col: str | None, context: PlanContext, n_rows: int
 ) -> None:
     """Refuse metrics that cannot be computed on `n_rows` rows of this data."""
-    profiles, query_col = facts.survey.others, facts.common.query_col
+    profiles, query_col = context.survey.others, context.common.query_col
     if query_col is not None:
         _check_complete("query", query_col, profiles[query_col], is_number=False)
     for metric in metrics:
-        if facts.predictor.classes is None:
-            _check_numeric_labels(metric, facts)
+        if context.predictor.classes is None:
+            _check_numeric_labels(metric, context)
         else:
-            _check_classes(metric, facts.predictor.classes, facts)
-        _check_size(metric, facts, n_rows)
+            _check_classes(metric, context.predictor.classes, context)
+        _check_size(metric, context, n_rows)
     if weight_col is not None:
-        _check_weights(weight_col, profiles[weight_col], metrics, facts.predictor)
+        _check_weights(weight_col, profiles[weight_col], metrics, context.predictor)
 
 
-def _check_numeric_labels(metric: Metric, facts: Facts) -> None:
-    for name in facts.common.labels:
-        profile = facts.survey.others[name]
+def _check_numeric_labels(metric: Metric, context: PlanContext) -> None:
+    for name in context.common.labels:
+        profile = context.survey.others[name]
         values = set(as_numbers(pd.Series(list(profile.counts or []), name=name, dtype=object)))
         if isinstance(metric, CurveMetric) and not (len(values) == 2 and 1 in values):
             raise DataError(
@@ -98,17 +100,17 @@ def _check_numeric_labels(metric: Metric, facts: Facts) -> None:
             )
 
 
-def _check_classes(metric: Metric, classes: list[Any], facts: Facts) -> None:
+def _check_classes(metric: Metric, classes: list[Any], context: PlanContext) -> None:
     if metric.response == "label" or isinstance(metric, OnModel):
         return
-    (name,) = facts.common.labels
+    (name,) = context.common.labels
     if len(metric.labels) > len(classes):
         raise DataError(
             f"{metric.name} needs the model's score for each row's label, and {name!r} holds "
             f"{listing(metric.labels[len(classes) :])}, which it never saw. Filter those rows "
             "out, or use a metric on labels, such as accuracy."
         )
-    absent = _absent_classes(facts.survey.others[name], classes)
+    absent = _absent_classes(context.survey.others[name], classes)
     if isinstance(metric, RocAuc) and absent:
         raise DataError(
             f"{metric.name} is undefined, since no row of {name!r} is of class "
@@ -116,20 +118,22 @@ def _check_classes(metric: Metric, classes: list[Any], facts: Facts) -> None:
         )
 
 
-def _check_size(metric: Metric, facts: Facts, n_rows: int) -> None:
+def _check_size(metric: Metric, context: PlanContext, n_rows: int) -> None:
     if isinstance(metric, Pooled):
-        width = 1 if metric.response == "label" and metric.labels else len(facts.predictor.outputs)
+        width = (
+            1 if metric.response == "label" and metric.labels else len(context.predictor.outputs)
+        )
         limits.POOLED_PREDICTIONS.check(n_rows * width)
         metric.state_bytes = 24 * n_rows
-    if isinstance(metric, OnModel) and facts.predictor.runs_in_spark:
+    if isinstance(metric, OnModel) and context.predictor.runs_in_spark:
         raise OptionError(
             f"The scorer {metric.name} calls the model on a worker, which Spark ML does not "
             "allow. Wrap a function of labels and predictions in make_scorer."
         )
-    if isinstance(metric, OnModel) and n_rows > facts.block_rows:
+    if isinstance(metric, OnModel) and n_rows > context.block_rows:
         raise LimitError(
             f"The scorer {metric.name} needs all {n_rows:,} rows at once, and the limit is "
-            f"{facts.block_rows:,}. Set max_samples, or wrap a function of labels and "
+            f"{context.block_rows:,}. Set max_samples, or wrap a function of labels and "
             "predictions in make_scorer."
         )
 

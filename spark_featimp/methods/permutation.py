@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from spark_featimp import limits
 from spark_featimp.errors import DataError
-from spark_featimp.methods.facts import Facts, feature_groups
+from spark_featimp.methods.context import PlanContext, feature_groups
 from spark_featimp.methods.importance import ScoreDrops
 from spark_featimp.methods.job import Block, Method, Partials, Results, seconds_per_prediction
 from spark_featimp.methods.metrics.curves import CurveMetric
@@ -35,24 +35,24 @@ class Permutation(Method):
 
     name = "permutation"
 
-    def __init__(self, options: PermutationOptions, facts: Facts) -> None:
-        predictor, by = facts.predictor, facts.common.by
-        self.n_rows = sample_size(options.max_samples, facts.n_rows)
+    def __init__(self, options: PermutationOptions, context: PlanContext) -> None:
+        predictor, by = context.predictor, context.common.by
+        self.n_rows = sample_size(options.max_samples, context.n_rows)
         self._groups = feature_groups(options.features, predictor)
-        self._scoring = Scoring(options.scoring, options.weight_col, facts, self.n_rows)
-        self._n_repeats, self._by, self._segments = options.n_repeats, by, facts.segments
+        self._scoring = Scoring(options.scoring, options.weight_col, context, self.n_rows)
+        self._n_repeats, self._by, self._segments = options.n_repeats, by, context.segments
         self._outputs = predictor.outputs
         n_tasks = len(self._groups) * self._n_repeats
         limits.RESULT_CELLS.check(n_tasks * len(self._segments) * len(self._scoring.metrics))
 
         within = as_list(options.within)
-        exact = [column.name for column in predictor.columns if column.hint.levels is not None]
-        strata = Strata.of(within, options.within_bins, facts.survey, exact)
+        exact = [column.name for column in predictor.columns if column.spec.levels is not None]
+        strata = Strata.of(within, options.within_bins, context.survey, exact)
         self._scopes = [strata if within else None, *([strata.and_segments(by)] if by else [])]
-        self.dealings = [self._scoring.whole_queries or scope for scope in self._scopes]
+        self.shuffle_scopes = [self._scoring.whole_queries or scope for scope in self._scopes]
 
         # Windows are a function of the options alone, so that every block makes the same keys.
-        cells = min(self.n_rows, facts.block_rows) * len(self._outputs)
+        cells = min(self.n_rows, context.block_rows) * len(self._outputs)
         most = min(_MOST_WINDOW, _WINDOW_CELLS // cells) or 1
         if predictor.fast is None:  # a black box is slow enough to share even a few tasks
             most = min(most, max(1, n_tasks // 4))
@@ -62,23 +62,25 @@ class Permutation(Method):
         per_task = (
             seconds_per_prediction(predictor, self._starts[1]) + self._scoring.seconds_per_row
         )
-        self.seconds_per_row = n_tasks * per_task * len(self.dealings)
+        self.seconds_per_row = n_tasks * per_task * len(self.shuffle_scopes)
         self.state_bytes = n_tasks * (self._scoring.state_bytes + 50) * len(self._segments)
         self.record = MethodRecord(
             path=predictor.path,
             n_rows=self.n_rows,
             definition=f"conditional on {', '.join(within)}" if within else "marginal",
-            sampling=self._sampling(facts, strata),
+            sampling=self._sampling(context, strata),
         )
 
-    def _sampling(self, facts: Facts, strata: Strata) -> list[str]:
+    def _sampling(self, context: PlanContext, strata: Strata) -> list[str]:
         notes = []
-        if self.n_rows < facts.n_rows:
+        if self.n_rows < context.n_rows:
             notes.append(f"scored on a seeded sample of {self.n_rows:,} rows (max_samples)")
-        if self.n_rows > facts.block_rows:
-            notes.append(f"shuffled within random blocks of up to about {facts.block_rows:,} rows")
+        if self.n_rows > context.block_rows:
+            notes.append(
+                f"shuffled within random blocks of up to about {context.block_rows:,} rows"
+            )
         if any(edges is not None for edges in strata.edges.values()):
-            notes += facts.sample_note("bins of the within columns")
+            notes += context.sample_note("bins of the within columns")
         return notes
 
     def run(self, block: Block) -> Partials:

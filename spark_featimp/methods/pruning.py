@@ -19,9 +19,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from spark_featimp.errors import FeatimpError, OptionError
-from spark_featimp.methods.facts import Facts, feature_groups
+from spark_featimp.methods.context import PlanContext, feature_groups
 from spark_featimp.methods.gain import GainOverConstant
-from spark_featimp.methods.job import Job, Results
+from spark_featimp.methods.job import Aggregation, Results
 from spark_featimp.methods.labels import all_labels
 from spark_featimp.methods.metrics.base import Metric
 from spark_featimp.methods.metrics.defaults import default_scoring, usual_scoring
@@ -50,7 +50,7 @@ class CheckRows(NamedTuple):
     """The rows on which the list to prune is checked."""
 
     n_rows: int
-    run: Callable[[Job], Results]
+    run: Callable[[Aggregation], Results]
     """Runs a job on them."""
 
 
@@ -78,13 +78,13 @@ class Pruning:
     """That method's."""
     by_method: Mapping[str, pd.DataFrame]
     """Each method's importances, by feature."""
-    facts: Facts
+    context: PlanContext
     rows: CheckRows
 
     def __post_init__(self) -> None:
-        self._groups = feature_groups(self.options.features, self.facts.predictor)
+        self._groups = feature_groups(self.options.features, self.context.predictor)
         self._importance = self.by_method[self.method]
-        self._sample = self.facts.sample_block()
+        self._sample = self.context.sample_block()
 
     def advise(self) -> tuple[list[str], Advice]:
         """Return the features to prune, and what that rests on."""
@@ -112,7 +112,7 @@ class Pruning:
 
     def _unused(self) -> list[str]:
         shuffled = self.by_method.get("permutation")
-        names = self.facts.predictor.features
+        names = self.context.predictor.features
         suspects = names if shuffled is None else shuffled.index[shuffled["mean"] == 0]
         columns = {name for group in suspects for name in self._groups.get(group, [group])}
         unused = unused_features(self._sample, columns.intersection(names))
@@ -125,7 +125,7 @@ class Pruning:
             # A user's own function may be undefined for a constant, and AUC for a rare class.
             with suppress(FeatimpError):
                 scoring = Scoring(
-                    {name: scorer}, self.options.weight_col, self.facts, self.rows.n_rows
+                    {name: scorer}, self.options.weight_col, self.context, self.rows.n_rows
                 )
                 job = GainOverConstant(scoring, scoring.truth(self._sample))
                 (drop,) = job.gains(self.rows.run(job))
@@ -133,8 +133,8 @@ class Pruning:
         return gains
 
     def _scorers(self) -> dict[str, Any]:
-        predictor, common = self.facts.predictor, self.facts.common
-        _, found = all_labels(self.facts, self.rows.n_rows)
+        predictor, common = self.context.predictor, self.context.common
+        _, found = all_labels(self.context, self.rows.n_rows)
         scoring = self.options.scoring
         if scoring is None:
             scoring = default_scoring(predictor, common, found, is_one_block=False)
@@ -178,7 +178,7 @@ class Pruning:
 
     def _sole_cause(self, rows: pd.DataFrame, gain: _Gain) -> str | None:
         """Return the feature that, with its twins, has nearly all importance, if there is one."""
-        columns = {column.name: column for column in self.facts.predictor.columns}
+        columns = {column.name: column for column in self.context.predictor.columns}
         top = str(rows["share"].idxmax())
         judged = {name for group in self._groups.values() for name in group}
         # Among only some of the features, the largest share may be of next to nothing.
@@ -194,7 +194,7 @@ class Pruning:
 
     def _longest_cheap_run(self, gain: _Gain, unused: list[str]) -> tuple[list[str], Drop | None]:
         """Search between the longest run known to be cheap and the next one known not to be."""
-        budget = self.facts.common.prune_share * gain.drop.mean
+        budget = self.context.common.prune_share * gain.drop.mean
         order = self._candidates(gain, budget, unused)
         n_at_once = int(np.clip(_ROWS_PER_ROUND // self.rows.n_rows, 1, _MOST_RUNS_PER_ROUND))
         cheap, cost, lengths = 0, None, np.arange(1, len(order) + 1)
@@ -229,10 +229,10 @@ class Pruning:
             scoring={gain.metric.name: gain.scorer},
             weight_col=self.options.weight_col,
         )
-        common = msgspec.structs.replace(self.facts.common, by=None)
-        survey = replace(self.facts.survey, segments=None)
+        common = msgspec.structs.replace(self.context.common, by=None)
+        survey = replace(self.context.survey, segments=None)
         job = Permutation(
-            options, replace(self.facts, common=common, survey=survey, n_rows=self.rows.n_rows)
+            options, replace(self.context, common=common, survey=survey, n_rows=self.rows.n_rows)
         )
         ((_, drops),) = job.drops(self.rows.run(job), None)
         return drops

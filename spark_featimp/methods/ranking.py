@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp import tables
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.importance import ranks
 from spark_featimp.methods.options import sample_size
 from spark_featimp.methods.pruning import JUDGES, CheckRows, Pruning
@@ -26,7 +26,7 @@ _BY_USE = ("shap", "impurity", "drop_column", "permutation")
 def rank_features(
     importance: pd.DataFrame,
     methods: Mapping[str, Any],
-    facts: Facts,
+    context: PlanContext,
     record: tables.RunRecord,
     rows_for_check: Callable[[int], CheckRows],
 ) -> pa.Table:
@@ -39,16 +39,16 @@ def rank_features(
     if judge is None:
         return _side_by_side(by_method, pd.DataFrame(), _BY_USE)
 
-    sample, columns = facts.sample_block().features, facts.predictor.columns
+    sample, columns = context.sample_block().features, context.predictor.columns
     n_twin_rows = twin_rows(sample, columns)
     twins = find_twins(sample.iloc[:n_twin_rows], columns)
     max_samples = methods[judge].max_samples if judge == "permutation" else None
-    rows = rows_for_check(sample_size(max_samples, facts.n_rows))
-    pruned, advice = Pruning(judge, methods[judge], by_method, facts, rows).advise()
+    rows = rows_for_check(sample_size(max_samples, context.n_rows))
+    pruned, advice = Pruning(judge, methods[judge], by_method, context, rows).advise()
 
     record.advice = advice
     for what, n_rows in (("twins are found", n_twin_rows), ("pruning is checked", rows.n_rows)):
-        if n_rows < facts.n_rows:
+        if n_rows < context.n_rows:
             note = f"{what} on a seeded sample of {n_rows:,} rows"
             record.sampling.setdefault("ranking", []).append(note)
     if advice.warning:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from spark_featimp.methods.baseline_check import BaselineCheck
 from spark_featimp.methods.drop_column import Refit
-from spark_featimp.methods.job import Block, Job, Partials
+from spark_featimp.methods.job import Aggregation, Block, Partials
 from spark_featimp.methods.partials import Reduced
 from spark_featimp.models import original
 from spark_featimp.models.classes import class_positions
@@ -36,7 +36,7 @@ def unfitted_copy(predictor: Predictor, kept: Sequence[Column], fit_params: Any)
 
 
 @dataclass(eq=False)
-class Fitting(Job):
+class RefitTask(Aggregation):
     """Fits each of `refits` on a block of all training rows, and returns it as a Predictor."""
 
     refits: Sequence[Refit]
@@ -59,7 +59,7 @@ class Fitting(Job):
     def _refitted(self, refit: Refit, block: Block) -> Predictor:
         predictor = block.predictor
         kept = [column for column in predictor.columns if column.name not in refit.dropped]
-        if all(column.hint.unused for column in kept):
+        if all(column.spec.unused for column in kept):
             kept, model = predictor.columns, read(self._constant(block))
         else:
             model = read(self._fit(refit, kept, block))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from spark_featimp.errors import DataError, LimitError, ModelError, OptionError
 from spark_featimp.methods import labels
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.job import Block, row_keys
 from spark_featimp.methods.metrics import jackknife
 from spark_featimp.methods.metrics.base import Measured, Metric, Truth
@@ -44,30 +44,32 @@ class Scoring:
     mergeable. Once merged, `values` and `references` finish the states.
     """
 
-    def __init__(self, scoring: Any, weight_col: str | None, facts: Facts, n_rows: int) -> None:
-        predictor, common = facts.predictor, facts.common
+    def __init__(
+        self, scoring: Any, weight_col: str | None, context: PlanContext, n_rows: int
+    ) -> None:
+        predictor, common = context.predictor, context.common
         self._label_cols, self._weight_col = common.labels, weight_col
-        self._query_col, self._block_rows = common.query_col, facts.block_rows
-        self.labels, found = labels.all_labels(facts, n_rows)
+        self._query_col, self._block_rows = common.query_col, context.block_rows
+        self.labels, found = labels.all_labels(context, n_rows)
 
         def checked(scoring: Any) -> list[Metric]:
             metrics = [
                 build_metric(name, scorer, predictor, self.labels, common)
                 for name, scorer in named_scorers(scoring).items()
             ]
-            labels.check_scorable(metrics, weight_col, facts, n_rows)
+            labels.check_scorable(metrics, weight_col, context, n_rows)
             return metrics
 
         if scoring is not None:
             metrics = checked(scoring)
         else:
-            is_one_block = n_rows <= facts.block_rows
+            is_one_block = n_rows <= context.block_rows
             try:
                 own = default_scoring(predictor, common, found, is_one_block=is_one_block)
                 metrics = checked(own)
             except (DataError, LimitError, OptionError):  # the model's own score may not suit
                 metrics = checked(usual_scoring(predictor, common, found))
-        self.metrics = [one for metric in metrics for one in self._for_each_score(metric, facts)]
+        self.metrics = [one for metric in metrics for one in self._for_each_score(metric, context)]
         self.responses: set[Response] = {
             metric.response for metric in self.metrics if not isinstance(metric, OnModel)
         }
@@ -77,11 +79,11 @@ class Scoring:
         self.whole_queries = None if common.query_col is None else Strata({common.query_col: None})
         """How rows must be dealt into blocks for these metrics; None if any way will do."""
 
-    def _for_each_score(self, metric: Metric, facts: Facts) -> Iterator[Metric]:
+    def _for_each_score(self, metric: Metric, context: PlanContext) -> Iterator[Metric]:
         """Split a callable that returns a mapping of scores into one metric for each."""
         scores = None
         if isinstance(metric, OnModel):
-            block = facts.sample_block()
+            block = context.sample_block()
             scores = metric.call(block.predictor.original, block.features, self.truth(block))
         if isinstance(metric, OnModel) and isinstance(scores, Mapping):
             yield from (replace(metric, name=str(key), key=key) for key in scores)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spark_featimp import tables
 from spark_featimp.errors import OptionError
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.importance import importance_rows
 from spark_featimp.methods.job import Block, Chunk, Partials, PerRowMethod, Results
 from spark_featimp.methods.options import ShapOptions
@@ -33,21 +33,21 @@ def lacks_background(predictor: Predictor, n_rows: int) -> bool:
     return needs_background(predictor) and n_rows < BACKGROUND_ROWS
 
 
-def background_rows(given: pd.DataFrame | None, facts: Facts) -> pd.DataFrame | None:
+def background_rows(given: pd.DataFrame | None, context: PlanContext) -> pd.DataFrame | None:
     """Return the given rows, or else a seeded sample of the data if the model needs one."""
-    predictor = facts.predictor
+    predictor = context.predictor
     if given is not None:
         return given[predictor.features]
-    if lacks_background(predictor, facts.n_rows):
+    if lacks_background(predictor, context.n_rows):
         raise OptionError(
             f"SHAP for {predictor.description} compares each row with a background of "
-            f"{BACKGROUND_ROWS} rows drawn from the data, which has only {facts.n_rows}. Set "
+            f"{BACKGROUND_ROWS} rows drawn from the data, which has only {context.n_rows}. Set "
             "background to rows that stand for the whole population, such as a sample of the "
             "training data, or to an earlier result."
         )
     if not needs_background(predictor):
         return None
-    return facts.survey.sample.iloc[:BACKGROUND_ROWS][predictor.features]
+    return context.survey.sample.iloc[:BACKGROUND_ROWS][predictor.features]
 
 
 class Background(NamedTuple):
@@ -60,9 +60,9 @@ class Background(NamedTuple):
     """A line for the method's record, if the rows are only some of the data."""
 
 
-def choose_background(given: pd.DataFrame | None, facts: Facts) -> Background:
+def choose_background(given: pd.DataFrame | None, context: PlanContext) -> Background:
     """Prepare `background_rows` for the model, and name them for the run's record."""
-    if (rows := background_rows(given, facts)) is None:
+    if (rows := background_rows(given, context)) is None:
         return Background(None, None, [])
     record = BackgroundRecord(
         origin="sample" if given is None else "given",
@@ -70,9 +70,9 @@ def choose_background(given: pd.DataFrame | None, facts: Facts) -> Background:
         # Mixing before the sum tells apart backgrounds that pair the same values differently.
         digest=f"{int(mix(hash_rows(rows)).sum()):016x}",
     )
-    is_part = given is None and len(rows) < facts.n_rows
+    is_part = given is None and len(rows) < context.n_rows
     sampling = [f"the background is a seeded sample of {len(rows)} rows"] if is_part else []
-    return Background(facts.predictor.conform(rows), record, sampling)
+    return Background(context.predictor.conform(rows), record, sampling)
 
 
 def step_rows(cells_per_row: int) -> int:
@@ -83,9 +83,9 @@ def step_rows(cells_per_row: int) -> int:
 class Shap(PerRowMethod):
     name = "shap"
 
-    def __init__(self, options: ShapOptions, facts: Facts) -> None:
-        predictor = facts.predictor
-        background, background_record, sampling = choose_background(options.background, facts)
+    def __init__(self, options: ShapOptions, context: PlanContext) -> None:
+        predictor = context.predictor
+        background, background_record, sampling = choose_background(options.background, context)
         self._explainer = explainer = Explainer(
             predictor, background, model_output=options.model_output, tolerance=options.tolerance
         )
@@ -93,19 +93,19 @@ class Shap(PerRowMethod):
         cells_per_row = len(predictor.columns) * len(predictor.outputs)
         super().__init__(
             table=tables.SAMPLED_SHAP_VALUES if is_sampled else tables.SHAP_VALUES,
-            n_rows=facts.n_rows,
+            n_rows=context.n_rows,
             step_rows=step_rows(cells_per_row),
             table_width=(3 if is_sampled else 2) * len(predictor.columns),
-            by=facts.common.by,
-            table_rows=facts.n_rows,
-            sample_rows=min(facts.n_rows, _MOST_SAMPLE_ROWS, _SAMPLE_CELLS // cells_per_row or 1),
+            by=context.common.by,
+            table_rows=context.n_rows,
+            sample_rows=min(context.n_rows, _MOST_SAMPLE_ROWS, _SAMPLE_CELLS // cells_per_row or 1),
         )
         self._features, self._outputs = predictor.features, predictor.outputs
-        self._segments = facts.segments
+        self._segments = context.segments
         self.seconds_per_row = explainer.seconds_per_row(
             predictor, min(self.step_rows, self.n_rows)
         )
-        self.state_bytes = 16 * cells_per_row * len(facts.segments)
+        self.state_bytes = 16 * cells_per_row * len(context.segments)
         if is_sampled:
             sampling.append(
                 f"values are sampled to a standard error of {options.tolerance:g} of the model's "
@@ -116,7 +116,7 @@ class Shap(PerRowMethod):
         is_fast = explainer.algorithm == predictor.path
         self.record = MethodRecord(
             path=predictor.path if is_fast else f"{predictor.path} ({explainer.algorithm})",
-            n_rows=facts.n_rows,
+            n_rows=context.n_rows,
             scale=explainer.scale,
             definition=explainer.definition,
             sampling=sampling,

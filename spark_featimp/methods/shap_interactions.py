@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_featimp import limits, tables
-from spark_featimp.methods.facts import Facts
+from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.importance import ranks
 from spark_featimp.methods.job import Block, Chunk, Partials, PerRowMethod, Results
 from spark_featimp.methods.options import ShapInteractionOptions
@@ -24,12 +24,12 @@ class ShapInteractions(PerRowMethod):
 
     name = "shap_interactions"
 
-    def __init__(self, options: ShapInteractionOptions, facts: Facts) -> None:
-        predictor = facts.predictor
+    def __init__(self, options: ShapInteractionOptions, context: PlanContext) -> None:
+        predictor = context.predictor
         self._features, self._outputs = predictor.features, predictor.outputs
         n_players, n_outputs = len(self._features), len(self._outputs)
         limits.RESULT_CELLS.check(n_players * (n_players + 1) // 2 * n_outputs)
-        background, background_record, sampling = choose_background(options.background, facts)
+        background, background_record, sampling = choose_background(options.background, context)
         self._explainer = explainer = Explainer(predictor, background)
         first, second = explainer.interacting_pairs(predictor).T
         self._slots = np.full((n_players, n_players), -1)
@@ -37,10 +37,10 @@ class ShapInteractions(PerRowMethod):
         np.fill_diagonal(self._slots, np.arange(n_players))
         super().__init__(
             table=tables.SHAP_INTERACTION_VALUES,
-            n_rows=facts.n_rows,
+            n_rows=context.n_rows,
             step_rows=step_rows((n_players + len(first)) * n_outputs // 3 or 1),
             table_width=n_players,
-            table_rows=facts.n_rows if options.per_row else 0,
+            table_rows=context.n_rows if options.per_row else 0,
         )
         self.seconds_per_row = 4 * explainer.seconds_per_row(
             predictor, min(self.step_rows, self.n_rows)
@@ -48,7 +48,7 @@ class ShapInteractions(PerRowMethod):
         self.state_bytes = 16 * n_players**2 * n_outputs
         self.record = MethodRecord(
             path=predictor.path,
-            n_rows=facts.n_rows,
+            n_rows=context.n_rows,
             scale=explainer.scale,
             definition=explainer.definition,
             sampling=sampling,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from spark_featimp.methods.survey import Survey
+from spark_featimp.methods.profile import Survey
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ def unused_features(block: Block, suspects: Collection[str]) -> set[str]:
     prediction on the block's first rows.
     """
     predictor = block.predictor
-    dropped = {column.name for column in predictor.columns if column.hint.unused}
+    dropped = {column.name for column in predictor.columns if column.spec.unused}
     if predictor.fast is None:
         return dropped | _without_effect(block.take(slice(_MOST_ROWS)), set(suspects) - dropped)
     used = {predictor.features[player] for player in predictor.fast.core.used_players}

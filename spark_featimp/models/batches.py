@@ -19,10 +19,10 @@ from scipy import sparse
 
 from spark_featimp.errors import FeatimpError, ModelError
 from spark_featimp.models.agreement import Difference, compare, draws
-from spark_featimp.models.original import Original, model_input
+from spark_featimp.models.original import SerializedModel, model_input
 
 
-def try_batches(original: Original, rows: pd.DataFrame) -> bool:
+def try_batches(original: SerializedModel, rows: pd.DataFrame) -> bool:
     """Raise if the answers for these conformed rows depend on their batch.
 
     Returns whether the model is random.
@@ -71,7 +71,7 @@ def _other_batches(
 
 
 def _step_at_fault(
-    original: Original, rows: pd.DataFrame, batch: pd.DataFrame, kept: np.ndarray
+    original: SerializedModel, rows: pd.DataFrame, batch: pd.DataFrame, kept: np.ndarray
 ) -> str:
     """Name the first step of a pipeline whose output for the kept rows goes by the batch."""
     both = [model_input(frame, original.names) for frame in (rows, batch)]

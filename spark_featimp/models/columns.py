@@ -14,7 +14,7 @@ import pandas as pd
 
 from spark_featimp import limits
 from spark_featimp.errors import DataError, OptionError, listing, near_matches
-from spark_featimp.models.model import NUMBER, Hint, Model
+from spark_featimp.models.model import NUMBER, ColumnSpec, Model
 
 _NOT_TIMES = ("string", "integer", "floating")
 _OTHER_KINDS = {"date": _NOT_TIMES, "timestamp": _NOT_TIMES, "boolean": ("string",)}
@@ -28,7 +28,7 @@ class Column:
     data_name: str
     position: int
     """Among the model's inputs."""
-    hint: Hint
+    spec: ColumnSpec
 
 
 def input_names(model: Model, feature_cols: Sequence[str] | None) -> list[str]:
@@ -63,18 +63,18 @@ def match_columns(
     model: Model, names: Sequence[str], available: Sequence[str], reserved: Collection[str]
 ) -> list[Column]:
     """The model's columns in the data. One that a pipeline drops may be absent or `reserved`."""
-    hints = model.hints(None)
+    specs = model.column_specs(None)
     finder = NameFinder(available)
     columns, absent = [], []
     for position, name in enumerate(names):
-        hint, found = hints.get(position, Hint()), finder.find(name)
-        if hint.unused and (found is None or found in reserved):
+        spec, found = specs.get(position, ColumnSpec()), finder.find(name)
+        if spec.unused and (found is None or found in reserved):
             continue
         if found is None:
             absent.append(name)
         else:
             model_name = model.names[position] if model.names else name
-            columns.append(Column(_with_spaces_of(name, found), model_name, found, position, hint))
+            columns.append(Column(_with_spaces_of(name, found), model_name, found, position, spec))
     if absent:
         spare = [name for name in available if name not in names]
         shown = ", ".join(f"{name!r}{near_matches(name, spare)}" for name in absent[:8])
@@ -130,31 +130,31 @@ def _with_spaces_of(model_name: str, data_name: str) -> str:
     return model_name
 
 
-def hint_of_dtype(dtype: Any) -> Hint:
+def spec_of_dtype(dtype: Any) -> ColumnSpec:
     """What the user's `dtypes` option says that a column holds."""
     if isinstance(dtype, pd.CategoricalDtype):
-        return Hint() if dtype.categories is None else Hint.of_levels(dtype.categories)
+        return ColumnSpec() if dtype.categories is None else ColumnSpec.of_levels(dtype.categories)
     kinds: dict[str, Any] = {"b": "boolean", "M": "timestamp", "O": "text", "U": "text"}
-    return NUMBER if dtype.kind in "iuf" else Hint(kinds.get(dtype.kind, "any"))
+    return NUMBER if dtype.kind in "iuf" else ColumnSpec(kinds.get(dtype.kind, "any"))
 
 
 def conform(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
-    """The model's columns of `frame`, in its order, each as the model's hint asks."""
+    """The model's columns of `frame`, in its order, each as the model's spec asks."""
     out = frame[[column.name for column in columns]]
     changed = {}
     for column, dtype in zip(columns, out.dtypes, strict=True):
-        if not _is_as_wanted(dtype, column.hint):
-            changed[column.name] = conformed(out[column.name], column.hint)
+        if not _is_as_wanted(dtype, column.spec):
+            changed[column.name] = conformed(out[column.name], column.spec)
     return with_columns(out, changed) if changed else out
 
 
-def _is_as_wanted(dtype: Any, hint: Hint) -> bool:
-    is_plain = dtype.kind in "biuf" and hint.kind in ("number", "code", "any")
-    return (is_plain and not hint.as_category and not _takes_decimals(hint)) or hint.unused
+def _is_as_wanted(dtype: Any, spec: ColumnSpec) -> bool:
+    is_plain = dtype.kind in "biuf" and spec.kind in ("number", "code", "any")
+    return (is_plain and not spec.as_category and not _takes_decimals(spec)) or spec.unused
 
 
-def _takes_decimals(hint: Hint) -> bool:
-    return hint.levels is not None and hint.levels.inferred_type == "decimal"
+def _takes_decimals(spec: ColumnSpec) -> bool:
+    return spec.levels is not None and spec.levels.inferred_type == "decimal"
 
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -167,44 +167,44 @@ def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFram
     return out
 
 
-def conformed(values: pd.Series, hint: Hint) -> pd.Series:
-    if _is_as_wanted(values.dtype, hint):
+def conformed(values: pd.Series, spec: ColumnSpec) -> pd.Series:
+    if _is_as_wanted(values.dtype, spec):
         return values
     is_category = isinstance(values.dtype, pd.CategoricalDtype)
-    if hint.kind == "number" and values.dtype.kind == "O" and not is_category:
+    if spec.kind == "number" and values.dtype.kind == "O" and not is_category:
         # An encoder that was fitted on numbers held as objects takes only those.
-        is_encoded = hint.levels is not None and _inferred(values) in ("integer", "floating")
+        is_encoded = spec.levels is not None and _inferred(values) in ("integer", "floating")
         values = values if is_encoded else as_numbers(values)
-    elif values.dtype.kind == "f" and _takes_decimals(hint):
+    elif values.dtype.kind == "f" and _takes_decimals(spec):
         values = _as_decimals(values)
-    elif hint.kind == "number" and values.dtype.kind in "mM":
+    elif spec.kind == "number" and values.dtype.kind in "mM":
         raise DataError(
             f"Column {values.name!r} holds dates or durations, but the model takes a number there. "
             "Convert it as it was converted for training."
         )
-    elif hint.kind == "text" and values.dtype.kind in "biufM" and values.notna().any():
-        example = "text" if hint.levels is None else f"text such as {listing(hint.levels[:3])}"
+    elif spec.kind == "text" and values.dtype.kind in "biufM" and values.notna().any():
+        example = "text" if spec.levels is None else f"text such as {listing(spec.levels[:3])}"
         raise DataError(
             f"Column {values.name!r} holds {values.dtype} values such as "
             f"{listing(values.dropna()[:3])}, but the model was trained on {example}. Read or "
             "cast it as text, spelled as in training."
         )
-    elif hint.kind == "date" and values.dtype.kind == "M":
+    elif spec.kind == "date" and values.dtype.kind == "M":
         values = values.dt.date
-    elif hint.kind in _OTHER_KINDS and _inferred(values) in _OTHER_KINDS[hint.kind]:
+    elif spec.kind in _OTHER_KINDS and _inferred(values) in _OTHER_KINDS[spec.kind]:
         raise DataError(
             f"Column {values.name!r} holds values such as {listing(values.dropna()[:3])}, but the "
-            f"model was trained on a {hint.kind} there. Cast the column to that type."
+            f"model was trained on a {spec.kind} there. Cast the column to that type."
         )
 
-    if hint.as_category and hint.levels is not None:
+    if spec.as_category and spec.levels is not None:
         present = pd.Index(values.dropna().astype(object).unique(), dtype=object)
-        unseen = present[hint.levels.astype(object).get_indexer(present) < 0]
+        unseen = present[spec.levels.astype(object).get_indexer(present) < 0]
         # Unseen values stay, so that the model treats them, or refuses them, as it would itself.
-        levels = hint.levels.append(pd.Index(unseen.tolist())) if len(unseen) else hint.levels
+        levels = spec.levels.append(pd.Index(unseen.tolist())) if len(unseen) else spec.levels
         codes = levels.astype(object).get_indexer(values.astype(object))
         return pd.Series(pd.Categorical.from_codes(codes, levels), values.index, name=values.name)
-    if hint.missing_is_none and values.dtype.kind == "O":
+    if spec.missing_is_none and values.dtype.kind == "O":
         return values.astype(object).where(values.notna(), None)
     return values
 
@@ -231,15 +231,15 @@ def as_numbers(values: pd.Series) -> pd.Series:
     return numbers
 
 
-def count_unseen(values: pd.Series, hint: Hint) -> int:
+def count_unseen(values: pd.Series, spec: ColumnSpec) -> int:
     """How many values are outside the levels that the model knows."""
-    if hint.levels is None:
+    if spec.levels is None:
         return 0
     present = values.dropna()
-    if hint.kind == "date" and present.dtype.kind == "M":
+    if spec.kind == "date" and present.dtype.kind == "M":
         present = present.dt.date
-    elif hint.kind == "number" and present.dtype.kind == "O":
+    elif spec.kind == "number" and present.dtype.kind == "O":
         present = as_numbers(present)
-    elif present.dtype.kind == "f" and _takes_decimals(hint):
+    elif present.dtype.kind == "f" and _takes_decimals(spec):
         present = _as_decimals(present)
-    return int((~present.astype(object).isin(hint.levels.astype(object))).sum())
+    return int((~present.astype(object).isin(spec.levels.astype(object))).sum())

@@ -16,9 +16,9 @@ from spark_featimp.models.structure import Matrix, Structure
 from spark_featimp.trees import shapley
 from spark_featimp.trees.ensemble import Swap
 from spark_featimp.trees.flatten import flatten
-from spark_featimp.trees.pairwise import weighted_shap
 from spark_featimp.trees.predict import predict
 from spark_featimp.trees.replace import predict_replaced
+from spark_featimp.trees.shap_weighted import weighted_shap
 
 
 class TreeCore:

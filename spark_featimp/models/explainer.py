@@ -15,8 +15,8 @@ from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.rows import Shapley
 from spark_featimp.trees import shapley
-from spark_featimp.trees.interventional import MOST_PLAYERS_ON_PATH
-from spark_featimp.trees.pieces import cut
+from spark_featimp.trees.shap_interventional import MOST_PLAYERS_ON_PATH
+from spark_featimp.trees.shap_subtrees import cut
 
 
 def needs_background(predictor: Predictor) -> bool:

@@ -17,7 +17,7 @@ from spark_featimp.models.classes import most_likely
 from spark_featimp.models.columns import Column, with_columns
 from spark_featimp.models.cores import LinearCore, TreeCore
 from spark_featimp.models.model import Response
-from spark_featimp.models.original import Original, model_input, models_own_errors
+from spark_featimp.models.original import SerializedModel, model_input, models_own_errors
 from spark_featimp.models.rows import Answers, Replacement
 from spark_featimp.models.structure import UNSEEN, Matrix, Structure
 from spark_featimp.models.suspects import naming_suspects
@@ -40,7 +40,9 @@ def mirrored(structure: Structure, total: int) -> Structure:
 
 
 class FastPath:
-    def __init__(self, structure: Structure, columns: Sequence[Column], original: Original) -> None:
+    def __init__(
+        self, structure: Structure, columns: Sequence[Column], original: SerializedModel
+    ) -> None:
         player_at = np.full(max(column.position for column in columns) + 1, -1)
         player_at[[column.position for column in columns]] = np.arange(len(columns))
         self.player_of_column = player_at[structure.sources]

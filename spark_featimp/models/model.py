@@ -43,7 +43,7 @@ Kind = Literal[
 
 
 @dataclass(frozen=True, eq=False)
-class Hint:
+class ColumnSpec:
     """What the model knows about the column that it was trained on."""
 
     kind: Literal["number", "text", "date", "timestamp", "boolean", "code", "any"] = "any"
@@ -56,7 +56,7 @@ class Hint:
     """The kinds of odd value (missing, infinite, unseen) that the reader itself rejects here."""
 
     @staticmethod
-    def of_levels(levels: Any, *, as_category: bool = False) -> Hint:
+    def of_levels(levels: Any, *, as_category: bool = False) -> ColumnSpec:
         # pandas has no index of float16.
         values = [float(value) if isinstance(value, np.float16) else value for value in levels]
         known = pd.Index([value for value in values if not pd.isna(value)])
@@ -65,10 +65,10 @@ class Hint:
             "integer": "number", "floating": "number", "mixed-integer-float": "number",
         }  # fmt: skip
         kind = kinds.get(pd.api.types.infer_dtype(known), "any")
-        return Hint(kind, known, as_category, any(value is None for value in values))
+        return ColumnSpec(kind, known, as_category, any(value is None for value in values))
 
 
-NUMBER = Hint("number")
+NUMBER = ColumnSpec("number")
 
 
 class Model:
@@ -77,8 +77,8 @@ class Model:
     runs_in_spark: ClassVar[bool] = False
     """Whether predictions come from the JVM, out of reach of a Python worker."""
 
-    hints_need_rows = False
-    """Whether `hints` can be wrong without a sample, so that a pipeline must transform one."""
+    specs_need_rows = False
+    """Whether `column_specs` needs a sample to be right, so that a pipeline must transform one."""
 
     own_scoring: Any = None
     """The `scoring` by which a search chose this model, if it had one."""
@@ -183,16 +183,18 @@ class Model:
         """Turn a table of the inputs into what the user's object takes in `predict` or `fit`."""
         return matrix
 
-    def meet_data(self, vectors: Mapping[str, list[str]] | None, staging: Location | None) -> None:
+    def bind_schema(
+        self, vectors: Mapping[str, list[str]] | None, staging: Location | None
+    ) -> None:
         """Learn the elements of the data's vector columns, and where files may be shared."""
 
-    def meet_types(self, types: Mapping[str, pa.DataType]) -> None:
+    def bind_types(self, types: Mapping[str, pa.DataType]) -> None:
         """Learn the type that each input has in the data, by the model's name for it."""
 
-    def meet_labels(self, label_cols: Sequence[str]) -> None:
+    def bind_labels(self, label_cols: Sequence[str]) -> None:
         """Learn the run's label columns, before any output is asked for."""
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         """By input position. `sample` is a few rows of the data, when there is data yet."""
         return {}
 

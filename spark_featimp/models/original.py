@@ -55,7 +55,7 @@ def model_input(frame: pd.DataFrame, names: Sequence[str] | None) -> Matrix:
     return copy
 
 
-class Original:
+class SerializedModel:
     """The user's model. It travels pickled and is opened only if a worker has to ask it, so
     workers on a fast path do not even import its library."""
 

@@ -21,7 +21,7 @@ from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath, FastRows, mirrored
 from spark_featimp.models.links import Link
 from spark_featimp.models.model import Kind, Model
-from spark_featimp.models.original import Ask, Original, model_input, models_own_errors
+from spark_featimp.models.original import Ask, SerializedModel, model_input, models_own_errors
 from spark_featimp.models.rows import Rows
 from spark_featimp.models.structure import NoFastPath
 from spark_featimp.models.suspects import naming_suspects
@@ -54,7 +54,7 @@ class Predictor:
     """The name of the raw outputs' scale."""
     epsilon: float
     """The spacing of the model's own floats near 1, at which scikit-learn clips a log loss."""
-    original: Original
+    original: SerializedModel
     ask: Ask
     runs_in_spark: bool
     seconds_per_row: float
@@ -111,14 +111,14 @@ def build_predictor(
     try_fast_path: bool = True,
 ) -> Predictor:
     """Settle the column types and outputs on `sample`, and take a fast path if one proves right."""
-    model.final.meet_labels(targets)
+    model.final.bind_labels(targets)
     real = _telling_rows(sample[[column.name for column in columns]])
-    names = Original(model, columns).names
+    names = SerializedModel(model, columns).names
     with naming_suspects(real):
-        hints = model.hints(model_input(real, names))
-    columns = [replace(column, hint=hints.get(column.position, column.hint)) for column in columns]
+        specs = model.column_specs(model_input(real, names))
+    columns = [replace(column, spec=specs.get(column.position, column.spec)) for column in columns]
     real = conform(real, columns)
-    original = Original(model, columns)
+    original = SerializedModel(model, columns)
     spread = _spread_rows(sample, columns)
     with naming_suspects(spread), original.calling():
         model.settle_outputs(model_input(spread, names))
@@ -155,7 +155,7 @@ def build_predictor(
 
 
 def _proven_fast_path(
-    model: Model, original: Original, columns: Sequence[Column], real: pd.DataFrame
+    model: Model, original: SerializedModel, columns: Sequence[Column], real: pd.DataFrame
 ) -> FastPath:
     try:
         structure = model.structure(model_input(real, original.names))
@@ -185,7 +185,7 @@ def _spread_rows(sample: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFram
     return conform(sample.iloc[:: max(step, 1)].reset_index(drop=True), columns)
 
 
-def _time_per_row(original: Original, real: pd.DataFrame) -> float:
+def _time_per_row(original: SerializedModel, real: pd.DataFrame) -> float:
     if original.model.runs_in_spark:
         return 5e-6
 

@@ -12,7 +12,7 @@ from spark_featimp.models.fast_path import FastPath
 from spark_featimp.models.links import Exp, Link, OneVersusRest, Softmax
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.rows import Shapley
-from spark_featimp.trees.quadrature import gauss_legendre
+from spark_featimp.trees.shap_path_dependent import gauss_legendre
 
 # A step's slopes, one for each pair of a row and a background row, should stay in the cache.
 _STEP_ROWS, _STEP_BACKGROUND = 1024, 128

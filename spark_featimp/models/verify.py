@@ -14,7 +14,7 @@ from spark_featimp.errors import FeatimpError
 from spark_featimp.models.columns import Column, conform, with_columns
 from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath
-from spark_featimp.models.model import Hint, Model, Response
+from spark_featimp.models.model import ColumnSpec, Model, Response
 from spark_featimp.models.original import model_input
 from spark_featimp.models.structure import Matrix, NoFastPath
 
@@ -29,7 +29,7 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
 
     # Only among text and numbers can we make up a level that the model never saw.
     has_other_levels = any(
-        column.hint.levels is not None and column.hint.kind not in ("text", "number")
+        column.spec.levels is not None and column.spec.kind not in ("text", "number")
         for column in columns
     )
     rejected = {"unseen"} if has_other_levels else set()
@@ -103,19 +103,21 @@ def _odd_value_probes(
     chosen = np.random.default_rng(0).random((len(columns), _PROBE_ROWS)) < 1 / 3
     changes: dict[str, dict[str, Any]] = {"missing": {}, "zero": {}, "infinite": {}, "unseen": {}}
     for column, cells in zip(columns, chosen, strict=True):
-        for kind, values in _with_odd_values(rows[column.name], cells, column.hint):
-            if kind not in column.hint.refuses:
+        for kind, values in _with_odd_values(rows[column.name], cells, column.spec):
+            if kind not in column.spec.refuses:
                 changes[kind][column.name] = values
     for kind, changed in changes.items():
         if changed:
             yield kind, with_columns(rows, changed)
 
 
-def _with_odd_values(values: pd.Series, cells: np.ndarray, hint: Hint) -> Iterator[tuple[str, Any]]:
+def _with_odd_values(
+    values: pd.Series, cells: np.ndarray, spec: ColumnSpec
+) -> Iterator[tuple[str, Any]]:
     """Yield each kind of odd value that this column can hold, and the column with it in `cells`."""
     if isinstance(values.dtype, pd.SparseDtype):
         values = values.sparse.to_dense()
-    if values.dtype.kind in "iuf" and hint.levels is None:
+    if values.dtype.kind in "iuf" and spec.levels is None:
         numbers = values.to_numpy(float, na_value=np.nan)
         numbers = numbers.astype(np.float32) if values.dtype == np.float32 else numbers
         infinities = np.where(np.arange(len(values)) % 2, np.inf, -np.inf)
@@ -125,11 +127,11 @@ def _with_odd_values(values: pd.Series, cells: np.ndarray, hint: Hint) -> Iterat
     elif values.dtype.kind in "iufOU":
         yield "missing", values.mask(cells)
         plain = values.astype(object)
-        if hint.kind == "number" and hint.levels is not None:
+        if spec.kind == "number" and spec.levels is not None:
             is_category = isinstance(values.dtype, pd.CategoricalDtype)
             plain = plain if is_category else values.astype(float)
-            yield "unseen", plain.mask(cells, int(hint.levels.max()) + 1)
-        elif hint.kind == "text" or pd.api.types.infer_dtype(plain) == "string":
+            yield "unseen", plain.mask(cells, int(spec.levels.max()) + 1)
+        elif spec.kind == "text" or pd.api.types.infer_dtype(plain) == "string":
             yield "unseen", plain.mask(cells, "never seen")
 
 

@@ -13,12 +13,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from spark_featimp.methods.job import Block, Job, Results
+from spark_featimp.methods.job import Aggregation, Block, Results
 from spark_featimp.methods.partials import merge_into
-from spark_featimp.methods.survey import ID_HASH
+from spark_featimp.methods.profile import ID_HASH
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.predictor import Predictor
-from spark_featimp.spark import dealing, transform
+from spark_featimp.spark import partitioning, transform
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.platform import collect_arrow, n_cores
@@ -58,7 +58,7 @@ class Engine:
         self.reference = Reference.of(self.predictor, self.trial_rows, is_random=self.is_random)
 
     def run(
-        self, dataset: Dataset, jobs: Sequence[Job], title: str, *, asks_model: bool = True
+        self, dataset: Dataset, jobs: Sequence[Aggregation], title: str, *, asks_model: bool = True
     ) -> list[Results]:
         """One pass over the rows for all jobs. Each job's finished results."""
         rows, units = self.plan(dataset, jobs)
@@ -75,7 +75,11 @@ class Engine:
         return self.merged(jobs, packets, 0 if dataset.held is not None else n_sources, title)
 
     def merged(
-        self, jobs: Sequence[Job], packets: Callable[[int], DataFrame], n_sources: int, title: str
+        self,
+        jobs: Sequence[Aggregation],
+        packets: Callable[[int], DataFrame],
+        n_sources: int,
+        title: str,
     ) -> list[Results]:
         """Merge on the driver what is small in total, and otherwise on the executors first."""
         state_bytes = sum(job.state_bytes for job in jobs) + 20_000
@@ -97,24 +101,26 @@ class Engine:
             results[number][key] = result
         return results
 
-    def plan(self, dataset: Dataset, jobs: Sequence[Job]) -> tuple[DataFrame, dealing.Units | None]:
+    def plan(
+        self, dataset: Dataset, jobs: Sequence[Aggregation]
+    ) -> tuple[DataFrame, partitioning.Units | None]:
         """The UDF's input. Jobs that take rows in any grouping ride along on others' blocks."""
         width = len(dataset.layout.fields) + 1
         seconds = dataset.n_rows * sum(job.seconds_per_row for job in jobs)
-        dealings = max((job.dealings for job in jobs), key=len)
+        shuffle_scopes = max((job.shuffle_scopes for job in jobs), key=len)
         most_parts = max((job.most_parts for job in jobs if job.seconds_per_row), default=1)
         if dataset.held is not None:
-            return dealing.over_held(dataset, len(dealings) or 1, seconds, most_parts)
-        if dealings:
-            return dealing.deal(dataset, dealings, seconds, most_parts)
+            return partitioning.over_held(dataset, len(shuffle_scopes) or 1, seconds, most_parts)
+        if shuffle_scopes:
+            return partitioning.deal(dataset, shuffle_scopes, seconds, most_parts)
         rows, largest = dataset.distributed, dataset.largest_partition
-        if seconds == 0 and not dealing.is_wide(dataset.spark, width):
+        if seconds == 0 and not partitioning.is_wide(dataset.spark, width):
             return rows, None  # a shuffle would cost more than the job itself
         seconds += dataset.n_rows * width * _SECONDS_PER_CELL
-        return dealing.spread(rows, dataset.n_rows, width, seconds, largest), None
+        return partitioning.spread(rows, dataset.n_rows, width, seconds, largest), None
 
     def task(
-        self, dataset: Dataset, units: dealing.Units | None, payload: Any, *, asks_model: bool
+        self, dataset: Dataset, units: partitioning.Units | None, payload: Any, *, asks_model: bool
     ) -> Task:
         ship, original = self.shipper.ship, self.predictor.original
         original.travels_apart = True
@@ -134,7 +140,7 @@ class Engine:
         self,
         dataset: Dataset,
         rows: DataFrame,
-        units: dealing.Units | None,
+        units: partitioning.Units | None,
         consumer: Consumer,
         payload: Any,
         schema: StructType | str,
@@ -170,7 +176,7 @@ def _reduce(jobs: Shipment, batches: Frames) -> Frames:
         yield from Packer(1).add_all(finished)
 
 
-def run_on_driver(job: Job, block: Block) -> Results:
+def run_on_driver(job: Aggregation, block: Block) -> Results:
     """For a look at rows that the driver holds already."""
     merged: Results = {}
     merge_into(merged, job.run(block))

@@ -12,11 +12,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spark_featimp.methods.job import Block, Chunk, Job, Partials, Results
+from spark_featimp.methods.job import Aggregation, Block, Chunk, Partials, Results
 from spark_featimp.methods.partials import key_bound, merge_into
-from spark_featimp.methods.survey import ID_HASH, Checksums
+from spark_featimp.methods.profile import ID_HASH, Checksums
 from spark_featimp.models.cross_checks import check_fast_path
-from spark_featimp.spark import dealing
+from spark_featimp.spark import partitioning
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.fanout import Engine
@@ -57,7 +57,7 @@ def compute_rows(
 
     Where no sample returns to the driver, the workers verify the fast path on `n_to_verify` rows.
     """
-    method, cost = forms.method, Job()
+    method, cost = forms.method, Aggregation()
     cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / dataset.n_rows
     rows, units = engine.plan(dataset, [cost])
     can_verify = n_to_verify > 0 and not engine.predictor.runs_in_spark
@@ -135,8 +135,8 @@ def summarise_stored(
     stored = spark.read.schema(forms.schema()).parquet(folder.for_spark_reading)
     stored = stored.toDF(ID, *stored.columns[1:])  # a dot in the id's name would break the UDF
     n_rows, width = method.n_rows * len(method.chunk_labels()), method.table_width
-    if dealing.is_wide(spark, width):
-        stored = dealing.spread(stored, n_rows, width, 0.0, None, [ID, *method.table.labels])
+    if partitioning.is_wide(spark, width):
+        stored = partitioning.spread(stored, n_rows, width, 0.0, None, [ID, *method.table.labels])
     if dataset.held is None and dataset.id_digest is not None:
         labels = zip(method.table.labels, method.chunk_labels()[0], strict=True)
         id_hash = F.hash(F.expr(dataset.layout.id.sql_to_wire(ID)))

@@ -19,12 +19,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
-from spark_featimp.methods.job import Block, Job, groups_of, row_keys
+from spark_featimp.methods.job import Aggregation, Block, groups_of, row_keys
 from spark_featimp.methods.partials import merge_into
 from spark_featimp.models import original
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.predictor import Predictor
-from spark_featimp.spark.dealing import UNIT, Units
+from spark_featimp.spark.partitioning import UNIT, Units
 from spark_featimp.spark.shipping import Shipment, keep_only
 from spark_featimp.spark.wire import ID, Layout
 
@@ -128,15 +128,15 @@ def apply(rows: DataFrame, udf: Callable[[Frames], Any], schema: StructType | st
     return rows.mapInArrow(lambda batches: udf(batch.to_pandas() for batch in batches), schema)
 
 
-def run_jobs(payload: tuple[Sequence[Job], int], blocks: Iterator[Block]) -> Frames:
+def run_jobs(payload: tuple[Sequence[Aggregation], int], blocks: Iterator[Block]) -> Frames:
     """Partial results, as packets. They are keyed (the job's number, the job's own key)."""
     jobs, n_buckets = payload
     packer, merged = Packer(n_buckets), {}  # type: ignore[var-annotated]
     for block in blocks:
         for number, job in enumerate(jobs):
-            if not job.dealings:
+            if not job.shuffle_scopes:
                 merge_into(merged, (((number, key), partial) for key, partial in job.run(block)))
-            elif block.dealing < len(job.dealings):
+            elif block.dealing < len(job.shuffle_scopes):
                 for key, partial in job.run(block):  # each key comes once, and may be large
                     result = Finished(job.finish(key, partial)) if block.is_only else partial
                     yield from packer.add((number, key), result, block.number)
@@ -149,7 +149,7 @@ class Finished:
 
 
 def merge_packets(
-    jobs: Sequence[Job], packets: Iterable[Sequence[Any]]
+    jobs: Sequence[Aggregation], packets: Iterable[Sequence[Any]]
 ) -> Iterator[tuple[Any, Any]]:
     """Finished results, from packets sorted by (bucket, block, source, position)."""
     for _, of_bucket in groupby(packets, key=lambda packet: packet[0]):

@@ -1,7 +1,7 @@
 """Prediction, by dealing a list of rows down each tree.
 
 Walking one row at a time stalls on branches that the processor cannot predict. Splitting a list
-of rows at a node has no such branch, and leaves each node's rows together for `departures.py`.
+of rows at a node has no such branch, and leaves each node's rows together for `replace_paths.py`.
 """
 
 from __future__ import annotations

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from spark_featimp.trees.departures import follow_departures
 from spark_featimp.trees.ensemble import Ensemble, Swap
 from spark_featimp.trees.jit import LANES
-from spark_featimp.trees.jumps import MOST_TREE_NODES, sum_jumps
 from spark_featimp.trees.predict import CHUNK_ROWS
+from spark_featimp.trees.replace_grid import MOST_TREE_NODES, sum_jumps
+from spark_featimp.trees.replace_paths import follow_departures
 
 _PICKED_BATCH_CELLS = 6_000_000
 _GRID_BATCH_CELLS = 4_000_000  # one array, which the allocator reuses if it is under 32 MB

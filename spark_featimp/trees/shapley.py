@@ -8,8 +8,9 @@ from functools import lru_cache
 import numpy as np
 
 from spark_featimp.trees.ensemble import LEAF, Ensemble
-from spark_featimp.trees.interventional import add_interventional, coalition_weights
-from spark_featimp.trees.pieces import (
+from spark_featimp.trees.shap_interventional import add_interventional, coalition_weights
+from spark_featimp.trees.shap_path_dependent import add_path_dependent, gauss_legendre
+from spark_featimp.trees.shap_subtrees import (
     PATTERN_BITS,
     Piece,
     add_to_rows,
@@ -17,7 +18,6 @@ from spark_featimp.trees.pieces import (
     group_rows,
     number_players,
 )
-from spark_featimp.trees.quadrature import add_path_dependent, gauss_legendre
 
 _NO_PAIRS = np.zeros((0, 0), np.int32)
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import spark_featimp as sfi
-from spark_featimp.spark import csv_files
+from spark_featimp.spark.inputs import csv_files
 from tests.data.helpers import FEATURES, as_read, assert_same, make_cars, read_columns
 
 slow = pytest.mark.slow

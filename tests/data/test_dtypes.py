@@ -17,7 +17,7 @@ from spark_featimp.methods.job import segment_names
 from spark_featimp.methods.twins import find_twins
 from spark_featimp.models.columns import Column
 from spark_featimp.models.hashing import hash_column
-from spark_featimp.models.model import Hint
+from spark_featimp.models.model import ColumnSpec
 from spark_featimp.spark.wire import Field
 from tests import local
 from tests.data.dtypes import CODES, COLUMNS, N, on_the_wire
@@ -115,7 +115,7 @@ def test_every_method_gives_the_models_own_numbers(family, dtype):
 @pytest.mark.parametrize("dtype", COLUMNS)
 def test_a_copy_of_a_column_is_its_twin(dtype):
     X = pd.DataFrame({"a": A, "c": COLUMNS[dtype], "copy": COLUMNS[dtype]})
-    columns = [Column(name, name, name, i, Hint()) for i, name in enumerate(X)]
+    columns = [Column(name, name, name, i, ColumnSpec()) for i, name in enumerate(X)]
     assert find_twins(X, columns)["twin"].to_dict() == {"c": "copy", "copy": "c"}
 
 

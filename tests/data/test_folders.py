@@ -7,9 +7,9 @@ from pyspark.sql import types as T
 
 import spark_featimp as sfi
 from spark_featimp.api.parsing import parse_data
-from spark_featimp.models.model import Hint
-from spark_featimp.spark.folders import loses_text
-from spark_featimp.spark.reading import format_of
+from spark_featimp.models.model import ColumnSpec
+from spark_featimp.spark.inputs.folders import loses_text
+from spark_featimp.spark.inputs.reading import format_of
 from tests.data.helpers import as_read, means, read_columns
 
 slow = pytest.mark.slow
@@ -89,7 +89,7 @@ def test_leading_zeros_stay_in_a_remote_folder_for_any_model(spark, tmp_path, fo
 )
 def test_which_partition_values_are_read_as_text(spellings, inferred, kinds_that_lose):
     kinds = ("text", "code", "any", "number", "date")
-    assert {k for k in kinds if loses_text(spellings, inferred, Hint(k))} == kinds_that_lose
+    assert {k for k in kinds if loses_text(spellings, inferred, ColumnSpec(k))} == kinds_that_lose
 
 
 @pytest.fixture

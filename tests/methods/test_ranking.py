@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 import spark_featimp as sfi
 from spark_featimp.methods.twins import find_twins
 from spark_featimp.models.columns import Column
-from spark_featimp.models.model import Hint
+from spark_featimp.models.model import ColumnSpec
 from tests import local, real_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -226,7 +226,7 @@ def test_twins_are_found_across_numbers_and_categories():
         few=random.choice(list("xy"), 3000),
         same=1.0,
     )
-    columns = [Column(name, name, name, i, Hint()) for i, name in enumerate(sample)]
+    columns = [Column(name, name, name, i, ColumnSpec()) for i, name in enumerate(sample)]
     twins = find_twins(sample, columns)
     pairs = {"rate": "falling", "other": "band", "city": "town"}
     assert twins["twin"].to_dict() == pairs | {second: first for first, second in pairs.items()}

@@ -32,7 +32,7 @@ import spark_featimp as sfi
 from spark_featimp.methods.baseline_check import RESEEDED, BaselineCheck
 from spark_featimp.methods.drop_column import Refit
 from spark_featimp.methods.job import Block
-from spark_featimp.methods.refitting import Fitting
+from spark_featimp.methods.refitting import RefitTask
 from spark_featimp.models.refit.arguments import FitArguments, per_row_names
 from tests.local import finished, predictor_of
 
@@ -69,7 +69,7 @@ TRAIN, VALID, TEST = make_rows(300, 0), make_rows(100, 1), make_rows(100, 2)
 def refitted(given, refit, arguments=None, *, train=TRAIN, label="y", check=None):
     block = Block(train, pd.Series(train.index), given, 0, is_only=True)
     labels = [label] if isinstance(label, str) else label
-    job = Fitting([refit], labels, arguments or FitArguments(), check)
+    job = RefitTask([refit], labels, arguments or FitArguments(), check)
     return finished(job, [block])[refit].value
 
 

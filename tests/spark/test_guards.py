@@ -247,15 +247,15 @@ def no_task_context(monkeypatch):
 def test_blocks_merge_in_their_order_without_a_task_context(
     large, no_task_context, monkeypatch, driver_bytes
 ):
-    class Numbers(job.Job):
-        dealings = (None,)
+    class Numbers(job.Aggregation):
+        shuffle_scopes = (None,)
         most_parts = 1
 
         def run(self, block):
             yield "numbers", Reduced([block.number] * 5_000, list.__add__)  # several packets
 
     monkeypatch.setattr(fanout, "_DRIVER_MERGE_BYTES", driver_bytes)
-    tokens = fanout.dealing._tokens
+    tokens = fanout.partitioning._tokens
     monkeypatch.setattr(fanout.dealing, "_tokens", lambda n: tokens(n)[::-1])
     study = sfi.shap_values(TREE, ROWS).run.study
     (results,) = study.engine.run(study.dataset, [Numbers()], "numbers")

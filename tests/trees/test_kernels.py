@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from spark_featimp.trees import replace, shapley
 from spark_featimp.trees.ensemble import Swap, Tree
 from spark_featimp.trees.flatten import flatten
-from spark_featimp.trees.pieces import cut
 from spark_featimp.trees.predict import CHUNK_ROWS, predict
 from spark_featimp.trees.replace import predict_replaced
+from spark_featimp.trees.shap_subtrees import cut
 from tests import oracles
 
 PLAYERS = [0, 1, 2, 3, 3]  # the last two columns are one player; column 0 holds categories

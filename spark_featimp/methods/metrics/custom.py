@@ -11,7 +11,7 @@ import pandas as pd
 
 from spark_featimp.methods.metrics.base import Measured, Metric, Truth
 from spark_featimp.methods.partials import Reduced
-from spark_featimp.models.original import Original, model_input, models_own_errors
+from spark_featimp.models.original import SerializedModel, model_input, models_own_errors
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Pooled(Metric):
 class ModelInputs:
     """What stands in for the answers when the scorer asks the model itself."""
 
-    original: Original
+    original: SerializedModel
     frames: list[pd.DataFrame]
     """One for each candidate."""
 
@@ -80,7 +80,7 @@ class OnModel(Metric):
     key: Any = None
     """Which of the scores to take, if the function returns a mapping."""
 
-    def call(self, original: Original, frame: pd.DataFrame, truth: Truth) -> Any:
+    def call(self, original: SerializedModel, frame: pd.DataFrame, truth: Truth) -> Any:
         y = np.array(self.labels)[truth.y] if self.labels else _squeezed(truth.y)
         options = {} if truth.weights is None else {"sample_weight": truth.weights}
         matrix = original.model.own_input(model_input(frame, original.names))

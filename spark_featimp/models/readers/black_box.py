@@ -12,7 +12,7 @@ import pandas as pd
 
 from spark_featimp.errors import ModelError, listing
 from spark_featimp.models.classes import class_positions
-from spark_featimp.models.model import Hint, Kind, Model, parts_of
+from spark_featimp.models.model import ColumnSpec, Kind, Model, parts_of
 from spark_featimp.models.readers import is_fitted, read
 from spark_featimp.models.structure import Matrix
 
@@ -48,12 +48,12 @@ class BlackBoxModel(Model):
                     if has_all and self.names in (None, member.names):
                         yield member
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         if self._takes_numbers:
-            return dict.fromkeys(range(self.n_inputs or 0), Hint("number"))
-        hints = self._member.hints(sample) if self._member else {}
+            return dict.fromkeys(range(self.n_inputs or 0), ColumnSpec("number"))
+        specs = self._member.column_specs(sample) if self._member else {}
         # Another member of the ensemble may use what this one drops.
-        return {position: hint for position, hint in hints.items() if not hint.unused}
+        return {position: spec for position, spec in specs.items() if not spec.unused}
 
     def decision(self, matrix: Matrix) -> Any:
         # Probabilities stand in for the constant model that a refit without any column is.

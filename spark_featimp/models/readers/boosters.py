@@ -80,7 +80,7 @@ class BoosterModel(Model):
         if not was_classifier:
             self._settle_responses()
 
-    def meet_labels(self, label_cols: Sequence[str]) -> None:
+    def bind_labels(self, label_cols: Sequence[str]) -> None:
         """Keep only the mean or median, where several outputs describe the run's one label."""
         statistics = self._objective.statistics
         self._centre = None

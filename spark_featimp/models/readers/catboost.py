@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import logit
 
 from spark_featimp.models.links import Exp, Link, MeanAndVariance, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Kind
+from spark_featimp.models.model import NUMBER, ColumnSpec, Kind
 from spark_featimp.models.readers.boosters import BoosterModel, Objective, quantile_names
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
@@ -92,13 +92,13 @@ class CatBoostModel(BoosterModel):
     def linked(self, matrix: Matrix) -> np.ndarray:
         return self._predict(matrix, _PREDICTION_TYPES.get(self._objective.link, "RawFormulaVal"))
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         fitted = self.original
         return {
             **dict.fromkeys(range(self.n_inputs), NUMBER),
-            **dict.fromkeys(fitted.get_cat_feature_indices(), Hint("code")),
-            **dict.fromkeys(fitted.get_text_feature_indices(), Hint("text")),
-            **dict.fromkeys(fitted.get_embedding_feature_indices(), Hint()),
+            **dict.fromkeys(fitted.get_cat_feature_indices(), ColumnSpec("code")),
+            **dict.fromkeys(fitted.get_text_feature_indices(), ColumnSpec("text")),
+            **dict.fromkeys(fitted.get_embedding_feature_indices(), ColumnSpec()),
         }
 
     def impurity(self) -> Impurity:

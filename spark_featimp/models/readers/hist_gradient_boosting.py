@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Model
+from spark_featimp.models.model import NUMBER, ColumnSpec, Model
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, Structure, summed_gains
 from spark_featimp.trees.ensemble import Tree
 
@@ -41,9 +41,11 @@ class HistModel(Model):
     def raw(self, matrix: Matrix) -> Any:
         return self.original._raw_predict(matrix)
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        hints = dict.fromkeys(range(self.n_inputs), NUMBER)
-        return hints | {column: Hint.of_levels(known) for column, known in self._levels.items()}
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
+        specs = dict.fromkeys(range(self.n_inputs), NUMBER)
+        return specs | {
+            column: ColumnSpec.of_levels(known) for column, known in self._levels.items()
+        }
 
     def structure(self, sample: Matrix) -> Structure:
         trees = [

@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Kind
+from spark_featimp.models.model import NUMBER, ColumnSpec, Kind
 from spark_featimp.models.readers.boosters import BoosterModel, Objective
 from spark_featimp.models.readers.lightgbm_levels import StoredLevels
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
@@ -70,7 +70,7 @@ class LightGBMModel(BoosterModel):
             and self._objective.n_margins != 2
         )
         self.predicts_labels = self._asks_classifier
-        self.hints_need_rows = bool(self._booster.pandas_categorical)
+        self.specs_need_rows = bool(self._booster.pandas_categorical)
         if self.has_probability and "average_output" in self._header:
             self.has_decision = False  # its decision values sum the trees that it averages
 
@@ -96,9 +96,9 @@ class LightGBMModel(BoosterModel):
         ask = self.original.predict_proba if self._asks_classifier else self._booster.predict
         return np.asarray(ask(matrix, **self._options))
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         numbers = dict.fromkeys(range(self.n_inputs), NUMBER)
-        return numbers | self._stored_levels.hints(sample)
+        return numbers | self._stored_levels.column_specs(sample)
 
     @property
     def _stored_levels(self) -> StoredLevels:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.errors import DataError, listing
-from spark_featimp.models.model import Hint
+from spark_featimp.models.model import ColumnSpec
 from spark_featimp.models.structure import Matrix
 
 _REMEDY = "Mark exactly those columns, as in dtypes={'city': 'category'}."
@@ -34,21 +34,21 @@ class StoredLevels:
         self._is_possible = np.isnan(self._low) | (holds_codes & (self._high <= last_code))
         self._has_every_code = (self._low == 0) & (self._high == last_code)
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         """Describe the category columns, as far as they can be told without a frame."""
         if not self._lists:
             return {}
         if isinstance(sample, pd.DataFrame):
             levels = self.by_column(sample)
-            return {i: Hint.of_levels(own, as_category=True) for i, own in levels.items()}
+            return {i: ColumnSpec.of_levels(own, as_category=True) for i, own in levels.items()}
         # The data may yet show that any of these holds text levels, so it is not read as numbers.
         may_be_text = self._is_possible[[_is_text(own) for own in self._lists]].any(axis=0)
-        hints = dict.fromkeys(np.flatnonzero(may_be_text).tolist(), Hint())
+        specs = dict.fromkeys(np.flatnonzero(may_be_text).tolist(), ColumnSpec())
         likeliest = self._best_columns(2 * self._is_categorical + self._has_every_code)
         for column, own in zip(likeliest, self._lists, strict=False):
             if self._is_categorical[column]:
-                hints[column] = Hint.of_levels(own, as_category=True)
-        return hints
+                specs[column] = ColumnSpec.of_levels(own, as_category=True)
+        return specs
 
     def by_column(self, sample: Matrix) -> dict[int, pd.Index]:
         """Return the levels of each category column of the estimator's own input."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from spark_featimp.models.model import NUMBER, Hint
+from spark_featimp.models.model import NUMBER, ColumnSpec
 from spark_featimp.models.structure import MIXED
 
 _NUMERIC_ONE_TO_ONE = (
@@ -25,7 +25,7 @@ class Origin(NamedTuple):
     source: int
     """A source column's position, or MIXED."""
     intact: bool
-    """Whether it still holds the source's values, so that a later step's hint is the source's."""
+    """Whether it still holds the source's values, so that a later step's spec is the source's."""
 
 
 Origins = list[Origin] | None
@@ -36,17 +36,17 @@ class Lineage:
     """Follows columns through steps, noting what each step says about the source columns."""
 
     def __init__(self) -> None:
-        self.hints: dict[int, Hint] = {}
+        self.specs: dict[int, ColumnSpec] = {}
         self.mixing_steps: list[str] = []
 
-    def note(self, origin: Origin, hint: Hint) -> None:
-        known = self.hints.get(origin.source, Hint())
+    def note(self, origin: Origin, spec: ColumnSpec) -> None:
+        known = self.specs.get(origin.source, ColumnSpec())
         if (
             origin.intact
             and known.levels is None
-            and (known.kind == "any" or hint.levels is not None)
+            and (known.kind == "any" or spec.levels is not None)
         ):
-            self.hints[origin.source] = hint
+            self.specs[origin.source] = spec
 
     def follow(self, step: Any, origins: Origins) -> Origins:
         if origins is None or step is None or (isinstance(step, str) and step == "passthrough"):
@@ -86,7 +86,7 @@ class Lineage:
             return [origins[i] for i in step.get_support(indices=True)]
         if name in ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
             for origin, levels in zip(origins, step.categories_, strict=True):
-                self.note(origin, Hint.of_levels(levels))
+                self.note(origin, ColumnSpec.of_levels(levels))
             is_multiclass = getattr(step, "target_type_", "") == "multiclass"
             widths = len(step.classes_) if is_multiclass else 1
             return _changed(origins, step._n_features_outs if name == "OneHotEncoder" else widths)
@@ -129,9 +129,9 @@ class Lineage:
             if step.strategy in ("mean", "median"):
                 self.note(origin, NUMBER)
             elif step.missing_values is None:
-                self.note(origin, Hint(missing_is_none=True))
+                self.note(origin, ColumnSpec(missing_is_none=True))
             elif step.strategy == "most_frequent" and isinstance(fill, str):
-                self.note(origin, Hint("text"))
+                self.note(origin, ColumnSpec("text"))
         is_kept = ~pd.isna(step.statistics_) | step.keep_empty_features
         kept = [origin for origin, keep in zip(origins, is_kept, strict=True) if keep]
         return kept + (self.follow(step.indicator_, origins) or [] if step.add_indicator else [])
@@ -143,7 +143,7 @@ class Lineage:
         ordinal = getattr(step, "ordinal_encoder", None) or step
         for entry in ordinal.mapping if isinstance(ordinal.mapping, list) else []:
             if isinstance(entry["mapping"], pd.Series):
-                self.note(by_name[entry["col"]], Hint.of_levels(entry["mapping"].index))
+                self.note(by_name[entry["col"]], ColumnSpec.of_levels(entry["mapping"].index))
         for column in step.cols:
             by_name[column] = Origin(by_name[column].source, False)
         for entry in step.mapping if isinstance(step.mapping, list) else []:

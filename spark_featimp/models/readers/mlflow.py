@@ -16,7 +16,7 @@ import pandas as pd
 
 from spark_featimp.errors import DataError, ModelError
 from spark_featimp.models.loading import temporary_folder
-from spark_featimp.models.model import Hint, Model
+from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.readers import read
 from spark_featimp.models.readers.black_box import BlackBoxModel
 from spark_featimp.models.structure import Impurity, Matrix, Structure
@@ -85,8 +85,8 @@ class Signature:
             return Signature(None, [first.type] * width, is_array=True)
         return Signature(names, [spec.type for spec in schema.inputs])
 
-    def hints(self) -> dict[int, Hint]:
-        return {i: Hint(_KINDS.get(dtype.kind, "any")) for i, dtype in enumerate(self.dtypes)}
+    def column_specs(self) -> dict[int, ColumnSpec]:
+        return {i: ColumnSpec(_KINDS.get(dtype.kind, "any")) for i, dtype in enumerate(self.dtypes)}
 
     def enforced(self, matrix: Matrix) -> Matrix:
         """MLflow refuses most conversions, even from long to double."""
@@ -130,8 +130,8 @@ class PyfuncModel(BlackBoxModel):
     def takes_frame(self) -> bool:
         return not self._signature.is_array
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        return self._signature.hints()
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
+        return self._signature.column_specs()
 
     def fingerprint(self) -> str | None:
         return getattr(self.original.metadata, "model_uuid", None)
@@ -239,14 +239,14 @@ class Signed(Wrapper):
     def own_input(self, matrix: Matrix) -> Matrix:
         return self.inner.own_input(self._feeds(matrix))
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        own = self.inner.hints(None if sample is None else self._feeds(sample))
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
+        own = self.inner.column_specs(None if sample is None else self._feeds(sample))
         says_more = {
-            i: hint
-            for i, hint in own.items()
-            if hint.kind != "any" or hint.unused or hint.as_category or hint.levels is not None
+            i: spec
+            for i, spec in own.items()
+            if spec.kind != "any" or spec.unused or spec.as_category or spec.levels is not None
         }
-        return own | self._signature.hints() | says_more
+        return own | self._signature.column_specs() | says_more
 
     def structure(self, sample: Matrix) -> Structure:
         inner = self.inner.structure(self._feeds(sample))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.errors import ModelError
-from spark_featimp.models.model import Hint, Model
+from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.original import models_own_errors
 from spark_featimp.models.readers import read
 from spark_featimp.models.readers.lineage import Lineage, Origin, Origins
@@ -71,20 +71,20 @@ class PipelineModel(Wrapper):
             origins = lineage.follow(step, origins)
         return lineage, origins
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         if not self._steps.transformers:
-            return self.inner.hints(sample)
+            return self.inner.column_specs(sample)
         lineage, origins = self._traced
         # Which columns reach the estimator as categories may show only in the steps' output.
         passed = None
-        if sample is not None and self.inner.hints_need_rows:
+        if sample is not None and self.inner.specs_need_rows:
             with models_own_errors():
                 passed = self._steps(sample)
-        last_hints = self.inner.hints(passed)
-        lineage = deepcopy(lineage)  # an earlier call without rows must not settle the hints
+        last_specs = self.inner.column_specs(passed)
+        lineage = deepcopy(lineage)  # an earlier call without rows must not settle the specs
         for column, origin in enumerate(origins or []):
-            lineage.note(origin, last_hints.get(column, Hint()))
-        return lineage.hints | dict.fromkeys(self._dropped(), Hint(unused=True))
+            lineage.note(origin, last_specs.get(column, ColumnSpec()))
+        return lineage.specs | dict.fromkeys(self._dropped(), ColumnSpec(unused=True))
 
     def _dropped(self) -> set[int]:
         """Columns that a leading ColumnTransformer hands to none of its steps."""

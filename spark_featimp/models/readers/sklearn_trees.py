@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.models.links import Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Model
+from spark_featimp.models.model import NUMBER, ColumnSpec, Model
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
 
@@ -32,7 +32,7 @@ class NumericModel(Model):
 
     n_inputs: int
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         return dict.fromkeys(range(self.n_inputs), NUMBER)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spark_featimp.models.model import Hint, Model
+from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.structure import Matrix
 from spark_featimp.models.wrapper import Wrapper
 
@@ -45,5 +45,5 @@ class TextModel(Wrapper):
     def own_input(self, matrix: Matrix) -> Matrix:
         return pd.Series(np.ravel(matrix), dtype=object)
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        return {0: Hint("text")}
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
+        return {0: ColumnSpec("text")}

@@ -13,7 +13,7 @@ from scipy.special import logit
 
 from spark_featimp.errors import DataError
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, Hint, Kind
+from spark_featimp.models.model import NUMBER, ColumnSpec, Kind
 from spark_featimp.models.readers.boosters import BoosterModel, Objective, quantile_names
 from spark_featimp.models.structure import (
     Impurity,
@@ -118,14 +118,16 @@ class XGBoostModel(BoosterModel):
             return Softmax()(self.margins(matrix))
         return getattr(self.original, "predict_proba", self.predict)(matrix)
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        hints = dict.fromkeys(range(self.n_inputs), NUMBER)
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
+        specs = dict.fromkeys(range(self.n_inputs), NUMBER)
         for column, levels in self._levels(sample).items():
             is_known = levels is not None
-            hints[column] = (
-                Hint.of_levels(levels, as_category=True) if is_known else Hint(as_category=True)
+            specs[column] = (
+                ColumnSpec.of_levels(levels, as_category=True)
+                if is_known
+                else ColumnSpec(as_category=True)
             )
-        return hints
+        return specs
 
     def _levels(self, sample: Matrix | None) -> dict[int, pd.Index | None]:
         """The levels of the columns that were pandas categories, or None where not yet known."""

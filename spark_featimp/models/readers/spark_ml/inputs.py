@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from spark_featimp.errors import DataError
-from spark_featimp.models.model import NUMBER, Hint
+from spark_featimp.models.model import NUMBER, ColumnSpec
 from spark_featimp.models.readers.spark_ml.features import label_numbers
 from spark_featimp.models.readers.spark_ml.frames import Feed
 from spark_featimp.models.readers.spark_ml.stages import Graph, indexer_labels, kind_of, param
@@ -111,22 +111,22 @@ class Sources:
     def _has_place_for_nan(self, name: str) -> bool:
         return "NaN" in self._labels.get(name, ()) or any(self._is_read_by(name, ("Bucketizer",)))
 
-    def hints(self) -> dict[int, Hint]:
-        hints, stored = {}, self._stored_types()
+    def column_specs(self) -> dict[int, ColumnSpec]:
+        specs, stored = {}, self._stored_types()
         for name, place in self.places.items():
             if isinstance(place, int):
-                hints[place] = self._hint(name, stored[name])
+                specs[place] = self._spec(name, stored[name])
             else:
-                hints |= dict.fromkeys(place, NUMBER)
-        return hints
+                specs |= dict.fromkeys(place, NUMBER)
+        return specs
 
-    def _hint(self, name: str, stored: pa.DataType | None) -> Hint:
+    def _spec(self, name: str, stored: pa.DataType | None) -> ColumnSpec:
         if name not in self._labels:
-            return NUMBER if any(self._is_read_by(name, _TAKE_NUMBERS)) else Hint()
+            return NUMBER if any(self._is_read_by(name, _TAKE_NUMBERS)) else ColumnSpec()
         labels = self._labels[name]
         if stored is None and list(map(str, label_numbers(labels, None) or [])) == labels:
-            return Hint()  # the data may hold these as numbers or as text
-        return Hint.of_levels(self._numeric_levels(name, stored) or labels)
+            return ColumnSpec()  # the data may hold these as numbers or as text
+        return ColumnSpec.of_levels(self._numeric_levels(name, stored) or labels)
 
 
 def _takes_one_vector(graph: Graph) -> bool:

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp.errors import DataError, ModelError
-from spark_featimp.models.model import Hint, Response
+from spark_featimp.models.model import ColumnSpec, Response
 from spark_featimp.models.readers.spark_ml import frames
 from spark_featimp.models.readers.spark_ml.estimators import Estimator, read_estimator
 from spark_featimp.models.readers.spark_ml.features import read_steps
@@ -55,11 +55,13 @@ class SparkModel(Wrapper):
         self.sources, self.names, self.n_inputs = sources, sources.names, sources.n_inputs
         vars(self).pop("_steps_or_reason", None)
 
-    def meet_data(self, vectors: Mapping[str, list[str]] | None, staging: Location | None) -> None:
+    def bind_schema(
+        self, vectors: Mapping[str, list[str]] | None, staging: Location | None
+    ) -> None:
         self.inner.staging = staging
         self._use(Sources(self.graph, self.inner.width, vectors))
 
-    def meet_types(self, types: Mapping[str, pa.DataType]) -> None:
+    def bind_types(self, types: Mapping[str, pa.DataType]) -> None:
         self._use(self.sources.typed(types))
 
     def settle_outputs(self, sample: Matrix) -> None:
@@ -95,18 +97,18 @@ class SparkModel(Wrapper):
             raise NoFastPath(steps)
         return steps
 
-    def hints(self, sample: Matrix | None) -> dict[int, Hint]:
-        hints = self.sources.hints()
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
+        specs = self.sources.column_specs()
         if sample is None or isinstance(self._steps_or_reason, str):
-            return hints
+            return specs
         self._column_sources()
         refusing = {kind: self._steps.refusing(value) for kind, value in _ODD_VALUES.items()}
         refusing["infinite"] |= {
             i for i, kind in enumerate(self.sources.feed.types) if pa.types.is_integer(kind)
         }
         return {
-            i: replace(hint, refuses=frozenset(kind for kind in refusing if i in refusing[kind]))
-            for i, hint in hints.items()
+            i: replace(spec, refuses=frozenset(kind for kind in refusing if i in refusing[kind]))
+            for i, spec in specs.items()
         }
 
     def _column_sources(self) -> np.ndarray:
@@ -127,9 +129,9 @@ class SparkModel(Wrapper):
 
     def structure(self, sample: Matrix) -> Structure:
         inner = self.inner.structure(self._steps(sample))
-        sources, hints = self._column_sources(), self.sources.hints()
+        sources, specs = self._column_sources(), self.sources.column_specs()
         # What comes from an indexer is a valid level already, and checking it again takes time.
-        levels = {c: v for c, v in inner.inputs.levels.items() if hints[sources[c]].levels is None}
+        levels = {c: v for c, v in inner.inputs.levels.items() if specs[sources[c]].levels is None}
         inputs = replace(inner.inputs, levels=levels)
         return replace(inner, sources=sources[inner.sources], transform=self._steps, inputs=inputs)
 

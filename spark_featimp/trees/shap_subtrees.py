@@ -14,7 +14,7 @@ import numpy as np
 
 from spark_featimp.trees.ensemble import LEAF, Ensemble, goes_left
 from spark_featimp.trees.jit import add_transposed, kernel
-from spark_featimp.trees.quadrature import next_edge
+from spark_featimp.trees.shap_path_dependent import next_edge
 
 PATTERN_BITS = 16
 _BLOCK = 2048

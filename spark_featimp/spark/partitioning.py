@@ -54,11 +54,11 @@ class Units:
 
 
 def over_held(
-    dataset: Dataset, n_dealings: int, seconds: float, most_parts: int
+    dataset: Dataset, n_scopes: int, seconds: float, most_parts: int
 ) -> tuple[DataFrame, Units]:
     """One row, in a partition of its own, for each unit of work on the one block."""
-    n_parts = min(most_parts, n_tasks(seconds / n_dealings, n_cores(dataset.spark)))
-    units = Units((1,) * n_dealings, n_parts)
+    n_parts = min(most_parts, n_tasks(seconds / n_scopes, n_cores(dataset.spark)))
+    units = Units((1,) * n_scopes, n_parts)
     return dataset.spark.range(0, len(units), 1, len(units)).toDF(UNIT), units
 
 
@@ -83,7 +83,7 @@ def spread(
 
 
 def deal(
-    dataset: Dataset, dealings: Sequence[Strata | None], seconds: float, most_parts: int
+    dataset: Dataset, shuffle_scopes: Sequence[Strata | None], seconds: float, most_parts: int
 ) -> tuple[DataFrame, Units]:
     """Rows with their `UNIT`, each unit in a partition of its own, in one shuffle.
 
@@ -92,7 +92,7 @@ def deal(
     rows, numbers = dataset.distributed, []
     counts: list[int] = []
     draw = f"xxhash64({dataset.id_for_hashing}, {dataset.seed}L, 'block')"
-    for i, strata in enumerate(dealings):
+    for i, strata in enumerate(shuffle_scopes):
         if strata is None:
             count = math.ceil(dataset.n_rows / dataset.block_rows)
             number = f"pmod({draw}, {count})"

@@ -13,14 +13,14 @@ from pyspark.sql import types as T
 from spark_featimp.errors import DataError, OptionError
 from spark_featimp.methods.options import DataSpec
 from spark_featimp.models.columns import folded
-from spark_featimp.models.model import Hint
+from spark_featimp.models.model import ColumnSpec
 from spark_featimp.redaction import reader_secrets
-from spark_featimp.spark import folders
-from spark_featimp.spark.csv_files import read_cells
 from spark_featimp.spark.failures import spark_errors
-from spark_featimp.spark.folders import first_file
-from spark_featimp.spark.parquet_files import Footer
-from spark_featimp.spark.text_types import with_types
+from spark_featimp.spark.inputs import folders
+from spark_featimp.spark.inputs.csv_files import read_cells
+from spark_featimp.spark.inputs.folders import first_file
+from spark_featimp.spark.inputs.parquet_files import Footer
+from spark_featimp.spark.inputs.text_types import with_types
 from spark_featimp.storage import Location
 
 _TEXT = T.StringType()
@@ -99,7 +99,7 @@ def _as_delta(spec: DataSpec, location: Location, table: Location) -> str:
     )
 
 
-def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint]) -> DataFrame:
+def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, ColumnSpec]) -> DataFrame:
     """`expected` holds the columns that the run needs, and what the model knows about each."""
     check_exists(spec)
     spec = _with_remote_format(spark, spec)
@@ -121,7 +121,7 @@ def reading_errors(spec: DataSpec) -> AbstractContextManager[None]:
     return spark_errors(DataError, f"Cannot read {spec}", remedy, secrets)
 
 
-def _open(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint]) -> DataFrame:
+def _open(spark: SparkSession, spec: DataSpec, expected: Mapping[str, ColumnSpec]) -> DataFrame:
     reader, kind = spark.read.options(**spec.options), format_of(spec)
     if spec.table is not None:
         return _analysed(reader.table(spec.table))
@@ -137,8 +137,8 @@ def _open(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Hint]) -> 
     frame, options = read_cells(spark, location.for_spark_reading, list(expected), options)
     # `where` compares typed values too. A name that merely occurs in it costs only time.
     filtered = [name for name in frame.columns if name.lower() in (spec.where or "").lower()]
-    needed = {name: Hint() for name in filtered if name and not _is_among(name, expected)}
-    return with_types(frame, _hints(frame, needed | dict(expected)), options)
+    needed = {name: ColumnSpec() for name in filtered if name and not _is_among(name, expected)}
+    return with_types(frame, _specs(frame, needed | dict(expected)), options)
 
 
 def _with_remote_format(spark: SparkSession, spec: DataSpec) -> DataSpec:
@@ -156,7 +156,7 @@ def _open_typed(
     reader: DataFrameReader,
     location: Location,
     kind: str,
-    expected: Mapping[str, Hint],
+    expected: Mapping[str, ColumnSpec],
     options: Mapping[str, str],
 ) -> DataFrame:
     """A format with types of its own. JSON has no dates, and a folder's name has no type at all."""
@@ -165,22 +165,22 @@ def _open_typed(
         reader = reader.option("mode", options.get("mode", "FAILFAST"))  # not rows of nulls
     footer = Footer(first_file(location) if kind == "parquet" else None, expected)
     frame = reader.format(kind).load(path, schema=footer.schema)
-    fields, hints = frame.schema.fields, _hints(frame, expected)
+    fields, specs = frame.schema.fields, _specs(frame, expected)
     partitions = folders.partition_values(frame, location, options) if kind in _IN_FOLDERS else {}
     as_text = {
         name
-        for i, hint in hints.items()
+        for i, wanted in specs.items()
         if (name := fields[i].name) in partitions
-        and folders.loses_text(partitions[name], fields[i].dataType, hint)
+        and folders.loses_text(partitions[name], fields[i].dataType, wanted)
     }
     if as_text:
         fields = [T.StructField(f.name, _TEXT) if f.name in as_text else f for f in fields]
         frame = reader.load(path, schema=T.StructType(fields))
     untyped = {
-        i: hint
-        for i, hint in hints.items()
+        i: wanted
+        for i, wanted in specs.items()
         if fields[i].dataType == _TEXT
-        and hint.kind not in ("text", "code", "any")
+        and wanted.kind not in ("text", "code", "any")
         and (kind == "json" or fields[i].name in partitions)
     }
     return with_types(footer.restore(frame), untyped, options)
@@ -196,8 +196,8 @@ def _analysed(frame: DataFrame) -> DataFrame:
     return frame
 
 
-def _hints(frame: DataFrame, expected: Mapping[str, Hint]) -> dict[int, Hint]:
+def _specs(frame: DataFrame, expected: Mapping[str, ColumnSpec]) -> dict[int, ColumnSpec]:
     """By position, for the columns that the run may use."""
-    alike = {folded(name): hint for name, hint in expected.items()}
+    alike = {folded(name): wanted for name, wanted in expected.items()}
     found = (expected.get(name, alike.get(folded(name))) for name in frame.columns)
-    return {i: hint for i, hint in enumerate(found) if hint is not None}
+    return {i: wanted for i, wanted in enumerate(found) if wanted is not None}

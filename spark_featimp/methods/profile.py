@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from spark_featimp.methods.job import Block, Job, Partials, Results, segment_names
+from spark_featimp.methods.job import Aggregation, Block, Partials, Results, segment_names
 from spark_featimp.methods.partials import Reduced, Sample, key_bound, rows_of
 from spark_featimp.models.columns import count_unseen
 from spark_featimp.models.hashing import hash_column, mix
@@ -81,7 +81,7 @@ class Survey:
 
 
 @dataclass(eq=False, kw_only=True)
-class SurveyJob(Job):
+class SurveyJob(Aggregation):
     n_rows: int
     features: dict[str, int] = field(default_factory=dict)
     """The features to profile, and how many distinct values to keep count of."""
@@ -98,8 +98,8 @@ class SurveyJob(Job):
             names = pd.Series(segment_names(block.frame[self.by]))
             yield ("segments", ""), Profile.of(names, 2 * MOST_LEVELS)
         for column in block.predictor.columns:
-            if column.hint.levels is not None and column.name in block.frame:
-                unseen = count_unseen(block.frame[column.name], column.hint)
+            if column.spec.levels is not None and column.name in block.frame:
+                unseen = count_unseen(block.frame[column.name], column.spec)
                 yield ("unseen", column.name), Reduced(unseen)
         for name, most_levels in self.features.items():
             yield ("features", name), Profile.of(block.features[name], most_levels)
@@ -130,7 +130,7 @@ class SurveyJob(Job):
 
 
 @dataclass(eq=False)
-class SeededRows(Job):
+class SeededRows(Aggregation):
     """Brings a seeded sample of `size` of the `n_rows` rows back from a pass that runs anyway."""
 
     size: int
@@ -148,7 +148,7 @@ class SeededRows(Job):
 
 
 @dataclass(eq=False)
-class Checksums(Job):
+class Checksums(Aggregation):
     """Counts and digests the rows that a pass saw, to prove that all passes saw the same."""
 
     has_whole_rows: bool

@@ -14,8 +14,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spark_featimp.errors import DataError, OptionError, listing
-from spark_featimp.models.model import Hint
-from spark_featimp.spark.csv_header import ENCODING_REMEDY
+from spark_featimp.models.model import ColumnSpec
+from spark_featimp.spark.inputs.csv_header import ENCODING_REMEDY
 from spark_featimp.spark.wire import TIME_ZONE
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class _Text:
     """A column, with an example and a count of each shape in it."""
 
     name: str
-    hint: Hint
+    spec: ColumnSpec
     examples: dict[str, str] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
 
@@ -76,7 +76,7 @@ class _Text:
 
     @property
     def kind(self) -> str:
-        shapes, kind = self.shapes, self.hint.kind
+        shapes, kind = self.shapes, self.spec.kind
         if kind in ("number", "code", "any") and shapes == {"boolean"}:
             return "boolean"
         if kind == "code":  # an integer is the same code as its digits
@@ -104,14 +104,14 @@ class _Text:
 
 
 def with_types(
-    frame: DataFrame, hints: Mapping[int, Hint], options: Mapping[str, str]
+    frame: DataFrame, specs: Mapping[int, ColumnSpec], options: Mapping[str, str]
 ) -> DataFrame:
     """`frame`, with the text columns at these positions typed. `options` have lower-case keys."""
-    if not hints:
+    if not specs:
         return frame
     names = frame.columns
     frame = frame.toDF(*(f"t{i}" for i in range(len(names))))
-    texts = {i: _Text(names[i], hint) for i, hint in hints.items()}
+    texts = {i: _Text(names[i], spec) for i, spec in specs.items()}
     _find_shapes(frame, texts, options)
     mark = _decimal_mark([text for text in texts.values() if text.kind == "number"], options)
     columns = [
@@ -216,9 +216,9 @@ def _typed(column: str, text: _Text, mark: str, options: Mapping[str, str]) -> C
 
 
 def _as_text(cell: Column, text: _Text, options: Mapping[str, str]) -> Column:
-    if text.hint.kind == "code" and "nullvalue" not in options:
+    if text.spec.kind == "code" and "nullvalue" not in options:
         return F.coalesce(cell, F.lit(""))  # such a model takes no missing code, so NA is a code
-    known = [] if text.hint.levels is None else [str(level) for level in text.hint.levels]
+    known = [] if text.spec.levels is None else [str(level) for level in text.spec.levels]
     missing = [marker for marker in ("", *_markers(options)) if marker not in known]
     if not known and "marker" in text.examples and "nullvalue" not in options:
         logger.warning(

@@ -19,14 +19,15 @@ from pyspark.sql import types as T
 from spark_featimp import limits
 from spark_featimp.errors import DataError
 from spark_featimp.methods.options import DataSpec
-from spark_featimp.models.model import Hint
-from spark_featimp.spark import identity, structs
+from spark_featimp.models.model import ColumnSpec
+from spark_featimp.spark import identity
 from spark_featimp.spark.dataset import Dataset
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.identity import GENERATED_ID
+from spark_featimp.spark.inputs import structs
+from spark_featimp.spark.inputs.reading import read_data, reading_errors
 from spark_featimp.spark.pandas_frames import column_of, index_ids
 from spark_featimp.spark.platform import arrow_schema, collect_arrow, from_pandas
-from spark_featimp.spark.reading import read_data, reading_errors
 from spark_featimp.spark.session import get_session
 from spark_featimp.spark.wire import (
     EXACT_IN_DOUBLE,
@@ -74,7 +75,9 @@ class Source:
         )  # fmt: skip
 
 
-def open_source(data: Any, expected: Mapping[str, Hint], *, wants_vectors: bool = False) -> Source:
+def open_source(
+    data: Any, expected: Mapping[str, ColumnSpec], *, wants_vectors: bool = False
+) -> Source:
     if isinstance(data, pd.DataFrame):
         return PandasSource(data)
     if isinstance(data, str | os.PathLike):
@@ -146,7 +149,11 @@ class SparkSource(Source):
     """Columns are renamed by position at once, so that no user's name is ever parsed as SQL."""
 
     def __init__(
-        self, frame: DataFrame, expected: Mapping[str, Hint], wants_vectors: bool, guard: Guard
+        self,
+        frame: DataFrame,
+        expected: Mapping[str, ColumnSpec],
+        wants_vectors: bool,
+        guard: Guard,
     ) -> None:
         self.frame, self._guard, self.spark = frame, guard, frame.sparkSession
         self._frame, fields = structs.by_position(frame, expected)

@@ -11,12 +11,12 @@ import pandas as pd
 from spark_featimp.errors import OptionError, listing, near_matches
 from spark_featimp.methods.job import Block
 from spark_featimp.methods.options import CommonOptions, as_list
-from spark_featimp.methods.survey import Survey
+from spark_featimp.methods.profile import Survey
 from spark_featimp.models.predictor import Predictor
 
 
 @dataclass
-class Facts:
+class PlanContext:
     predictor: Predictor
     common: CommonOptions
     survey: Survey

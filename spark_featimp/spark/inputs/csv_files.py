@@ -11,10 +11,10 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
-from spark_featimp.spark.csv_header import Header, encoding_of, find_header
 from spark_featimp.spark.failures import raised
-from spark_featimp.spark.folders import file_system_options
-from spark_featimp.spark.text_types import BLANKS, OWN_OPTIONS
+from spark_featimp.spark.inputs.csv_header import Header, encoding_of, find_header
+from spark_featimp.spark.inputs.folders import file_system_options
+from spark_featimp.spark.inputs.text_types import BLANKS, OWN_OPTIONS
 
 _FIRST_LINES = 100
 _LONGEST_LINE = 2_000_000

@@ -4,7 +4,7 @@ With φ(x, b) the values of row x against the single background row b, this comp
 
     Σ_b weight[b, x] φ(x, b)
 
-by the leaf formula of `interventional.py`. There, a set of failed players counts as often as
+by the leaf formula of `shap_interventional.py`. There, a set of failed players counts as often as
 background rows have it; here it counts with the sum of their weights, which differs from row to
 row. So at each leaf the rows are sorted by their set, and the rows of one set are the innermost
 loop. Pairs of sets that cannot reach the leaf, which are most, cost one test for all their rows.
@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_featimp.trees.ensemble import LEAF, Ensemble
-from spark_featimp.trees.interventional import coalition_weights, distinct_sets, follow_edge
 from spark_featimp.trees.jit import count_bits, kernel, step, trailing_zeros
+from spark_featimp.trees.shap_interventional import coalition_weights, distinct_sets, follow_edge
 
 
 class _Side(NamedTuple):

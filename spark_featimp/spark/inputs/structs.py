@@ -11,13 +11,13 @@ from pyspark.sql import types as T
 
 from spark_featimp.errors import DataError
 from spark_featimp.models.columns import folded
-from spark_featimp.models.model import Hint
+from spark_featimp.models.model import ColumnSpec
 
 Path = tuple[str, ...]
 
 
 def by_position(
-    frame: DataFrame, expected: Mapping[str, Hint]
+    frame: DataFrame, expected: Mapping[str, ColumnSpec]
 ) -> tuple[DataFrame, list[T.StructField]]:
     """Name the columns s0, s1, ..., and append the expected fields. Also return what each holds."""
     schema = frame.schema
@@ -31,12 +31,14 @@ def by_position(
     return (frame.withColumns(parts) if parts else frame), fields
 
 
-def _wanted_fields(schema: T.StructType, expected: Mapping[str, Hint]) -> dict[Path, T.StructField]:
+def _wanted_fields(
+    schema: T.StructType, expected: Mapping[str, ColumnSpec]
+) -> dict[Path, T.StructField]:
     """Find the nested fields that the run names by their paths.
 
     A field's bare name is refused, since a missing `age` need not be `spouse.age`.
     """
-    needed = {folded(name) for name, hint in expected.items() if not hint.unused}
+    needed = {folded(name) for name, spec in expected.items() if not spec.unused}
     absent = needed - {folded(name) for name in schema.names}
     nested = {path: field for path, field in _fields(schema) if len(path) > 1}
     found = {path: field for path, field in nested.items() if folded(".".join(path)) in absent}

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from spark_featimp.errors import SetupError
-from spark_featimp.models.model import Hint
+from spark_featimp.models.model import ColumnSpec
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.storage import Location
 
@@ -89,10 +89,10 @@ def _assignments(path: str) -> list[list[str]]:
     return [part.split("=", 1) for part in path.split("/") if "=" in part]
 
 
-def loses_text(spellings: set[str], inferred: T.DataType, hint: Hint) -> bool:
+def loses_text(spellings: set[str], inferred: T.DataType, spec: ColumnSpec) -> bool:
     """Tell whether the type that Spark inferred for a partition column would harm the model."""
-    if hint.kind == "code":
+    if spec.kind == "code":
         return not all(map(_INTEGER.fullmatch, spellings))
-    if hint.kind == "any" and isinstance(inferred, T.NumericType):
+    if spec.kind == "any" and isinstance(inferred, T.NumericType):
         return not all(map(_NUMBER.fullmatch, spellings))  # such as 00501, or 12d
-    return hint.kind == "text"
+    return spec.kind == "text"

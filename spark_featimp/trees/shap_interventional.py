@@ -17,7 +17,7 @@ import numpy as np
 
 from spark_featimp.trees.ensemble import LEAF, goes_left
 from spark_featimp.trees.jit import count_bits, kernel, step, trailing_zeros
-from spark_featimp.trees.quadrature import next_edge
+from spark_featimp.trees.shap_path_dependent import next_edge
 
 MOST_PLAYERS_ON_PATH = 64
 """A set of players is one machine word."""

@@ -1,0 +1,1 @@
+"""Files, tables and Spark frames become typed rows here."""

@@ -1,1 +1,1 @@
-"""One flat format for tree ensembles, and the compiled kernels over it. NumPy in, NumPy out."""
+"""Hold tree ensembles in one flat format, and run compiled kernels over it on NumPy arrays."""

@@ -1,4 +1,4 @@
-"""The flat tree format.
+"""Define the flat tree format.
 
 Readers describe each tree as a `Tree`; `flatten` joins them into an `Ensemble`. Kernels never see
 a float feature: `Ensemble.encode` replaces each value by its *code*, which is 0 for missing and
@@ -9,13 +9,13 @@ missing markers and its categories are all settled before a kernel runs.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from spark_featimp.trees.jit import kernel, step
+from spark_featimp.trees.jit import inlined, kernel
 
 LEAF = -1
 
@@ -42,7 +42,7 @@ NODE = np.dtype(
 
 @dataclass
 class Tree:
-    """One tree as a reader gives it: arrays over its nodes, in any order, with the root first."""
+    """A tree comes from a reader as arrays over its nodes, in any order, with the root first."""
 
     left: np.ndarray
     """Child positions; negative at a leaf."""
@@ -61,9 +61,31 @@ class Tree:
     """For category splits, by node: the integers that go left. All other values go right."""
 
 
+class TreeArrays(NamedTuple):
+    """Kernels walk the trees through these arrays of an `Ensemble`."""
+
+    nodes: np.ndarray
+    category_table: np.ndarray
+    roots: np.ndarray
+    tree_output: np.ndarray
+
+
+class FixedPoint(NamedTuple):
+    """Leaf values are summed as integers, and `raw = sum * unit / divisor + base`."""
+
+    values: np.ndarray
+    """Shape (width, nodes)."""
+    unit: float
+    divisor: float
+    base: np.ndarray
+
+
 @dataclass(eq=False)
 class Ensemble:
-    """`raw = base + (sum of the leaves reached) / divisor`, for each output."""
+    """An ensemble predicts `raw = base + (sum of the leaves reached) / divisor` for each output.
+
+    What is derived from the fields is kept in cached properties, and is left out of a pickle.
+    """
 
     nodes: np.ndarray
     roots: np.ndarray
@@ -81,6 +103,23 @@ class Ensemble:
     base: np.ndarray
     divisor: float
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @cached_property
+    def arrays(self) -> TreeArrays:
+        return TreeArrays(self.nodes, self.category_table, self.roots, self.tree_output)
+
+    @cached_property
+    def grid_programs(self) -> dict[Any, Any]:
+        """Hold the programs that `replace_grid.py` has written, by their grids."""
+        return {}
+
+    @cached_property
+    def cuts(self) -> dict[int, Any]:
+        """Hold the subtrees that `shapley.py` has cut the trees into, by the number of rows."""
+        return {}
+
     @property
     def n_outputs(self) -> int:
         return len(self.base)
@@ -91,7 +130,7 @@ class Ensemble:
 
     @cached_property
     def largest_tree(self) -> int:
-        """In nodes."""
+        """Count the nodes of the largest tree."""
         return int((self.nodes["end"][self.roots] - self.roots).max())
 
     @cached_property
@@ -100,7 +139,7 @@ class Ensemble:
         return np.uint16 if most <= np.iinfo(np.uint16).max else np.uint32
 
     def encode(self, columns: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
-        """Codes of shape (features, rows), from one float array for each of `features`."""
+        """Turn one float array for each of `features` into codes of shape (features, rows)."""
         codes: np.ndarray = np.empty((len(self.features), n_rows), self.code_dtype)
         for row, thresholds, column in zip(codes, self._padded, columns, strict=True):
             _encode(thresholds, np.require(column, float, ["C", "W"]), row)  # one compiled form
@@ -108,26 +147,28 @@ class Ensemble:
 
     @cached_property
     def _padded(self) -> list[np.ndarray]:
-        """Each feature's thresholds, and infinities up to the next power of two."""
+        """Pad each feature's thresholds with infinities, up to the next power of two."""
         return [
             np.append(own, np.full((1 << len(own).bit_length()) - len(own), np.inf))
             for own in self.thresholds
         ]
 
     @cached_property
-    def fixed_point(self) -> tuple[np.ndarray, float]:
-        """Leaf values as integers, and what one unit of them is worth.
+    def fixed_point(self) -> FixedPoint:
+        """Round the leaf values to integers whose sums fit 64 bits.
 
         Integer sums do not depend on their order, so a prediction reached by adding differences
         equals a fresh one exactly: tied votes stay tied and an unused column costs exactly 0.
         """
         largest_sum = np.maximum.reduceat(np.abs(self.values).max(axis=0), self.roots).sum()
         unit = 2.0 ** (int(np.frexp(largest_sum)[1]) - 61)
-        return np.rint(self.values / unit).astype(np.int64), unit
+        return FixedPoint(
+            np.rint(self.values / unit).astype(np.int64), unit, self.divisor, self.base
+        )
 
     @cached_property
     def expected_value(self) -> np.ndarray:
-        """The cover-weighted mean output: the base value of path-dependent SHAP."""
+        """Return the cover-weighted mean output, which is the base value of path-dependent SHAP."""
         reach = self.nodes["share"].copy()
         for level in self.levels[1:]:
             reach[level] *= reach[self.nodes["parent"][level]]
@@ -138,13 +179,25 @@ class Ensemble:
 
     @cached_property
     def levels(self) -> list[np.ndarray]:
-        """The nodes at each depth."""
+        """List the nodes at each depth."""
         depth = self.nodes["depth"]
         return np.split(np.argsort(depth, kind="stable"), np.cumsum(np.bincount(depth))[:-1])
 
+    @cached_property
+    def interacting_pairs(self) -> np.ndarray:
+        """List the pairs of players that share a path, in the shape (pairs, 2)."""
+        player, parent = self.nodes["player"], self.nodes["parent"]
+        meet = np.zeros((self.n_players, self.n_players), bool)
+        splits = ancestors = np.flatnonzero(player != LEAF)
+        while len(splits):
+            has_parent = parent[ancestors] >= 0
+            splits, ancestors = splits[has_parent], parent[ancestors[has_parent]]
+            meet[player[splits], player[ancestors]] = True
+        return np.argwhere(np.triu(meet | meet.T, 1))
+
 
 class Swap(NamedTuple):
-    """New codes for some features."""
+    """A swap gives some features each of several candidate codes in turn."""
 
     features: np.ndarray
     """Rows of the code matrix."""
@@ -160,7 +213,10 @@ class Swap(NamedTuple):
 
 @kernel
 def _encode(padded: np.ndarray, column: np.ndarray, codes: np.ndarray) -> None:
-    """A binary search that finds one bit of every code per round, with no branch to mispredict."""
+    """Fill `codes` with the code of each value in `column`.
+
+    The binary search finds one bit of every code per round, so it has no branch to mispredict.
+    """
     for row in range(len(column)):
         codes[row] = 0
     half = len(padded) // 2
@@ -173,10 +229,25 @@ def _encode(padded: np.ndarray, column: np.ndarray, codes: np.ndarray) -> None:
         codes[row] = (codes[row] + 1) * (column[row] == column[row])
 
 
-@step
-def goes_left(code: Any, low: int, count: int, table: int, category_table: np.ndarray) -> Any:
-    """A split's decision. Takes scalars, so that a loop over rows keeps them in registers."""
-    if table >= 0:
-        return category_table[np.uint64(table + code)] != 0
+class Split(NamedTuple):
+    """A split's test is copied out of its node, so that a loop over rows keeps it in registers."""
+
+    feature: np.uint64
+    low: int
+    n_codes: int
+    table: int
+
+
+@inlined
+def read_split(node: Any) -> Split:
+    """Copy the test out of a `NODE` record."""
+    return Split(np.uint64(node.feature), node.low, node.count, node.table)
+
+
+@inlined
+def goes_left(trees: TreeArrays, split: Split, code: Any) -> Any:
+    """Say whether a split sends a code left."""
+    if split.table >= 0:
+        return trees.category_table[np.uint64(split.table + code)] != 0
     narrow = type(code)  # unsigned, so one comparison tests both ends; and more fit a vector
-    return narrow(code - narrow(low)) < narrow(count)
+    return narrow(code - narrow(split.low)) < narrow(split.n_codes)

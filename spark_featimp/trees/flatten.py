@@ -1,4 +1,4 @@
-"""Join readers' trees into one `Ensemble`. Works a level at a time, on all trees at once."""
+"""Join readers' trees into one `Ensemble`, a level at a time and all trees at once."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ def flatten(
     n_players: int,
     divisor: float = 1.0,
 ) -> Ensemble:
-    """`player_of_column` names the source column behind each column of the model's matrix."""
+    """Join trees into one ensemble.
+
+    `player_of_column` names the source column behind each column of the model's matrix.
+    """
     sizes = np.array([len(tree.left) for tree in trees])
     starts = np.cumsum(sizes) - sizes
 
@@ -69,7 +72,10 @@ def flatten(
 def _in_preorder(
     roots: np.ndarray, is_split: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The reachable nodes with their links, where each came from, and the nodes of each level."""
+    """Put the reachable nodes in pre-order.
+
+    Returns the nodes with their links, where each came from, and the nodes of each level.
+    """
     levels = [roots]
     while len(splits := levels[-1][is_split[levels[-1]]]):
         levels.append(np.concatenate([left[splits], right[splits]]))
@@ -96,7 +102,7 @@ def _in_preorder(
 
 
 def _describe_paths(nodes: np.ndarray, levels: list[np.ndarray]) -> None:
-    """Fill `previous`, `n_above` and `lane`."""
+    """Fill each node's `previous`, `n_above` and `lane`."""
     player, parent = nodes["player"].copy(), nodes["parent"].copy()
     previous = np.full(len(nodes), -1)
     searching = np.flatnonzero((player != LEAF) & (parent >= 0))

@@ -1,9 +1,13 @@
-"""How kernels are compiled, and the few machine operations that numba has no name for."""
+"""Compile kernels, and supply the few machine operations that numba has no name for."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable
+from functools import cache
+from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -27,25 +31,49 @@ intrinsic: Any = numba.extending.intrinsic  # its stubs do not drop the first ar
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and keep the machine code on disk where that is possible."""
+    """Compile a function on first use, and keep its machine code on disk where that is possible.
+
+    A kernel may use functions and constants from its own file and from `trees/`. A change to any
+    other file would not renew its machine code.
+    """
+    source = function.__code__.co_filename
     # For a module in a zip, numba finds out only at the first call that it cannot write.
-    is_file = os.path.isfile(function.__code__.co_filename)
+    if not os.path.isfile(source):
+        return numba.njit(**_OPTIONS)(function)
     try:
-        return numba.njit(cache=is_file, **_OPTIONS)(function)
+        # numba watches only the kernel's own file, but it names the cache's files after this.
+        function.__qualname__ += f"_{_cache_key(source)}"
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except (RuntimeError, OSError):  # nowhere to write
         return numba.njit(**_OPTIONS)(function)
 
 
-def step(function: Callable[..., Any]) -> Any:
-    """A part of a kernel, called from compiled code only."""
-    # Steps allocate nothing. Counting references to their arrays would halve a kernel's speed.
-    inlined: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
-    return numba.njit(**inlined, **_OPTIONS)(function)
+@cache
+def _cache_key(source: str) -> str:
+    """Hash what a kernel in the file `source` is compiled from: that, `trees/` and the options."""
+    files = [file for file in resources.files(__package__).iterdir() if file.name.endswith(".py")]
+    digest = hashlib.sha256(f"{numba.config.BOUNDSCHECK} {numba.config.OPT}".encode())
+    for file in [Path(source), *sorted(files, key=lambda file: file.name)]:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a function into the kernels that call it. Python cannot call it.
+
+    It counts no references to its arrays, since that would halve a kernel's speed. So it must
+    neither allocate an array nor return one, not even inside a tuple.
+    """
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    return numba.njit(**options, **_OPTIONS)(function)
+
+
+step = inlined
 
 
 @intrinsic
 def trailing_zeros(_typing: Any, word: Any) -> Any:
-    """The position of the lowest set bit of a 64-bit word; 64 for zero."""
+    """Return the position of the lowest set bit of a 64-bit word, or 64 for zero."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.Constant(ir.IntType(1), 0))
@@ -55,7 +83,7 @@ def trailing_zeros(_typing: Any, word: Any) -> Any:
 
 @intrinsic
 def count_bits(_typing: Any, word: Any) -> Any:
-    """How many bits of a 64-bit word are set."""
+    """Count the set bits of a 64-bit word."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.ctpop(args[0])
@@ -65,9 +93,10 @@ def count_bits(_typing: Any, word: Any) -> Any:
 
 @intrinsic
 def lanes_in_range(_typing: Any, codes: Any, start: Any, low: Any, count: Any) -> Any:
-    """Bit k says whether `low <= codes.flat[start + k] < low + count`, for k below `LANES`.
+    """Test `LANES` codes at once, and return the answers as bits.
 
-    One vector comparison. LLVM does not find it in the plain loop, which is five times slower.
+    Bit k says whether `low <= codes.flat[start + k] < low + count`. This is one vector comparison.
+    LLVM does not find it in the plain loop, which is five times slower.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -91,9 +120,10 @@ def lanes_in_range(_typing: Any, codes: Any, start: Any, low: Any, count: Any) -
 
 @intrinsic
 def differing_bytes(_typing: Any, array: Any, flags: Any, first: Any, second: Any) -> Any:
-    """Bit k says whether `flat[flags + k]` is set and `flat[first + k] != flat[second + k]`.
+    """Compare two runs of 64 bytes where a third is set, and return the answers as bits.
 
-    For k below 64, in a few vector comparisons, which LLVM does not find in the plain loop.
+    Bit k says whether `flat[flags + k]` is 255 and `flat[first + k] != flat[second + k]`. Each
+    flag must be 0 or 255. LLVM does not find these few vector comparisons in the plain loop.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -111,10 +141,11 @@ def differing_bytes(_typing: Any, array: Any, flags: Any, first: Any, second: An
 
 @intrinsic
 def add_transposed(_typing: Any, out: Any, starts: Any, table: Any, lines: Any) -> Any:
-    """`out.flat[starts[i] + k] += table[lines[k], i]` for i and k below 4, on doubles.
+    """Add four lines of `table`, transposed, to four runs of `out`.
 
-    Four vector loads, a transpose in registers and four vector stores. Sixteen scalar stores take
-    three times as long, and LLVM keeps them, since it cannot rule out that the arrays overlap.
+    That is `out.flat[starts[i] + k] += table[lines[k], i]` for i and k below 4, on doubles, with
+    a table of shape (lines, 4). It transposes in registers. Sixteen scalar stores take three times
+    as long, and LLVM keeps them, since it cannot rule out that the arrays overlap.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Prediction, by dealing a list of rows down each tree.
+"""Predict by partitioning a list of rows at each node of each tree.
 
 Walking one row at a time stalls on branches that the processor cannot predict. Splitting a list
 of rows at a node has no such branch, and leaves each node's rows together for `replace_paths.py`.
@@ -6,70 +6,71 @@ of rows at a node has no such branch, and leaves each node's rows together for `
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from spark_featimp.trees.ensemble import LEAF, Ensemble, goes_left
+from spark_featimp.trees.ensemble import LEAF, Ensemble, TreeArrays, goes_left, read_split
 from spark_featimp.trees.jit import kernel
 
 ROW_BITS = 12
 CHUNK_ROWS = 1 << ROW_BITS
-"""Rows dealt at a time: few enough that their codes and sums stay in the processor's cache."""
+"""Rows partitioned at a time: so few that their codes and sums stay in the processor's cache."""
+
+
+class Partition(NamedTuple):
+    """A partition holds a chunk's rows, sorted by the leaf that they reach in one tree."""
+
+    order: np.ndarray
+    spans: np.ndarray
+    """A node's rows are `order[start:stop]`, where `start, stop = spans[node - root]`.
+
+    Spans below an empty one are unset.
+    """
+    leaf_of_row: np.ndarray
+    waiting: np.ndarray
+    """Room for the rows that go right, while a node's rows are split."""
+
+
+def new_partition(ensemble: Ensemble) -> Partition:
+    """Allocate a partition that fits any chunk and any of the ensemble's trees."""
+    order, leaf_of_row, waiting = np.empty((3, CHUNK_ROWS), np.uint32)
+    return Partition(order, np.empty((ensemble.largest_tree, 2), np.uint32), leaf_of_row, waiting)
 
 
 def predict(ensemble: Ensemble, codes: np.ndarray) -> np.ndarray:
-    """Raw outputs of shape (rows, outputs)."""
-    values, unit = ensemble.fixed_point
+    """Return the raw outputs, of shape (rows, outputs), for codes of shape (features, rows)."""
+    fixed, partition = ensemble.fixed_point, new_partition(ensemble)
     sums = np.zeros((ensemble.n_outputs, codes.shape[1]), np.int64)
     for start in range(0, codes.shape[1], CHUNK_ROWS):
         chunk = np.ascontiguousarray(codes[:, start : start + CHUNK_ROWS])
-        _add_leaves(
-            ensemble.nodes, ensemble.category_table, ensemble.roots, ensemble.tree_output,
-            values, chunk, start, sums, *workspace(ensemble),
-        )  # fmt: skip
-    return sums.T * unit / ensemble.divisor + ensemble.base
-
-
-def workspace(ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray]:
-    """The `dealt` and `spans` arrays of `deal_rows`."""
-    return np.empty((3, CHUNK_ROWS), np.uint32), np.empty((ensemble.largest_tree, 2), np.uint32)
+        _add_leaves(ensemble.arrays, fixed.values, chunk, partition, start, sums)
+    return sums.T * fixed.unit / fixed.divisor + fixed.base
 
 
 @kernel
 def _add_leaves(
-    nodes: np.ndarray,
-    category_table: np.ndarray,
-    roots: np.ndarray,
-    tree_output: np.ndarray,
+    trees: TreeArrays,
     values: np.ndarray,
     codes: np.ndarray,
+    partition: Partition,
     first_row: int,
     sums: np.ndarray,
-    dealt: np.ndarray,
-    spans: np.ndarray,
 ) -> None:
-    for tree in range(len(roots)):
-        deal_rows(nodes, category_table, roots[tree], codes, dealt, spans)
+    """Add the leaves that each row reaches to `sums[output, first_row + row]`."""
+    leaf_of_row = partition.leaf_of_row
+    for tree in range(len(trees.roots)):
+        partition_rows(trees, trees.roots[tree], codes, partition)
         for column in range(len(values)):
-            output = tree_output[tree] + column
+            output = trees.tree_output[tree] + column
             for row in range(codes.shape[1]):
-                sums[output, first_row + row] += values[column, dealt[1, row]]
+                sums[output, first_row + row] += values[column, leaf_of_row[row]]
 
 
 @kernel
-def deal_rows(
-    nodes: np.ndarray,
-    category_table: np.ndarray,
-    root: int,
-    codes: np.ndarray,
-    dealt: np.ndarray,
-    spans: np.ndarray,
-) -> None:
-    """Sort rows by leaf.
-
-    Afterwards the rows that reach a node are `dealt[0, start:stop]`, where `start, stop` is
-    `spans[node - root]`, and `dealt[1, row]` is a row's leaf. Spans below an empty one are unset.
-    """
-    order, leaf_of_row, waiting = dealt[0], dealt[1], dealt[2]
+def partition_rows(trees: TreeArrays, root: int, codes: np.ndarray, partition: Partition) -> None:
+    """Sort the rows by the leaf that they reach in the tree under `root`."""
+    nodes, (order, spans, leaf_of_row, waiting) = trees.nodes, partition
     for row in range(codes.shape[1]):
         order[row] = row
     spans[0, 0], spans[0, 1] = 0, codes.shape[1]
@@ -82,12 +83,11 @@ def deal_rows(
                 leaf_of_row[order[place]] = index
             index = node.end
             continue
-        feature, low, count, table = np.uint64(node.feature), node.low, node.count, node.table
-        middle = start
+        split, middle = read_split(node), start
         for place in range(start, stop):
             row = order[place]
             order[middle] = waiting[place - middle] = row
-            middle += np.uint64(goes_left(codes[feature, row], low, count, table, category_table))
+            middle += np.uint64(goes_left(trees, split, codes[split.feature, row]))
         for place in range(middle, stop):
             order[place] = waiting[place - middle]
         spans[index + 1 - root, 0], spans[index + 1 - root, 1] = start, middle

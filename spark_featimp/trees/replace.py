@@ -1,4 +1,4 @@
-"""Predictions with one column, or one group, replaced by each of several candidate values.
+"""Predict with one column, or one group, replaced by each of several candidate values.
 
 Two kernels give the very same numbers. This module picks the faster one for the work.
 """
@@ -12,59 +12,65 @@ import numpy as np
 from spark_featimp.trees.ensemble import Ensemble, Swap
 from spark_featimp.trees.jit import LANES
 from spark_featimp.trees.predict import CHUNK_ROWS
-from spark_featimp.trees.replace_grid import MOST_TREE_NODES, sum_jumps
-from spark_featimp.trees.replace_paths import follow_departures
+from spark_featimp.trees.replace_grid import MOST_TREE_NODES, replace_on_grid
+from spark_featimp.trees.replace_paths import replace_along_paths
 
 _PICKED_BATCH_CELLS = 6_000_000
-_GRID_BATCH_CELLS = 4_000_000  # one array, which the allocator reuses if it is under 32 MB
-_JUMP_BATCH_CELLS = 14_000_000  # each batch repeats every tree's decisions, so they are few
-_LEAST_JUMP_ROWS = 8_000  # fewer do not repay writing its program
+_SHARED_BATCH_CELLS = 4_000_000  # one array, which the allocator reuses if it is under 32 MB
+_GRID_BATCH_CELLS = 14_000_000  # each batch repeats every tree's decisions, so they are few
+_LEAST_GRID_ROWS = 8_000  # fewer do not repay writing a grid's program
 _MOST_PROGRAMMED_NODES = 600_000  # so that all batches' programs can be kept
 
 
 def predict_replaced(
     ensemble: Ensemble, codes: np.ndarray, swaps: Sequence[Swap]
 ) -> Iterator[np.ndarray]:
-    """For each swap, raw outputs of shape (candidates, rows, outputs)."""
+    """Yield each swap's raw outputs, of shape (candidates, rows, outputs)."""
     n_rows = codes.shape[1]
-    by_jumps = _suits_jumps(ensemble, n_rows, swaps)
-    for batch in _batches(swaps, n_rows * ensemble.n_outputs, by_jumps):
-        results = (sum_jumps if by_jumps else follow_departures)(ensemble, codes, batch)
+    on_grid = _suits_grid(ensemble, n_rows, swaps)
+    for batch in _batches(swaps, n_rows * ensemble.n_outputs, on_grid):
+        results = (replace_on_grid if on_grid else replace_along_paths)(ensemble, codes, batch)
         while results:
             yield results.pop(0)
 
 
-def _suits_jumps(ensemble: Ensemble, n_rows: int, swaps: Sequence[Swap]) -> bool:
-    """Many rows, small trees, and one grid for all rows, in which a split has one place."""
+def _suits_grid(ensemble: Ensemble, n_rows: int, swaps: Sequence[Swap]) -> bool:
+    """Say whether the grid kernel is the faster one.
+
+    It needs many rows, small trees, and one grid for all rows, in which a split has one place.
+    """
     n_cells = sum(swap.n_candidates for swap in swaps) * n_rows * ensemble.n_outputs
     return (
-        n_rows >= _LEAST_JUMP_ROWS
+        n_rows >= _LEAST_GRID_ROWS
         and ensemble.largest_tree <= MOST_TREE_NODES
-        and (1 + n_cells // _JUMP_BATCH_CELLS) * len(ensemble.nodes) <= _MOST_PROGRAMMED_NODES
+        and (1 + n_cells // _GRID_BATCH_CELLS) * len(ensemble.nodes) <= _MOST_PROGRAMMED_NODES
         and all(swap.picks is None for swap in swaps)
         and sum(_n_falls(swap.pool) for swap in swaps) <= 2 * len(swaps)
     )
 
 
 def _n_falls(pool: np.ndarray) -> int:
-    """A sorted grid falls only at its missing point, and a one-hot column only once."""
+    """Count how often a feature's code falls from one candidate to the next, at most.
+
+    A sorted grid falls only at its missing point, and a one-hot column only once.
+    """
     return int((pool[:, 1:] < pool[:, :-1]).sum(axis=1).max(initial=0))
 
 
 def _batches(
-    swaps: Sequence[Swap], cells_per_candidate: int, by_jumps: bool
+    swaps: Sequence[Swap], cells_per_candidate: int, on_grid: bool
 ) -> Iterator[list[Swap]]:
-    """Runs of swaps that can share one deal of the rows: alike, disjoint and of bounded size."""
+    """Yield runs of swaps that can share a pass over the trees: alike, disjoint and not too big."""
     batch: list[Swap] = []
     taken: set[int] = set()
     most = total = 0
     for swap in swaps:
         most, total = max(most, swap.n_candidates), total + swap.n_candidates
-        if by_jumps:
-            n_candidates, room = total, _JUMP_BATCH_CELLS
-        else:  # it pads each swap to the longest
+        if on_grid:
+            n_candidates, room = total, _GRID_BATCH_CELLS
+        else:  # the path kernel pads each swap to the longest
             n_candidates = (len(batch) + 1) * most
-            room = _GRID_BATCH_CELLS if swap.picks is None else _PICKED_BATCH_CELLS
+            room = _SHARED_BATCH_CELLS if swap.picks is None else _PICKED_BATCH_CELLS
         if batch and (
             n_candidates * cells_per_candidate > room
             or len(taken) * CHUNK_ROWS * LANES > 4 * _PICKED_BATCH_CELLS

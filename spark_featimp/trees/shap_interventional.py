@@ -1,4 +1,4 @@
-"""Interventional Shapley values of one subtree, over a whole background.
+"""Compute interventional Shapley values of one subtree, over a whole background.
 
 For a leaf of value v, let F be the set of players whose conditions the row fails, and B the set
 that a background row fails. No mix of the two reaches the leaf unless F and B are disjoint. Then,
@@ -12,12 +12,14 @@ Only the distinct sets matter, and a shallow leaf has few, so the cost is rows p
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
-from spark_featimp.trees.ensemble import LEAF, goes_left
-from spark_featimp.trees.jit import count_bits, kernel, step, trailing_zeros
-from spark_featimp.trees.shap_path_dependent import next_edge
+from spark_featimp.trees.ensemble import LEAF, TreeArrays, goes_left, read_split
+from spark_featimp.trees.jit import count_bits, inlined, kernel, trailing_zeros
+from spark_featimp.trees.shap_subtrees import Subtree, Target, next_node
 
 MOST_PLAYERS_ON_PATH = 64
 """A set of players is one machine word."""
@@ -25,82 +27,84 @@ MOST_PLAYERS_ON_PATH = 64
 
 @cache
 def coalition_weights() -> np.ndarray:
-    """W(p, q) at [p + 1, q + 1]; row and column 0 are zero, for the empty sets."""
+    """Tabulate W(p, q) at [p + 1, q + 1]. Row and column 0 are zero, for the empty sets."""
     from scipy.special import beta
 
     sizes = np.arange(1.0, MOST_PLAYERS_ON_PATH + 2)
     return np.pad(beta(sizes[:, None], sizes), (1, 0))
 
 
+class Side(NamedTuple):
+    """A side is the explained rows or the background, as they stand at the current node."""
+
+    codes: np.ndarray
+    rows: np.ndarray
+    failed: np.ndarray
+    """Shape (depths, rows): the players whose conditions a row has failed, as bits."""
+    buckets: np.ndarray
+    """A hash table of positions in `sets`."""
+    sets: np.ndarray
+    """Shape (3, rows): a leaf's distinct sets, their counts, and each row's index among them."""
+
+
+@register_jitable
+def new_side(codes: np.ndarray, rows: np.ndarray, height: int) -> Side:
+    """Allocate a side for paths down to the depth `height`. Kernels can call this too."""
+    failed = np.zeros((height + 1, len(rows)), np.int64)
+    buckets = np.empty(4 * len(rows) + 2, np.int32)  # even no rows clear two buckets
+    return Side(codes, rows, failed, buckets, np.empty((3, len(rows)), np.int64))
+
+
 @kernel
 def add_interventional(
-    nodes: np.ndarray,
-    category_table: np.ndarray,
+    trees: TreeArrays,
     values: np.ndarray,
-    root: int,
-    piece: int,
-    height: int,
-    weights: np.ndarray,
+    subtree: Subtree,
     codes: np.ndarray,
-    rows: np.ndarray,
+    target: Target,
     background: np.ndarray,
-    slot_of_player: np.ndarray,
-    out: np.ndarray,
+    weights: np.ndarray,
 ) -> None:
-    """Add to `out[slot, i]` what the leaves under `piece` give each player for `rows[i]`."""
-    n_rows, n_background = len(rows), background.shape[1]
-    failed = np.zeros((height + 1, n_rows), np.int64)
-    background_failed = np.zeros((height + 1, n_background), np.int64)
-    background_rows = np.arange(n_background, dtype=np.uint32)
-    slot_of_lane = np.zeros(height + 1, np.int64)
-    row_sets, background_sets = (
-        np.empty((3, n_rows), np.int64),
-        np.empty((3, n_background), np.int64),
-    )
-    buckets = np.empty(4 * max(n_rows, n_background), np.int32)
-    shares = np.empty((height + 1, n_rows))
+    """Add to `target.out` what the subtree's leaves give each player."""
+    rows, slot_of_player, _, out = target
+    nodes, height, n_background = trees.nodes, subtree.height, background.shape[1]
+    own = new_side(codes, rows, height)
+    others = new_side(background, np.arange(n_background, dtype=np.uint32), height)
+    slot_of_lane, set_of_row = np.zeros(height + 1, np.int64), own.sets[2]
+    shares = np.empty((height + 1, len(rows)))
 
-    child = next_edge(nodes, piece, root)
+    child = next_node(nodes, subtree.top, subtree.root)
     while child >= 0:
-        node, split = nodes[child], nodes[nodes[child].parent]
-        slot_of_lane[split.lane] = slot_of_player[split.player]
-        follow_edge(nodes, category_table, child, codes, rows, failed)
-        follow_edge(nodes, category_table, child, background, background_rows, background_failed)
+        node, parent = nodes[child], nodes[nodes[child].parent]
+        slot_of_lane[parent.lane] = slot_of_player[parent.player]
+        follow_edge(trees, child, own)
+        follow_edge(trees, child, others)
         if node.feature == LEAF and values[child] != 0:
-            here = np.uint64(node.depth)
-            n_sets = distinct_sets(failed[here], node.n_above, buckets, row_sets)
-            n_other = distinct_sets(background_failed[here], node.n_above, buckets, background_sets)
-            _share_leaf(row_sets, n_sets, background_sets, n_other, node.n_above, weights, shares)
+            _share_leaf(node, own, others, weights, shares)
             value = values[child] / n_background
             for lane in range(node.n_above):
                 slot = np.uint64(slot_of_lane[lane])
-                for i in range(n_rows):
-                    out[slot, i] += value * shares[lane, np.uint64(row_sets[2, i])]
-        child = next_edge(nodes, piece, child)
+                for i in range(len(rows)):
+                    out[slot, i] += value * shares[lane, np.uint64(set_of_row[i])]
+        child = next_node(nodes, subtree.top, child)
 
 
-@step
-def follow_edge(
-    nodes: np.ndarray,
-    category_table: np.ndarray,
-    child: int,
-    codes: np.ndarray,
-    rows: np.ndarray,
-    failed: np.ndarray,
-) -> None:
-    """Extend each row's set of failed players, `failed[depth, i]`, by the edge into `child`."""
-    split = nodes[nodes[child].parent]
-    here, above = np.uint64(nodes[child].depth), np.uint64(split.depth)
-    feature, is_left, lane = np.uint64(split.feature), child != split.right, split.lane
-    low, count, table = split.low, split.count, split.table
-    for i in range(len(rows)):
-        fails = goes_left(codes[feature, rows[i]], low, count, table, category_table) != is_left
-        failed[here, i] = failed[above, i] | np.int64(fails) << lane
+@inlined
+def follow_edge(trees: TreeArrays, child: int, side: Side) -> None:
+    """Extend each row's set of failed players by the edge into `child`."""
+    parent = trees.nodes[trees.nodes[child].parent]
+    here, above = np.uint64(parent.depth + 1), np.uint64(parent.depth)
+    split, is_left, lane = read_split(parent), child != parent.right, parent.lane
+    for i in range(len(side.rows)):
+        fails = goes_left(trees, split, side.codes[split.feature, side.rows[i]]) != is_left
+        side.failed[here, i] = side.failed[above, i] | np.int64(fails) << lane
 
 
-@step
-def distinct_sets(sets: np.ndarray, n_lanes: int, buckets: np.ndarray, found: np.ndarray) -> int:
-    """Count the distinct sets. `found` gets them, their counts, and each input's index in them."""
+@inlined
+def distinct_sets(side: Side, leaf: np.void) -> int:
+    """Fill `side.sets` with the distinct sets of players that rows fail at `leaf`; count them."""
+    sets, n_lanes = side.failed[leaf["depth"]], leaf["n_above"]
+    buckets, found = side.buckets, side.sets
     bits = 1
     while bits < n_lanes and 1 << bits < 2 * len(sets):
         bits += 1
@@ -120,29 +124,25 @@ def distinct_sets(sets: np.ndarray, n_lanes: int, buckets: np.ndarray, found: np
     return n_found
 
 
-@step
+@inlined
 def _share_leaf(
-    row_sets: np.ndarray,
-    n_sets: int,
-    background_sets: np.ndarray,
-    n_other: int,
-    n_lanes: int,
-    weights: np.ndarray,
-    shares: np.ndarray,
+    leaf: np.void, own: Side, others: Side, weights: np.ndarray, shares: np.ndarray
 ) -> None:
-    """The module's formula, for a leaf of value 1, summed over the background."""
+    """Set `shares[lane, i]` to what a leaf of value 1 gives set i, summed over the background."""
+    n_sets, n_other = distinct_sets(own, leaf), distinct_sets(others, leaf)
+    n_lanes = leaf["n_above"]
     for i in range(n_sets):
-        row_fails = row_sets[0, i]
+        row_fails = own.sets[0, i]
         n_row_fails, loss = count_bits(row_fails), 0.0
         for lane in range(n_lanes):
             shares[lane, i] = 0.0
         for j in range(n_other):
-            other_fails = background_sets[0, j]
+            other_fails = others.sets[0, j]
             if row_fails & other_fails:
                 continue
             n_other_fails = count_bits(other_fails)
-            gain = background_sets[1, j] * weights[n_other_fails, n_row_fails + 1]
-            loss += background_sets[1, j] * weights[n_other_fails + 1, n_row_fails]
+            gain = others.sets[1, j] * weights[n_other_fails, n_row_fails + 1]
+            loss += others.sets[1, j] * weights[n_other_fails + 1, n_row_fails]
             while other_fails:
                 shares[trailing_zeros(other_fails), i] += gain
                 other_fails &= other_fails - 1

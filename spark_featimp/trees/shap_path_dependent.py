@@ -1,4 +1,4 @@
-"""Path-dependent Shapley values and interaction values of one subtree, by quadrature.
+"""Compute path-dependent Shapley values and interaction values of one subtree, by quadrature.
 
 For a leaf of value v and each distinct player j on its path, let w_j be the product of the cover
 shares of j's edges, s_j be 1 if the row satisfies all of j's conditions and 0 otherwise, and
@@ -17,116 +17,117 @@ integral of H (a_new - a_old), and each pair that times a_j. Rows are the innerm
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from spark_featimp.trees.ensemble import LEAF, goes_left
-from spark_featimp.trees.jit import kernel, step
+from spark_featimp.trees.ensemble import LEAF, TreeArrays, goes_left, read_split
+from spark_featimp.trees.jit import inlined, kernel
+from spark_featimp.trees.shap_subtrees import Subtree, Target, next_node
 
 _BLOCK = 128
 
 
 @cache
 def gauss_legendre(n_players: int) -> np.ndarray:
-    """Points and weights on [0, 1], as two rows, that are exact for paths of `n_players`."""
+    """Return points and weights on [0, 1], as two rows, that are exact for paths of `n_players`."""
     points, weights = np.polynomial.legendre.leggauss(max(1, -(-n_players // 2)))
     return np.array([(points + 1) / 2, weights / 2])
 
 
-@step
-def next_edge(nodes: np.ndarray, piece: int, child: int) -> int:
-    """The node after `child` in a pre-order walk from the root through the piece, or -1."""
-    if child >= piece:
-        return child + 1 if child + 1 < nodes[piece].end else -1
-    return nodes[child].right if nodes[child].right <= piece else child + 1
+class _Terms(NamedTuple):
+    """These are the formula's terms along the current path, for a block of rows.
+
+    The first four are indexed by the depth of an edge's child. Depth 0 stands for "no edge yet".
+    """
+
+    product: np.ndarray
+    """Shape (depths, points, block): the product of g down to the edge."""
+    below: np.ndarray
+    """Shape (depths, points, block): H."""
+    satisfied: np.ndarray
+    """Shape (depths, block): s of the edge's player."""
+    cover: np.ndarray
+    """Shape (depths,): w of the edge's player."""
+    change: np.ndarray
+    """Shape (points, block): the weighted H (a_new - a_old) of the edge last climbed."""
+    rule: np.ndarray
+    """The points and weights from `gauss_legendre`."""
 
 
 @kernel
 def add_path_dependent(
-    nodes: np.ndarray,
-    category_table: np.ndarray,
+    trees: TreeArrays,
     values: np.ndarray,
-    root: int,
-    piece: int,
-    height: int,
-    rule: np.ndarray,
+    subtree: Subtree,
     codes: np.ndarray,
-    rows: np.ndarray,
-    slot_of_player: np.ndarray,
-    slot_of_pair: np.ndarray,
-    out: np.ndarray,
+    target: Target,
+    rule: np.ndarray,
 ) -> None:
-    """Add to `out[slot, i]` what the leaves under `piece` give each player for `rows[i]`.
-
-    `height` is the depth of the deepest of those leaves. Pairs go to `slot_of_pair`, indexed by
-    the two players' slots, unless that is empty.
-    """
-    n_points = rule.shape[1]
-    # Each of these is indexed by the depth of an edge's child; depth 0 stands for "no edge yet".
-    product = np.ones((height + 1, n_points, _BLOCK))
-    below = np.empty((height + 1, n_points, _BLOCK))
-    satisfied = np.ones((height + 1, _BLOCK))
-    cover = np.ones(height + 1)
-    path = np.zeros((height + 1, 2), np.int64)  # the split, and the depth of its player's last edge
-    latest = np.zeros(height + 1, np.int64)  # by lane: the depth of that player's last edge
+    """Add to `target.out` what the subtree's leaves give each player, and each pair if wanted."""
+    rows, slot_of_player, slot_of_pair, out = target
+    nodes, top, n_depths, n_points = trees.nodes, subtree.top, subtree.height + 1, rule.shape[1]
+    product = np.ones((n_depths, n_points, _BLOCK))
+    below = np.empty((n_depths, n_points, _BLOCK))
+    satisfied, cover = np.ones((n_depths, _BLOCK)), np.ones(n_depths)
     change = np.empty((n_points, _BLOCK))
+    terms = _Terms(product, below, satisfied, cover, change, rule)
+    path = np.zeros((n_depths, 2), np.int64)  # the split, and the depth of its player's last edge
+    latest = np.zeros(n_depths, np.int64)  # by lane: the depth of that player's last edge
 
     for start in range(0, len(rows), _BLOCK):
         n = min(_BLOCK, len(rows) - start)
-        depth, child = 0, next_edge(nodes, piece, root)
+        depth, child = 0, next_node(nodes, top, subtree.root)
         while depth > 0 or child >= 0:
             if child >= 0 and nodes[child].depth > depth:
-                split = nodes[nodes[child].parent]
+                parent = nodes[nodes[child].parent]
                 depth += 1
-                old = 0 if split.previous < 0 else nodes[split.previous].depth + 1
-                path[depth, 0], path[depth, 1], latest[split.lane] = nodes[child].parent, old, depth
+                old = 0 if parent.previous < 0 else nodes[parent.previous].depth + 1
+                path[depth, 0], path[depth, 1], latest[parent.lane] = (
+                    nodes[child].parent,
+                    old,
+                    depth,
+                )
                 cover[depth] = cover[old] * nodes[child].share
-                feature, is_left = np.uint64(split.feature), child != split.right
-                low, count, table = split.low, split.count, split.table
+                split, is_left = read_split(parent), child != parent.right
                 for i in range(n):
-                    code = codes[feature, rows[np.uint64(start + i)]]
-                    follows = goes_left(code, low, count, table, category_table) == is_left
+                    code = codes[split.feature, rows[np.uint64(start + i)]]
+                    follows = goes_left(trees, split, code) == is_left
                     satisfied[depth, i] = satisfied[old, i] * follows
                 is_leaf = nodes[child].feature == LEAF
-                _go_down(
-                    product, below if is_leaf else product, satisfied, cover, rule, depth, old,
-                    nodes[child].share, values[child] if is_leaf else 1.0, n,
-                )  # fmt: skip
-                child = next_edge(nodes, piece, child)
+                scale = values[child] if is_leaf else 1.0
+                _go_down(terms, depth, old, nodes[child].share, scale, is_leaf, n)
+                child = next_node(nodes, top, child)
                 continue
 
             index, old = path[depth, 0], path[depth, 1]
-            split = nodes[index]
-            slot = slot_of_player[split.player]
-            is_first = index < piece or (child >= 0 and nodes[child].depth == depth)
-            _come_up(below, satisfied, cover, rule, depth, old, is_first, n, change)
+            parent = nodes[index]
+            slot = slot_of_player[parent.player]
+            is_first = index < top or (child >= 0 and nodes[child].depth == depth)
+            _come_up(terms, depth, old, is_first, n)
             for point in range(n_points):
                 for i in range(n):
                     out[slot, np.uint64(start + i)] += change[point, i]
             if len(slot_of_pair):
-                for lane in range(split.n_above):
-                    if lane != split.lane:
+                for lane in range(parent.n_above):
+                    if lane != parent.lane:
                         other = slot_of_player[nodes[path[latest[lane], 0]].player]
                         pair = slot_of_pair[slot, other]
-                        _add_pair(change, satisfied, cover, rule, latest[lane], n, out, pair, start)
-            latest[split.lane] = old
+                        _add_pair(terms, latest[lane], n, out, pair, start)
+            latest[parent.lane] = old
             depth -= 1
 
 
-@step
+@inlined
 def _go_down(
-    product: np.ndarray,
-    target: np.ndarray,
-    satisfied: np.ndarray,
-    cover: np.ndarray,
-    rule: np.ndarray,
-    depth: int,
-    old: int,
-    share: float,
-    scale: float,
-    n: int,
+    terms: _Terms, depth: int, old: int, share: float, scale: float, is_leaf: bool, n: int
 ) -> None:
-    """g_new / g_old has one value each for rows that still satisfy, newly fail or failed before."""
+    """Multiply the running product by `scale` g_new / g_old. At a leaf, that gives H.
+
+    The ratio has one value each for rows that still satisfy, newly fail or failed before.
+    """
+    product, below, satisfied, cover, _, rule = terms
+    target = below if is_leaf else product
     here, above, before = np.uint64(depth), np.uint64(depth - 1), np.uint64(old)
     for point in range(rule.shape[1]):
         t = rule[0, point]
@@ -139,25 +140,16 @@ def _go_down(
             target[here, point, i] = product[above, point, i] * ratio
 
 
-@step
+@inlined
 def _a_gap(cover: float, t: float) -> float:
-    """a(t) for a satisfying row minus that for a failing one: -1 / (1 - t) at any cover."""
+    """Return a(t) of a satisfying row minus that of a failing one, which is -1 / (1 - t)."""
     return 1 / ((cover + t * (1 - cover)) * (1 - t))
 
 
-@step
-def _come_up(
-    below: np.ndarray,
-    satisfied: np.ndarray,
-    cover: np.ndarray,
-    rule: np.ndarray,
-    depth: int,
-    old: int,
-    is_first: bool,
-    n: int,
-    change: np.ndarray,
-) -> None:
-    """Pass H to the parent, and leave the weighted H (a_new - a_old) in `change`."""
+@inlined
+def _come_up(terms: _Terms, depth: int, old: int, is_first: bool, n: int) -> None:
+    """Pass H to the parent, and leave the weighted H (a_new - a_old) in `terms.change`."""
+    _, below, satisfied, cover, change, rule = terms
     here, above, before = np.uint64(depth), np.uint64(depth - 1), np.uint64(old)
     for point in range(rule.shape[1]):
         t, weight = rule[0, point], rule[1, point]
@@ -168,18 +160,10 @@ def _come_up(
             below[above, point, i] = h if is_first else below[above, point, i] + h
 
 
-@step
-def _add_pair(
-    change: np.ndarray,
-    satisfied: np.ndarray,
-    cover: np.ndarray,
-    rule: np.ndarray,
-    depth: int,
-    n: int,
-    out: np.ndarray,
-    pair: int,
-    start: int,
-) -> None:
+@inlined
+def _add_pair(terms: _Terms, depth: int, n: int, out: np.ndarray, pair: int, start: int) -> None:
+    """Add to `out[pair]` half of `terms.change` times a of the player whose edge is at `depth`."""
+    _, _, satisfied, cover, change, rule = terms
     for point in range(rule.shape[1]):
         t = rule[0, point]
         failing, gap = -0.5 / (1 - t), 0.5 * _a_gap(cover[depth], t)

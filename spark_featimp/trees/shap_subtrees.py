@@ -1,9 +1,9 @@
-"""Cut trees into pieces whose Shapley values many rows can share.
+"""Cut trees into subtrees whose Shapley values many rows can share.
 
-Shapley values add up over leaves, so a tree may be cut into subtrees (*pieces*). What a piece gives
-a row depends only on the row's *pattern*: one bit for each player above the piece (are its
-conditions satisfied?) and one for each split inside. With few bits there are far fewer patterns
-than rows, so a kernel runs on one row of each pattern and the others look their values up.
+Shapley values add up over leaves, so a tree may be cut into subtrees. What a subtree gives a row
+depends only on the row's *pattern*: one bit for each player above the subtree (are its conditions
+satisfied?) and one for each split inside. With few bits there are far fewer patterns than rows,
+so a kernel runs on one row of each pattern and the others look their values up.
 """
 
 from __future__ import annotations
@@ -12,35 +12,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_featimp.trees.ensemble import LEAF, Ensemble, goes_left
-from spark_featimp.trees.jit import add_transposed, kernel
-from spark_featimp.trees.shap_path_dependent import next_edge
+from spark_featimp.trees.ensemble import LEAF, Ensemble, TreeArrays, goes_left, read_split
+from spark_featimp.trees.jit import add_transposed, inlined, kernel
 
 PATTERN_BITS = 16
 _BLOCK = 2048
 
 # Measured costs in nanoseconds. They choose the cut and so the speed, never the values.
 _EDGE, _EDGE_POINT = 1.0, 0.5  # per row, in the quadrature
-_PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.2  # per row, in a shared piece
+_PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.2  # per row, in a shared subtree
 _CALL = 15_000.0
 _PATTERNS_SEEN = 0.8  # real rows show about 2 ** (0.8 * bits) patterns
 
 
-class Piece(NamedTuple):
+class Subtree(NamedTuple):
+    """A subtree is the part of a tree that one call of a kernel explains."""
+
     root: int
-    """The root of the piece's tree."""
+    """The root of the whole tree."""
     top: int
-    """The root of the piece."""
+    """The root of the subtree."""
     output: int
     height: int
     """Depth of its deepest leaf."""
     n_players: int
     """The most distinct players on the path to one of its leaves."""
     shared: bool
+    """Whether the rows of one pattern share their values."""
 
 
-def cut(ensemble: Ensemble, n_rows: int) -> tuple[list[Piece], float]:
-    """The cheapest cut for `n_rows` rows, and its estimated cost in seconds."""
+class Target(NamedTuple):
+    """A target names the rows that a kernel explains, and where their values go."""
+
+    rows: np.ndarray
+    slot_of_player: np.ndarray
+    slot_of_pair: np.ndarray
+    """Indexed by the two players' slots; empty unless interaction values are wanted."""
+    out: np.ndarray
+    """Shape (slots, rows)."""
+
+
+class Groups(NamedTuple):
+    """The rows are grouped by their pattern in one subtree."""
+
+    of_pattern: np.ndarray
+    of_row: np.ndarray
+    examples: np.ndarray
+    """One row of each group."""
+
+
+def cut(ensemble: Ensemble, n_rows: int) -> tuple[list[Subtree], float]:
+    """Return the cheapest cut for `n_rows` rows, and its estimated cost in seconds."""
     nodes = ensemble.nodes
     right, is_split = nodes["right"], nodes["feature"] != LEAF
     splits_by_level = [level[is_split[level]] for level in ensemble.levels]
@@ -73,27 +95,25 @@ def cut(ensemble: Ensemble, n_rows: int) -> tuple[list[Piece], float]:
         level = np.concatenate([level + 1, right[level]])
     top = np.sort(np.concatenate([level, *tops]))
     tree = np.searchsorted(ensemble.roots, top, side="right") - 1
-    columns = (
-        ensemble.roots[tree], top, ensemble.tree_output[tree], height[top], n_players[top],
-        (shared < direct)[top],
-    )  # fmt: skip
-    pieces = [Piece(*fields) for fields in zip(*(c.tolist() for c in columns), strict=True)]
-    return pieces, float(best[ensemble.roots].sum()) * len(ensemble.values) * 1e-9
+    root, output, is_shared = ensemble.roots[tree], ensemble.tree_output[tree], shared < direct
+    columns = root, top, output, height[top], n_players[top], is_shared[top]
+    subtrees = list(map(Subtree, *(column.tolist() for column in columns)))
+    return subtrees, float(best[ensemble.roots].sum()) * len(ensemble.values) * 1e-9
+
+
+@inlined
+def next_node(nodes: np.ndarray, top: int, node: int) -> int:
+    """Return the next node of a pre-order walk down to `top` and through its subtree, or -1."""
+    if node >= top:
+        return node + 1 if node + 1 < nodes[top].end else -1
+    return nodes[node].right if nodes[node].right <= top else node + 1
 
 
 @kernel
-def group_rows(
-    nodes: np.ndarray,
-    category_table: np.ndarray,
-    root: int,
-    piece: int,
-    codes: np.ndarray,
-    group_of_pattern: np.ndarray,
-    group_of_row: np.ndarray,
-    examples: np.ndarray,
-) -> int:
-    """Number the rows' patterns, note one example row of each, and return how many there are."""
-    n_bits = nodes[piece].n_above + (nodes[piece].end - piece) // 2
+def group_rows(trees: TreeArrays, root: int, top: int, codes: np.ndarray, groups: Groups) -> int:
+    """Group the rows by their pattern in the subtree under `top`, and count the groups."""
+    nodes, (group_of_pattern, group_of_row, examples) = trees.nodes, groups
+    n_bits = nodes[top].n_above + (nodes[top].end - top) // 2
     for pattern in range(1 << n_bits):
         group_of_pattern[pattern] = -1
     n_groups = 0
@@ -102,19 +122,19 @@ def group_rows(
         n = min(_BLOCK, codes.shape[1] - start)
         for i in range(n):
             patterns[i] = 0
-        index, inner_bit = root, nodes[piece].n_above
+        index, inner_bit = root, nodes[top].n_above
         while index >= 0:
-            node, following = nodes[index], next_edge(nodes, piece, index)
+            node, following = nodes[index], next_node(nodes, top, index)
             if node.feature != LEAF:
-                bit = np.uint16(1 << (node.lane if index < piece else inner_bit))
-                inner_bit += index >= piece
+                bit = np.uint16(1 << (node.lane if index < top else inner_bit))
+                inner_bit += index >= top
                 if_left, if_right = (
                     (np.uint16(0), bit) if following == index + 1 else (bit, np.uint16(0))
                 )
                 column = codes[node.feature][start : start + n]
-                low, count, table = node.low, node.count, node.table
+                split = read_split(node)
                 for i in range(n):
-                    is_left = goes_left(column[i], low, count, table, category_table)
+                    is_left = goes_left(trees, split, column[i])
                     patterns[i] |= if_left if is_left else if_right
             index = following
         for i in range(n):
@@ -129,18 +149,18 @@ def group_rows(
 
 @kernel
 def number_players(
-    nodes: np.ndarray, root: int, piece: int, slot_of_player: np.ndarray, players: np.ndarray
+    nodes: np.ndarray, root: int, top: int, slot_of_player: np.ndarray, players: np.ndarray
 ) -> int:
-    """List the players in and above a piece, give each its position as slot, and count them."""
+    """List the players in and above a subtree, make each one's position its slot, and count them."""
     n_players, index = 0, root
     while index >= 0:
         player = nodes[index].player
         if player != LEAF:
-            slot = slot_of_player[player]  # may be left over from another piece
+            slot = slot_of_player[player]  # may be left over from another subtree
             if slot >= n_players or players[slot] != player:
                 slot_of_player[player], players[n_players] = n_players, player
                 n_players += 1
-        index = next_edge(nodes, piece, index)
+        index = next_node(nodes, top, index)
     return n_players
 
 
@@ -148,7 +168,7 @@ def number_players(
 def add_to_rows(
     table: np.ndarray, group_of_row: np.ndarray, targets: np.ndarray, out: np.ndarray
 ) -> None:
-    """`out[targets] += table[:, group_of_row]`, four slots by four rows at a time."""
+    """Add `table[:, group_of_row]` to `out[targets]`, four slots by four rows at a time."""
     n_rows, last = len(group_of_row), len(targets) - 1
     whole = n_rows - n_rows % 4
     quad = np.empty((table.shape[1], 4))
@@ -158,8 +178,8 @@ def add_to_rows(
                 quad[group, lane] = table[slot + lane, group] if slot + lane <= last else 0.0
         a, b = targets[slot] * n_rows, targets[min(slot + 1, last)] * n_rows
         c, d = targets[min(slot + 2, last)] * n_rows, targets[min(slot + 3, last)] * n_rows
-        for step in range(whole // 4):
-            row = 4 * step
+        for block in range(whole // 4):
+            row = 4 * block
             groups = (
                 np.int64(group_of_row[np.uint64(row)]),
                 np.int64(group_of_row[np.uint64(row + 1)]),

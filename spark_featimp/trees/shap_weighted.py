@@ -1,4 +1,4 @@
-"""Interventional Shapley values in which each pair of a row and a background row has a weight.
+"""Compute interventional Shapley values with a weight for each row and background row.
 
 With φ(x, b) the values of row x against the single background row b, this computes
 
@@ -16,37 +16,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spark_featimp.trees.ensemble import LEAF, Ensemble
-from spark_featimp.trees.jit import count_bits, kernel, step, trailing_zeros
-from spark_featimp.trees.shap_interventional import coalition_weights, distinct_sets, follow_edge
+from spark_featimp.trees.ensemble import LEAF, Ensemble, TreeArrays
+from spark_featimp.trees.jit import count_bits, inlined, kernel, trailing_zeros
+from spark_featimp.trees.shap_interventional import (
+    Side,
+    coalition_weights,
+    distinct_sets,
+    follow_edge,
+    new_side,
+)
 
 
-class _Side(NamedTuple):
-    """The explained rows or the background, as they stand at the current node."""
+class _Sorted(NamedTuple):
+    """A side's rows are sorted by their set of failed players at the current leaf."""
 
-    codes: np.ndarray
-    rows: np.ndarray
-    failed: np.ndarray
-    """Shape (depths, rows): the players whose conditions a row has failed, as bits."""
-    buckets: np.ndarray
-    sets: np.ndarray
-    """A leaf's distinct sets, as `distinct_sets` lays them out."""
+    side: Side
     order: np.ndarray
     """The rows of set i are `order[starts[i] : starts[i + 1]]`."""
     starts: np.ndarray
 
 
-def _side(codes: np.ndarray, depth: int) -> _Side:
-    n_rows = codes.shape[1]
-    return _Side(
-        codes=np.ascontiguousarray(codes),
-        rows=np.arange(n_rows, dtype=np.uint32),
-        failed=np.zeros((depth + 1, n_rows), np.int64),
-        buckets=np.empty(4 * n_rows, np.int32),
-        sets=np.empty((3, n_rows), np.int64),
-        order=np.empty(n_rows, np.uint32),
-        starts=np.empty(n_rows + 1, np.int64),
-    )
+def _new_sorted(codes: np.ndarray, height: int) -> _Sorted:
+    """Allocate a side of all the rows in `codes`, with room to sort them."""
+    rows = np.arange(codes.shape[1], dtype=np.uint32)
+    side = new_side(np.ascontiguousarray(codes), rows, height)
+    return _Sorted(side, np.empty_like(rows), np.empty(len(rows) + 1, np.int64))
 
 
 def weighted_shap(
@@ -56,53 +50,42 @@ def weighted_shap(
 
     `weights` has the shape (background rows, rows), and should fit the processor's cache.
     """
-    rows, others = _side(codes, ensemble.max_depth), _side(background, ensemble.max_depth)
+    rows, others = (_new_sorted(side, ensemble.max_depth) for side in (codes, background))
     out, weights = np.zeros((ensemble.n_players, codes.shape[1])), np.ascontiguousarray(weights)
     for offset, values in enumerate(ensemble.values):
         roots = ensemble.roots[ensemble.tree_output + offset == output]
-        _add_trees(
-            ensemble.nodes,
-            ensemble.category_table,
-            values,
-            roots,
-            coalition_weights(),
-            rows,
-            others,
-            weights,
-            out,
-        )
+        _add_trees(ensemble.arrays, values, roots, coalition_weights(), rows, others, weights, out)
     return out / ensemble.divisor
 
 
 @kernel
 def _add_trees(
-    nodes: np.ndarray,
-    category_table: np.ndarray,
+    trees: TreeArrays,
     values: np.ndarray,
     roots: np.ndarray,
     coalitions: np.ndarray,
-    rows: _Side,
-    others: _Side,
+    rows: _Sorted,
+    others: _Sorted,
     weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Add to `out[player, row]` what each leaf of these trees gives."""
-    n_rows, most_lanes = len(rows.order), len(rows.failed)
+    nodes, n_rows, most_lanes = trees.nodes, len(rows.order), len(rows.side.failed)
     player_of_lane = np.zeros(most_lanes, np.int64)
     shares = np.empty((most_lanes + 2, n_rows))
     for root in roots:
         for child in range(root + 1, nodes[root].end):
-            node, split = nodes[child], nodes[nodes[child].parent]
-            player_of_lane[split.lane] = split.player
-            follow_edge(nodes, category_table, child, rows.codes, rows.rows, rows.failed)
-            follow_edge(nodes, category_table, child, others.codes, others.rows, others.failed)
+            node, parent = nodes[child], nodes[nodes[child].parent]
+            player_of_lane[parent.lane] = parent.player
+            follow_edge(trees, child, rows.side)
+            follow_edge(trees, child, others.side)
             if node.feature != LEAF or values[child] == 0:
                 continue
             n_sets, n_other = _sort_by_set(rows, node), _sort_by_set(others, node)
             for i in range(n_sets):
                 members = rows.order[rows.starts[i] : rows.starts[i + 1]]
                 lanes = _share_leaf(
-                    rows.sets[0, i], members, others, n_other, coalitions, weights, shares
+                    rows.side.sets[0, i], members, others, n_other, coalitions, weights, shares
                 )
                 while lanes:
                     lane = trailing_zeros(lanes)
@@ -112,27 +95,27 @@ def _add_trees(
                     lanes &= lanes - 1
 
 
-@step
-def _sort_by_set(side: _Side, leaf: np.void) -> int:
+@inlined
+def _sort_by_set(rows: _Sorted, leaf: np.void) -> int:
     """Group the rows by the set of players that they fail at `leaf`, and count the sets."""
-    n_sets = distinct_sets(side.failed[leaf["depth"]], leaf["n_above"], side.buckets, side.sets)
-    counts, set_of_row, ends = side.sets[1], side.sets[2], side.starts[1:]
-    side.starts[0] = total = 0
+    n_sets = distinct_sets(rows.side, leaf)
+    counts, set_of_row, ends = rows.side.sets[1], rows.side.sets[2], rows.starts[1:]
+    rows.starts[0] = total = 0
     for i in range(n_sets):
         ends[i] = total
         total += counts[i]
-    for row in range(len(side.order)):
+    for row in range(len(rows.order)):
         own = np.uint64(set_of_row[row])
-        side.order[np.uint64(ends[own])] = row
+        rows.order[np.uint64(ends[own])] = row
         ends[own] += 1
     return n_sets
 
 
-@step
+@inlined
 def _share_leaf(
     row_fails: int,
     members: np.ndarray,
-    others: _Side,
+    others: _Sorted,
     n_other: int,
     coalitions: np.ndarray,
     weights: np.ndarray,
@@ -147,7 +130,7 @@ def _share_leaf(
     lanes, is_reached = 0, False
     _clear(losses, n_members)
     for j in range(n_other):
-        other_fails = others.sets[0, j]
+        other_fails = others.side.sets[0, j]
         if row_fails & other_fails:
             continue
         is_reached = True
@@ -163,7 +146,7 @@ def _share_leaf(
     return _add_to_lanes(shares, lanes, row_fails, 1.0, losses, n_members) if is_reached else 0
 
 
-@step
+@inlined
 def _add_to_lanes(
     shares: np.ndarray, in_use: int, lanes: int, factor: float, amounts: np.ndarray, n: int
 ) -> int:
@@ -178,13 +161,13 @@ def _add_to_lanes(
     return in_use | lanes
 
 
-@step
+@inlined
 def _clear(line: np.ndarray, n: int) -> None:
     for k in range(n):
         line[k] = 0.0
 
 
-@step
+@inlined
 def _add_scaled(line: np.ndarray, factor: float, amounts: np.ndarray, n: int) -> None:
     for k in range(n):
         line[k] += factor * amounts[k]

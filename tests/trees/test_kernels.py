@@ -1,5 +1,8 @@
 """Each kernel against a plain reference, on generated trees."""
 
+import gc
+import pickle
+import weakref
 from functools import cache
 
 import numpy as np
@@ -12,6 +15,7 @@ from spark_featimp.trees.flatten import flatten
 from spark_featimp.trees.predict import CHUNK_ROWS, predict
 from spark_featimp.trees.replace import predict_replaced
 from spark_featimp.trees.shap_subtrees import cut
+from spark_featimp.trees.shap_weighted import weighted_shap
 from tests import oracles
 
 PLAYERS = [0, 1, 2, 3, 3]  # the last two columns are one player; column 0 holds categories
@@ -38,7 +42,7 @@ def random_tree(random, depth):
 
 
 def expected_output(tree, row, known=range(4), node=0):
-    """The prediction; for players outside `known`, its mean by cover."""
+    """Predict one row, averaging by cover over the players outside `known`."""
     sides, column = [tree.left[node], tree.right[node]], tree.feature[node]
     if sides[0] < 0:
         return tree.value[node]
@@ -84,16 +88,16 @@ def test_predict(case):
     assert_allclose(predict(case.ensemble, case.codes(rows)), case.outputs(rows), atol=1e-14)
 
 
-@pytest.mark.parametrize("kernel", ["departures", "jumps"])
+@pytest.mark.parametrize("kernel", ["paths", "grid"])
 @pytest.mark.parametrize("n_candidates", [1, 16, 52, 53, 110])
 def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kernel, monkeypatch):
-    monkeypatch.setattr(replace, "_suits_jumps", lambda *asked: kernel == "jumps")
+    monkeypatch.setattr(replace, "_suits_grid", lambda *asked: kernel == "grid")
     ensemble, n_rows = case.ensemble, CHUNK_ROWS + 5 if n_candidates == 16 else 40
     codes, pool = case.codes(case.rows(n_rows)), case.codes(case.rows(n_candidates))
     picks = case.random.integers(n_candidates, size=(n_candidates, n_rows))
     groups = [np.flatnonzero(np.isin(ensemble.player_of_feature, g)) for g in (0, 1, 3, [1, 2], [])]
-    # Jumps take any pool that all rows share, sorted or not.
-    kinds = [None] if kernel == "jumps" else [picks, None]
+    # The grid kernel takes any pool that all rows share, sorted or not.
+    kinds = [None] if kernel == "grid" else [picks, None]
     swaps = [Swap(group, pool[group], own) for own in kinds for group in groups]
     swaps.append(Swap(groups[0], pool[groups[0], :1], None))
     for swap, raw in zip(swaps, predict_replaced(ensemble, codes, swaps), strict=True):
@@ -105,9 +109,9 @@ def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kerne
 
 
 @pytest.mark.parametrize("n_rows", [4, 20_001])
-def test_shapley_values_equal_enumeration_with_and_without_shared_pieces(case, n_rows):
+def test_shapley_values_equal_enumeration_with_and_without_shared_subtrees(case, n_rows):
     ensemble, rows, background = case.ensemble, case.rows(n_rows), case.rows(5)
-    assert any(piece.shared for piece in cut(ensemble, n_rows)[0]) == (n_rows > 4)
+    assert any(subtree.shared for subtree in cut(ensemble, n_rows)[0]) == (n_rows > 4)
     codes, last = case.codes(rows), rows[-4:]
     worth = cache(lambda known: case.outputs(last, known))
     values = shapley.path_dependent_shap(ensemble, codes)[..., -4:]
@@ -127,6 +131,34 @@ def test_shapley_values_equal_enumeration_with_and_without_shared_pieces(case, n
 
     values = shapley.interventional_shap(ensemble, codes, case.codes(background))[..., -4:]
     assert_allclose(values, oracles.shapley(mixed, 4).transpose(2, 0, 1), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 50])
+def test_weighted_values_are_the_weighted_sum_over_single_background_rows(case, n_rows):
+    ensemble, codes, background = case.ensemble, case.codes(case.rows(n_rows)), case.rows(7)
+    weights = case.random.normal(size=(7, n_rows))
+    singles = [
+        shapley.interventional_shap(ensemble, codes, case.codes(b[None])) for b in background
+    ]
+    for output, expected in enumerate(np.einsum("br,bopr->opr", weights, singles)):
+        values = weighted_shap(ensemble, codes, case.codes(background), output, weights)
+        assert_allclose(values, expected, atol=1e-12)
+
+
+def test_derived_data_is_not_pickled_and_does_not_keep_an_ensemble_alive():
+    case = Case(3)
+    ensemble, fresh = case.ensemble, pickle.dumps(case.ensemble)
+    codes = case.codes(case.rows(9_000))
+    values = shapley.interaction_values(ensemble, codes)
+    list(predict_replaced(ensemble, codes, [Swap(np.array([1]), np.sort(codes[1:2, :5]), None)]))
+    assert ensemble.cuts and ensemble.grid_programs
+    assert pickle.dumps(ensemble) == fresh
+    assert_array_equal(shapley.interaction_values(pickle.loads(fresh), codes), values)
+
+    reference = weakref.ref(ensemble)
+    del case, ensemble
+    gc.collect()
+    assert reference() is None
 
 
 @pytest.mark.parametrize("n_splits", [127, 128])

@@ -52,7 +52,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 def _cache_key(source: str) -> str:
     """Hash what a kernel in the file `source` is compiled from: that, `trees/` and the options."""
     files = [file for file in resources.files(__package__).iterdir() if file.name.endswith(".py")]
-    digest = hashlib.sha256(f"{numba.config.BOUNDSCHECK} {numba.config.OPT}".encode())
+    settings = [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT")]
+    digest = hashlib.sha256(repr(settings).encode())
     for file in [Path(source), *sorted(files, key=lambda file: file.name)]:
         digest.update(file.read_bytes())
     return digest.hexdigest()[:12]

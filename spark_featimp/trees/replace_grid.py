@@ -58,6 +58,8 @@ class _Program(NamedTuple):
 class _Workspace(NamedTuple):
     """A program works in these arrays, on one block of rows at a time."""
 
+    codes: np.ndarray
+    """All rows, padded to whole blocks."""
     registers: np.ndarray
     """Shape (registers, block)."""
     rows: np.ndarray
@@ -218,10 +220,10 @@ def _run(
         for i in range(_BLOCK):
             registers[register, i] = register
     differences = np.zeros(((n_points + 1) * n_outputs, _BLOCK), np.int64)
-    work = _Workspace(registers, np.empty(_BLOCK + 4, np.uint16), differences)
+    work = _Workspace(codes, registers, np.empty(_BLOCK + 4, np.uint16), differences)
     total = np.empty(_BLOCK, np.int64)
     for start in range(0, n_rows, _BLOCK):
-        _execute(program.instructions, trees, values, codes, start, work)
+        _execute(program.instructions, trees, values, start, work)
         for output in range(n_outputs):
             own, offset = n_points * n_outputs + output, base[output]
             for slot in range(len(starts) - 1):
@@ -247,15 +249,10 @@ def _as_double(whole: int) -> float:
 
 @inlined
 def _execute(
-    program: np.ndarray,
-    trees: TreeArrays,
-    values: np.ndarray,
-    codes: np.ndarray,
-    start: int,
-    work: _Workspace,
+    program: np.ndarray, trees: TreeArrays, values: np.ndarray, start: int, work: _Workspace
 ) -> None:
     """Carry out each instruction on the block of rows that begins at `start`."""
-    registers, rows, differences = work
+    codes, registers, rows, differences = work
     width = registers.shape[1]  # LLVM would unroll a loop of known length instead of vectorising it
     for at in range(len(program)):
         operation, target = program[at, 0], np.uint64(program[at, 1])

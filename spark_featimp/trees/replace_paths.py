@@ -56,8 +56,10 @@ class _Candidates(NamedTuple):
 
 
 class _Workspace(NamedTuple):
-    """These arrays hold the sums for a chunk of rows, and the state of the walk down a tree."""
+    """These arrays hold a chunk of rows, its sums, and the state of the walk down a tree."""
 
+    codes: np.ndarray
+    """Shape (features, rows): the chunk."""
     own: np.ndarray
     """Shape (outputs, rows): the sum of each row's own leaves."""
     differences: np.ndarray
@@ -88,12 +90,11 @@ def replace_along_paths(
             rows = slice(start, start + at_once)
             chunk = np.ascontiguousarray(codes[:, rows])
             candidates = _gather_candidates(batch, window, rows, chunk)
-            work = _new_workspace(ensemble, candidates.counts, chunk.shape[1])
-            _add_trees(trees, fixed.values, chunk, candidates, partition, work)
+            work = _new_workspace(ensemble, candidates.counts, chunk)
+            _add_trees(trees, fixed.values, candidates, partition, work)
             for slot, result in enumerate(results):
-                sums, ranks = work.differences[slot], candidates.ranks[slot]
-                _sum_differences(work.own, sums, ranks, fixed, result[window], start)
-            del candidates, work, sums, ranks  # so that the next chunk reuses their memory
+                _sum_differences(work, slot, candidates.ranks[slot], fixed, result[window], start)
+            del candidates, work  # so that the next chunk reuses their memory
     return results
 
 
@@ -122,10 +123,12 @@ def _gather_candidates(
     return _Candidates(codes, ranks, counts, slot_of_feature, place_of_feature)
 
 
-def _new_workspace(ensemble: Ensemble, counts: np.ndarray, n_rows: int) -> _Workspace:
+def _new_workspace(ensemble: Ensemble, counts: np.ndarray, chunk: np.ndarray) -> _Workspace:
     """Allocate a workspace for slots of `counts` candidates."""
     n_slots, n_outputs, n_levels = len(counts), ensemble.n_outputs, ensemble.max_depth + 1
+    n_rows = chunk.shape[1]
     return _Workspace(
+        codes=chunk,
         own=np.zeros((n_outputs, n_rows), np.int64),
         # Padded, since rows a power of two apart would all fall into one set of the cache.
         differences=np.zeros((n_slots, n_outputs, counts.max() + 1, n_rows + 8), np.int64),
@@ -196,7 +199,6 @@ def _add_to_runs(differences: np.ndarray, slot: int, output: int, entry: int, ch
 def _add_trees(
     trees: TreeArrays,
     values: np.ndarray,
-    codes: np.ndarray,
     candidates: _Candidates,
     partition: Partition,
     work: _Workspace,
@@ -205,7 +207,7 @@ def _add_trees(
     nodes, _, roots, tree_output = trees
     lists, _, counts, slot_of_feature, place_of_feature = candidates
     order, spans, leaf_of_row, _ = partition
-    own, _, own_value, on_path, entries, pending = work
+    codes, own, _, own_value, on_path, entries, pending = work
     shared = lists.shape[1] == 1
     for tree in range(len(roots)):
         root = roots[tree]
@@ -243,23 +245,22 @@ def _add_trees(
                     entries[0, n_entries] = leaving | row
                     n_entries += np.uint64(leaving != 0)
                 pending[0, 0], pending[0, 1] = leaves, n_entries
-                _follow(trees, values, codes, candidates, work, slot, tree_output[tree])
+                _follow(trees, values, candidates, work, slot, tree)
 
 
 @inlined
 def _follow(
     trees: TreeArrays,
     values: np.ndarray,
-    codes: np.ndarray,
     candidates: _Candidates,
     work: _Workspace,
     slot: int,
-    first_output: int,
+    tree: int,
 ) -> None:
     """Take the first list of entries down its subtree, and add what each leaf changes."""
     lists, _, _, slot_of_feature, place_of_feature = candidates
-    _, differences, own_value, _, entries, pending = work
-    shared = lists.shape[1] == 1
+    codes, _, differences, own_value, _, entries, pending = work
+    shared, first_output = lists.shape[1] == 1, trees.tree_output[tree]
     level = 0
     while level >= 0:
         index, n_entries = pending[level, 0], pending[level, 1]
@@ -303,16 +304,15 @@ def _follow(
 
 @kernel
 def _sum_differences(
-    own: np.ndarray,
-    sums: np.ndarray,
-    ranks: np.ndarray,
-    fixed: FixedPoint,
-    result: np.ndarray,
-    first_row: int,
+    work: _Workspace, slot: int, ranks: np.ndarray, fixed: FixedPoint, out: np.ndarray, start: int
 ) -> None:
-    """Sum one slot's differences in place, and write predictions in the caller's order."""
+    """Sum one slot's differences in place, and write predictions to `out` from the row `start`.
+
+    `out` has the shape (candidates, rows, outputs), with the candidates in the caller's order.
+    """
+    own, sums = work.own, work.differences[slot]
     _, unit, divisor, base = fixed
-    n_candidates, n_rows = len(result), own.shape[1]
+    n_candidates, n_rows = len(out), own.shape[1]
     for output in range(len(own)):
         for row in range(n_rows):
             sums[output, 0, row] += own[output, row]
@@ -323,4 +323,4 @@ def _sum_differences(
             for row in range(n_rows):
                 total = sums[output, ranks[row, k] if len(ranks) > 1 else k, row]
                 raw = total * unit / divisor + base[output]
-                result[k, np.uint64(first_row + row), output] = raw
+                out[k, np.uint64(start + row), output] = raw

@@ -12,14 +12,14 @@ Only the distinct sets matter, and a shallow leaf has few, so the cost is rows p
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
 
 from spark_featimp.trees.ensemble import LEAF, TreeArrays, goes_left, read_split
 from spark_featimp.trees.jit import count_bits, inlined, kernel, trailing_zeros
-from spark_featimp.trees.shap_subtrees import Subtree, Target, next_node
+from spark_featimp.trees.shap_subtrees import Target, next_node
 
 MOST_PLAYERS_ON_PATH = 64
 """A set of players is one machine word."""
@@ -32,6 +32,13 @@ def coalition_weights() -> np.ndarray:
 
     sizes = np.arange(1.0, MOST_PLAYERS_ON_PATH + 2)
     return np.pad(beta(sizes[:, None], sizes), (1, 0))
+
+
+class Background(NamedTuple):
+    """The background's codes go to the kernel together with the `coalition_weights`."""
+
+    codes: np.ndarray
+    weights: np.ndarray
 
 
 class Side(NamedTuple):
@@ -57,19 +64,13 @@ def new_side(codes: np.ndarray, rows: np.ndarray, height: int) -> Side:
 
 @kernel
 def add_interventional(
-    trees: TreeArrays,
-    values: np.ndarray,
-    subtree: Subtree,
-    codes: np.ndarray,
-    target: Target,
-    background: np.ndarray,
-    weights: np.ndarray,
+    trees: TreeArrays, values: np.ndarray, subtree: Any, target: Target, background: Background
 ) -> None:
     """Add to `target.out` what the subtree's leaves give each player."""
-    rows, slot_of_player, _, out = target
-    nodes, height, n_background = trees.nodes, subtree.height, background.shape[1]
+    codes, rows, slot_of_player, _, out = target
+    nodes, height, n_background = trees.nodes, subtree.height, background.codes.shape[1]
     own = new_side(codes, rows, height)
-    others = new_side(background, np.arange(n_background, dtype=np.uint32), height)
+    others = new_side(background.codes, np.arange(n_background, dtype=np.uint32), height)
     slot_of_lane, set_of_row = np.zeros(height + 1, np.int64), own.sets[2]
     shares = np.empty((height + 1, len(rows)))
 
@@ -80,7 +81,7 @@ def add_interventional(
         follow_edge(trees, child, own)
         follow_edge(trees, child, others)
         if node.feature == LEAF and values[child] != 0:
-            _share_leaf(node, own, others, weights, shares)
+            _share_leaf(node, own, others, background.weights, shares)
             value = values[child] / n_background
             for lane in range(node.n_above):
                 slot = np.uint64(slot_of_lane[lane])

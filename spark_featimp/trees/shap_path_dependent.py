@@ -17,13 +17,13 @@ integral of H (a_new - a_old), and each pair that times a_j. Rows are the innerm
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spark_featimp.trees.ensemble import LEAF, TreeArrays, goes_left, read_split
 from spark_featimp.trees.jit import inlined, kernel
-from spark_featimp.trees.shap_subtrees import Subtree, Target, next_node
+from spark_featimp.trees.shap_subtrees import Target, next_node
 
 _BLOCK = 128
 
@@ -33,6 +33,16 @@ def gauss_legendre(n_players: int) -> np.ndarray:
     """Return points and weights on [0, 1], as two rows, that are exact for paths of `n_players`."""
     points, weights = np.polynomial.legendre.leggauss(max(1, -(-n_players // 2)))
     return np.array([(points + 1) / 2, weights / 2])
+
+
+@cache
+def quadrature_rules(most_players: int) -> np.ndarray:
+    """Stack `gauss_legendre(2 * n)`, which has n points, at [n], padded with zeros."""
+    most_points = max(1, (most_players + 1) // 2)
+    rules = np.zeros((most_points + 1, 2, most_points))
+    for n_points in range(1, most_points + 1):
+        rules[n_points, :, :n_points] = gauss_legendre(2 * n_points)
+    return rules
 
 
 class _Terms(NamedTuple):
@@ -52,26 +62,22 @@ class _Terms(NamedTuple):
     change: np.ndarray
     """Shape (points, block): the weighted H (a_new - a_old) of the edge last climbed."""
     rule: np.ndarray
-    """The points and weights from `gauss_legendre`."""
+    """The points and weights from `gauss_legendre`, and then padding."""
 
 
 @kernel
 def add_path_dependent(
-    trees: TreeArrays,
-    values: np.ndarray,
-    subtree: Subtree,
-    codes: np.ndarray,
-    target: Target,
-    rule: np.ndarray,
+    trees: TreeArrays, values: np.ndarray, subtree: Any, target: Target, rules: np.ndarray
 ) -> None:
     """Add to `target.out` what the subtree's leaves give each player, and each pair if wanted."""
-    rows, slot_of_player, slot_of_pair, out = target
-    nodes, top, n_depths, n_points = trees.nodes, subtree.top, subtree.height + 1, rule.shape[1]
+    codes, rows, slot_of_player, slot_of_pair, out = target
+    nodes, top, n_depths = trees.nodes, subtree.top, subtree.height + 1
+    n_points = (subtree.n_players + 1) // 2
     product = np.ones((n_depths, n_points, _BLOCK))
     below = np.empty((n_depths, n_points, _BLOCK))
     satisfied, cover = np.ones((n_depths, _BLOCK)), np.ones(n_depths)
     change = np.empty((n_points, _BLOCK))
-    terms = _Terms(product, below, satisfied, cover, change, rule)
+    terms = _Terms(product, below, satisfied, cover, change, rules[n_points])
     path = np.zeros((n_depths, 2), np.int64)  # the split, and the depth of its player's last edge
     latest = np.zeros(n_depths, np.int64)  # by lane: the depth of that player's last edge
 
@@ -126,10 +132,10 @@ def _go_down(
 
     The ratio has one value each for rows that still satisfy, newly fail or failed before.
     """
-    product, below, satisfied, cover, _, rule = terms
+    product, below, satisfied, cover, change, rule = terms
     target = below if is_leaf else product
     here, above, before = np.uint64(depth), np.uint64(depth - 1), np.uint64(old)
-    for point in range(rule.shape[1]):
+    for point in range(len(change)):
         t = rule[0, point]
         over_g_old = scale / (cover[old] + t * (1 - cover[old]))
         failed = share * scale
@@ -151,7 +157,7 @@ def _come_up(terms: _Terms, depth: int, old: int, is_first: bool, n: int) -> Non
     """Pass H to the parent, and leave the weighted H (a_new - a_old) in `terms.change`."""
     _, below, satisfied, cover, change, rule = terms
     here, above, before = np.uint64(depth), np.uint64(depth - 1), np.uint64(old)
-    for point in range(rule.shape[1]):
+    for point in range(len(change)):
         t, weight = rule[0, point], rule[1, point]
         new_gap, old_gap = weight * _a_gap(cover[depth], t), weight * _a_gap(cover[old], t)
         for i in range(n):
@@ -164,7 +170,7 @@ def _come_up(terms: _Terms, depth: int, old: int, is_first: bool, n: int) -> Non
 def _add_pair(terms: _Terms, depth: int, n: int, out: np.ndarray, pair: int, start: int) -> None:
     """Add to `out[pair]` half of `terms.change` times a of the player whose edge is at `depth`."""
     _, _, satisfied, cover, change, rule = terms
-    for point in range(rule.shape[1]):
+    for point in range(len(change)):
         t = rule[0, point]
         failing, gap = -0.5 / (1 - t), 0.5 * _a_gap(cover[depth], t)
         for i in range(n):

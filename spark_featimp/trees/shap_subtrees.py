@@ -8,7 +8,7 @@ so a kernel runs on one row of each pattern and the others look their values up.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,27 +24,25 @@ _PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.2  # per row, in a shared subtree
 _CALL = 15_000.0
 _PATTERNS_SEEN = 0.8  # real rows show about 2 ** (0.8 * bits) patterns
 
-
-class Subtree(NamedTuple):
-    """A subtree is the part of a tree that one call of a kernel explains."""
-
-    root: int
-    """The root of the whole tree."""
-    top: int
-    """The root of the subtree."""
-    output: int
-    height: int
-    """Depth of its deepest leaf."""
-    n_players: int
-    """The most distinct players on the path to one of its leaves."""
-    shared: bool
-    """Whether the rows of one pattern share their values."""
+SUBTREE = np.dtype(
+    [
+        ("root", "i8"),  # the root of the whole tree
+        ("top", "i8"),  # the root of the subtree
+        ("output", "i8"),
+        ("height", "i8"),  # the depth of its deepest leaf
+        ("n_players", "i8"),  # the most distinct players on the path to one of its leaves
+        ("shared", "?"),  # whether the rows of one pattern share their values
+    ],
+    align=True,
+)
 
 
 class Target(NamedTuple):
     """A target names the rows that a kernel explains, and where their values go."""
 
+    codes: np.ndarray
     rows: np.ndarray
+    """Columns of `codes`."""
     slot_of_player: np.ndarray
     slot_of_pair: np.ndarray
     """Indexed by the two players' slots; empty unless interaction values are wanted."""
@@ -52,17 +50,36 @@ class Target(NamedTuple):
     """Shape (slots, rows)."""
 
 
-class Groups(NamedTuple):
-    """The rows are grouped by their pattern in one subtree."""
+class Sharing(NamedTuple):
+    """A shared subtree groups the rows by pattern, and numbers its own few players and pairs."""
 
-    of_pattern: np.ndarray
-    of_row: np.ndarray
+    patterns: np.ndarray
+    """The patterns of one block of rows."""
+    group_of_pattern: np.ndarray
+    group_of_row: np.ndarray
+    places: np.ndarray
+    """Each slot's place among the values of the whole ensemble."""
     examples: np.ndarray
     """One row of each group."""
+    slot_of_player: np.ndarray
+    slot_of_pair: np.ndarray
 
 
-def cut(ensemble: Ensemble, n_rows: int) -> tuple[list[Subtree], float]:
-    """Return the cheapest cut for `n_rows` rows, and its estimated cost in seconds."""
+def new_sharing(n_rows: int, n_players: int, with_pairs: bool) -> Sharing:
+    """Allocate room for any shared subtree, which has at most one player for each bit."""
+    return Sharing(
+        patterns=np.empty(_BLOCK, np.uint16),
+        group_of_pattern=np.empty(1 << PATTERN_BITS, np.int32),
+        group_of_row=np.empty(n_rows, np.uint16),
+        places=np.empty(PATTERN_BITS**2, np.int64),
+        examples=np.empty(n_rows, np.uint32),
+        slot_of_player=np.zeros(n_players, np.int64),
+        slot_of_pair=np.empty((PATTERN_BITS if with_pairs else 0, PATTERN_BITS), np.int32),
+    )
+
+
+def cut(ensemble: Ensemble, n_rows: int) -> tuple[np.ndarray, float]:
+    """Return the cheapest cut for `n_rows` rows as `SUBTREE` records, and its cost in seconds."""
     nodes = ensemble.nodes
     right, is_split = nodes["right"], nodes["feature"] != LEAF
     splits_by_level = [level[is_split[level]] for level in ensemble.levels]
@@ -97,7 +114,7 @@ def cut(ensemble: Ensemble, n_rows: int) -> tuple[list[Subtree], float]:
     tree = np.searchsorted(ensemble.roots, top, side="right") - 1
     root, output, is_shared = ensemble.roots[tree], ensemble.tree_output[tree], shared < direct
     columns = root, top, output, height[top], n_players[top], is_shared[top]
-    subtrees = list(map(Subtree, *(column.tolist() for column in columns)))
+    subtrees = np.asarray(np.rec.fromarrays(columns, SUBTREE), SUBTREE)
     return subtrees, float(best[ensemble.roots].sum()) * len(ensemble.values) * 1e-9
 
 
@@ -109,15 +126,15 @@ def next_node(nodes: np.ndarray, top: int, node: int) -> int:
     return nodes[node].right if nodes[node].right <= top else node + 1
 
 
-@kernel
-def group_rows(trees: TreeArrays, root: int, top: int, codes: np.ndarray, groups: Groups) -> int:
-    """Group the rows by their pattern in the subtree under `top`, and count the groups."""
-    nodes, (group_of_pattern, group_of_row, examples) = trees.nodes, groups
+@inlined
+def group_rows(trees: TreeArrays, subtree: Any, codes: np.ndarray, sharing: Sharing) -> int:
+    """Group the rows by their pattern in a subtree, and count the groups."""
+    patterns, group_of_pattern, group_of_row, _, examples, _, _ = sharing
+    nodes, root, top = trees.nodes, subtree.root, subtree.top
     n_bits = nodes[top].n_above + (nodes[top].end - top) // 2
     for pattern in range(1 << n_bits):
         group_of_pattern[pattern] = -1
     n_groups = 0
-    patterns = np.empty(_BLOCK, np.uint16)
     for start in range(0, codes.shape[1], _BLOCK):
         n = min(_BLOCK, codes.shape[1] - start)
         for i in range(n):
@@ -147,46 +164,47 @@ def group_rows(trees: TreeArrays, root: int, top: int, codes: np.ndarray, groups
     return n_groups
 
 
-@kernel
-def number_players(
-    nodes: np.ndarray, root: int, top: int, slot_of_player: np.ndarray, players: np.ndarray
-) -> int:
-    """List the players in and above a subtree, make each one's position its slot, and count them."""
-    n_players, index = 0, root
+@inlined
+def number_slots(nodes: np.ndarray, subtree: Any, whole: Target, sharing: Sharing) -> int:
+    """Give a slot to each player in or above a subtree, then to their pairs, and count them."""
+    _, _, _, places, _, slot_of_player, slot_of_pair = sharing
+    n_players, index = 0, subtree.root
     while index >= 0:
         player = nodes[index].player
         if player != LEAF:
             slot = slot_of_player[player]  # may be left over from another subtree
-            if slot >= n_players or players[slot] != player:
-                slot_of_player[player], players[n_players] = n_players, player
+            if slot >= n_players or places[slot] != player:
+                slot_of_player[player], places[n_players] = n_players, player
                 n_players += 1
-        index = next_node(nodes, top, index)
-    return n_players
+        index = next_node(nodes, subtree.top, index)
+    n_slots = n_players
+    for first in range(n_players if len(whole.slot_of_pair) else 0):
+        for second in range(first):
+            places[n_slots] = whole.slot_of_pair[places[first], places[second]]
+            slot_of_pair[first, second] = slot_of_pair[second, first] = n_slots
+            n_slots += places[n_slots] >= 0  # players that share no path need no slot
+    return n_slots
 
 
 @kernel
-def add_to_rows(
-    table: np.ndarray, group_of_row: np.ndarray, targets: np.ndarray, out: np.ndarray
-) -> None:
-    """Add `table[:, group_of_row]` to `out[targets]`, four slots by four rows at a time."""
-    n_rows, last = len(group_of_row), len(targets) - 1
+def add_to_rows(table: np.ndarray, sharing: Sharing, out: np.ndarray) -> None:
+    """Add `table[:, group_of_row]` to `out[places]`, four slots by four rows at a time."""
+    group_of_row, places = sharing.group_of_row, sharing.places[: len(table)]
+    n_rows, last = len(group_of_row), len(places) - 1
     whole = n_rows - n_rows % 4
     quad = np.empty((table.shape[1], 4))
-    for slot in range(0, len(targets), 4):
+    for slot in range(0, len(places), 4):
         for lane in range(4):  # lanes past the last slot add zeros to it
             for group in range(len(quad)):
                 quad[group, lane] = table[slot + lane, group] if slot + lane <= last else 0.0
-        a, b = targets[slot] * n_rows, targets[min(slot + 1, last)] * n_rows
-        c, d = targets[min(slot + 2, last)] * n_rows, targets[min(slot + 3, last)] * n_rows
+        a, b = places[slot] * n_rows, places[min(slot + 1, last)] * n_rows
+        c, d = places[min(slot + 2, last)] * n_rows, places[min(slot + 3, last)] * n_rows
         for block in range(whole // 4):
             row = 4 * block
-            groups = (
-                np.int64(group_of_row[np.uint64(row)]),
-                np.int64(group_of_row[np.uint64(row + 1)]),
-                np.int64(group_of_row[np.uint64(row + 2)]),
-                np.int64(group_of_row[np.uint64(row + 3)]),
-            )
+            first, second = group_of_row[np.uint64(row)], group_of_row[np.uint64(row + 1)]
+            third, fourth = group_of_row[np.uint64(row + 2)], group_of_row[np.uint64(row + 3)]
+            groups = np.int64(first), np.int64(second), np.int64(third), np.int64(fourth)
             add_transposed(out, (a + row, b + row, c + row, d + row), quad, groups)
     for row in range(whole, n_rows):
-        for slot in range(len(targets)):
-            out[targets[slot], row] += table[slot, group_of_row[row]]
+        for slot in range(len(places)):
+            out[places[slot], row] += table[slot, group_of_row[row]]

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from spark_featimp.trees.ensemble import Ensemble
-from spark_featimp.trees.shap_interventional import add_interventional, coalition_weights
-from spark_featimp.trees.shap_path_dependent import add_path_dependent, gauss_legendre
-from spark_featimp.trees.shap_subtrees import (
-    PATTERN_BITS,
-    Groups,
-    Subtree,
-    Target,
-    add_to_rows,
-    cut,
-    group_rows,
-    number_players,
+from spark_featimp.trees import shap_subtrees
+from spark_featimp.trees.ensemble import Ensemble, TreeArrays
+from spark_featimp.trees.jit import kernel
+from spark_featimp.trees.shap_interventional import (
+    Background,
+    add_interventional,
+    coalition_weights,
 )
+from spark_featimp.trees.shap_path_dependent import add_path_dependent, quadrature_rules
+from spark_featimp.trees.shap_subtrees import Sharing, Target
 
 _NO_PAIRS = np.zeros((0, 0), np.int32)
 _KEPT_CUTS = 2  # one for full batches of rows, and one for the last batch
@@ -55,13 +52,13 @@ def interacting_pairs(ensemble: Ensemble) -> np.ndarray:
     return ensemble.interacting_pairs
 
 
-def _subtrees(ensemble: Ensemble, n_rows: int) -> list[Subtree]:
+def _subtrees(ensemble: Ensemble, n_rows: int) -> np.ndarray:
     """Cut the trees for the power of two nearest `n_rows`, unless the ensemble has kept the cut."""
     rounded = 1 << round(np.log2(max(n_rows, 1)))
     if (subtrees := ensemble.cuts.get(rounded)) is None:
         if len(ensemble.cuts) >= _KEPT_CUTS:
             ensemble.cuts.clear()
-        subtrees = ensemble.cuts[rounded] = cut(ensemble, rounded)[0]
+        subtrees = ensemble.cuts[rounded] = shap_subtrees.cut(ensemble, rounded)[0]
     return subtrees
 
 
@@ -72,53 +69,53 @@ def _sum_subtrees(
 
     They are interventional if there is a background, and path-dependent otherwise.
     """
-    n_rows, n_players, trees = codes.shape[1], ensemble.n_players, ensemble.arrays
-    n_slots = max(n_players, slot_of_pair.max(initial=0) + 1)
-    out = np.zeros((ensemble.n_outputs, n_slots, n_rows))
-    all_rows, all_players = np.arange(n_rows, dtype=np.uint32), np.arange(n_players)
-    targets = [Target(all_rows, all_players, slot_of_pair, one) for one in out]
-    groups = Groups(
-        of_pattern=np.empty(1 << PATTERN_BITS, np.int32),
-        of_row=np.empty(n_rows, np.uint16),
-        examples=np.empty(n_rows, np.uint32),
-    )
-    slot_of_player, players = np.zeros(n_players, np.int64), np.empty(PATTERN_BITS, np.int64)
-    columns = list(ensemble.values)
-
-    def add(subtree: Subtree, values: np.ndarray, target: Target) -> None:
-        if background is None:
-            rule = gauss_legendre(subtree.n_players)
-            add_path_dependent(trees, values, subtree, codes, target, rule)
-        else:
-            weights = coalition_weights()
-            add_interventional(trees, values, subtree, codes, target, background, weights)
-
-    for subtree in _subtrees(ensemble, n_rows):
-        if not subtree.shared:
-            for output, values in enumerate(columns, subtree.output):
-                add(subtree, values, targets[output])
-            continue
-        root, top = subtree.root, subtree.top
-        examples = groups.examples[: group_rows(trees, root, top, codes, groups)]
-        slots = players[: number_players(trees.nodes, root, top, slot_of_player, players)]
-        local_pairs = _NO_PAIRS
-        if len(slot_of_pair):
-            slots, local_pairs = _number_pairs(slots, slot_of_pair)
-        for output, values in enumerate(columns, subtree.output):
-            table = np.zeros((len(slots), len(examples)))
-            add(subtree, values, Target(examples, slot_of_player, local_pairs, table))
-            add_to_rows(table, groups.of_row, slots, targets[output].out)
+    n_rows, n_players = codes.shape[1], ensemble.n_players
+    out = np.zeros((ensemble.n_outputs, max(n_players, slot_of_pair.max(initial=0) + 1), n_rows))
+    rows = np.arange(n_rows, dtype=np.uint32)
+    whole = Target(codes, rows, np.arange(n_players), slot_of_pair, out)
+    sharing = shap_subtrees.new_sharing(n_rows, n_players, with_pairs=len(slot_of_pair) > 0)
+    subtrees = _subtrees(ensemble, n_rows)
+    rules, others = None, None
+    if background is None:
+        rules = quadrature_rules(int(subtrees["n_players"].max(initial=0)))
+    else:
+        others = Background(background, coalition_weights())
+    _add_subtrees(ensemble.arrays, ensemble.values, subtrees, rules, others, whole, sharing)
     out /= ensemble.divisor
     return out
 
 
-def _number_pairs(players: np.ndarray, slot_of_pair: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give a subtree's pairs the slots after those of its players.
+@kernel
+def _add_subtrees(
+    trees: TreeArrays,
+    values: np.ndarray,
+    subtrees: np.ndarray,
+    rules: np.ndarray | None,
+    background: Background | None,
+    whole: Target,
+    sharing: Sharing,
+) -> None:
+    """Add each subtree's values to `whole.out`, by quadrature `rules` or against a `background`.
 
-    Returns each slot's place in the ensemble's values, and the subtree's own `slot_of_pair`.
+    `whole.out` has the shape (outputs, slots, rows).
+
+    The loop is compiled because a call from Python costs a microsecond for each named tuple, and
+    there are thousands of subtrees. numba compiles no branch whose argument is None.
     """
-    among = slot_of_pair[players[:, None], players]
-    first, second = np.nonzero(np.triu(among >= 0))
-    local = np.full(among.shape, -1, np.int32)
-    local[first, second] = local[second, first] = len(players) + np.arange(len(first))
-    return np.concatenate([players, among[first, second]]), local
+    codes, all_rows, all_players, all_pairs, out = whole
+    for subtree in subtrees:
+        rows, players, pairs, n_slots = all_rows, all_players, all_pairs, 0
+        if subtree.shared:
+            rows = sharing.examples[: shap_subtrees.group_rows(trees, subtree, codes, sharing)]
+            players, pairs = sharing.slot_of_player, sharing.slot_of_pair
+            n_slots = shap_subtrees.number_slots(trees.nodes, subtree, whole, sharing)
+        for column in range(len(values)):
+            sums = out[subtree.output + column]
+            table = np.zeros((n_slots, len(rows))) if subtree.shared else sums
+            target = Target(codes, rows, players, pairs, table)
+            if rules is not None:
+                add_path_dependent(trees, values[column], subtree, target, rules)
+            if background is not None:
+                add_interventional(trees, values[column], subtree, target, background)
+            if subtree.shared:
+                shap_subtrees.add_to_rows(table, sharing, sums)

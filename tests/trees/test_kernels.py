@@ -111,7 +111,7 @@ def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kerne
 @pytest.mark.parametrize("n_rows", [4, 20_001])
 def test_shapley_values_equal_enumeration_with_and_without_shared_subtrees(case, n_rows):
     ensemble, rows, background = case.ensemble, case.rows(n_rows), case.rows(5)
-    assert any(subtree.shared for subtree in cut(ensemble, n_rows)[0]) == (n_rows > 4)
+    assert cut(ensemble, n_rows)[0]["shared"].any() == (n_rows > 4)
     codes, last = case.codes(rows), rows[-4:]
     worth = cache(lambda known: case.outputs(last, known))
     values = shapley.path_dependent_shap(ensemble, codes)[..., -4:]

@@ -35,6 +35,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     A kernel may use functions and constants from its own file and from `trees/`. A change to any
     other file would not renew its machine code.
+
+    In a named tuple that comes from Python, a field whose type varies, such as `codes`, must
+    stand last. numba 0.57 overlooks the first fields when it picks the compiled form to call.
     """
     source = function.__code__.co_filename
     # For a module in a zip, numba finds out only at the first call that it cannot write.

@@ -43,8 +43,6 @@ _MOST_CANDIDATES = 64 - ROW_BITS
 class _Candidates(NamedTuple):
     """These are a batch's candidates for a chunk of rows. A *slot* is a swap's position."""
 
-    codes: np.ndarray
-    """Shape (swapped features, lists, padded candidates), with one list for all rows or each."""
     ranks: np.ndarray
     """Shape (slots, lists, candidates): where each candidate stands in its sorted list."""
     counts: np.ndarray
@@ -53,13 +51,13 @@ class _Candidates(NamedTuple):
     """-1 for a feature that no swap replaces."""
     place_of_feature: np.ndarray
     """Where a swapped feature stands in `codes`."""
+    codes: np.ndarray
+    """Shape (swapped features, lists, padded candidates), with one list for all rows or each."""
 
 
 class _Workspace(NamedTuple):
     """These arrays hold a chunk of rows, its sums, and the state of the walk down a tree."""
 
-    codes: np.ndarray
-    """Shape (features, rows): the chunk."""
     own: np.ndarray
     """Shape (outputs, rows): the sum of each row's own leaves."""
     differences: np.ndarray
@@ -72,6 +70,8 @@ class _Workspace(NamedTuple):
     """Shape (levels, rows + 1): a stack of lists of entries."""
     pending: np.ndarray
     """Shape (levels, 2): the node that each of those lists has reached, and its length."""
+    codes: np.ndarray
+    """Shape (features, rows): the chunk."""
 
 
 def replace_along_paths(
@@ -120,7 +120,7 @@ def _gather_candidates(
         else:
             picks = np.ascontiguousarray(swap.picks[window, rows], np.int32)
             _sort_picks(np.ascontiguousarray(swap.pool), picks, codes[places], ranks[slot])
-    return _Candidates(codes, ranks, counts, slot_of_feature, place_of_feature)
+    return _Candidates(ranks, counts, slot_of_feature, place_of_feature, codes)
 
 
 def _new_workspace(ensemble: Ensemble, counts: np.ndarray, chunk: np.ndarray) -> _Workspace:
@@ -205,9 +205,9 @@ def _add_trees(
 ) -> None:
     """Find the candidates that leave each row's path, and follow them to their leaves."""
     nodes, _, roots, tree_output = trees
-    lists, _, counts, slot_of_feature, place_of_feature = candidates
+    _, counts, slot_of_feature, place_of_feature, lists = candidates
     order, spans, leaf_of_row, _ = partition
-    codes, own, _, own_value, on_path, entries, pending = work
+    own, _, own_value, on_path, entries, pending, codes = work
     shared = lists.shape[1] == 1
     for tree in range(len(roots)):
         root = roots[tree]
@@ -258,8 +258,8 @@ def _follow(
     tree: int,
 ) -> None:
     """Take the first list of entries down its subtree, and add what each leaf changes."""
-    lists, _, _, slot_of_feature, place_of_feature = candidates
-    codes, _, differences, own_value, _, entries, pending = work
+    _, _, slot_of_feature, place_of_feature, lists = candidates
+    _, differences, own_value, _, entries, pending, codes = work
     shared, first_output = lists.shape[1] == 1, trees.tree_output[tree]
     level = 0
     while level >= 0:

@@ -37,14 +37,13 @@ def coalition_weights() -> np.ndarray:
 class Background(NamedTuple):
     """The background's codes go to the kernel together with the `coalition_weights`."""
 
-    codes: np.ndarray
     weights: np.ndarray
+    codes: np.ndarray
 
 
 class Side(NamedTuple):
     """A side is the explained rows or the background, as they stand at the current node."""
 
-    codes: np.ndarray
     rows: np.ndarray
     failed: np.ndarray
     """Shape (depths, rows): the players whose conditions a row has failed, as bits."""
@@ -52,6 +51,7 @@ class Side(NamedTuple):
     """A hash table of positions in `sets`."""
     sets: np.ndarray
     """Shape (3, rows): a leaf's distinct sets, their counts, and each row's index among them."""
+    codes: np.ndarray
 
 
 @register_jitable
@@ -59,7 +59,7 @@ def new_side(codes: np.ndarray, rows: np.ndarray, height: int) -> Side:
     """Allocate a side for paths down to the depth `height`. Kernels can call this too."""
     failed = np.zeros((height + 1, len(rows)), np.int64)
     buckets = np.empty(4 * len(rows) + 2, np.int32)  # even no rows clear two buckets
-    return Side(codes, rows, failed, buckets, np.empty((3, len(rows)), np.int64))
+    return Side(rows, failed, buckets, np.empty((3, len(rows)), np.int64), codes)
 
 
 @kernel
@@ -67,7 +67,7 @@ def add_interventional(
     trees: TreeArrays, values: np.ndarray, subtree: Any, target: Target, background: Background
 ) -> None:
     """Add to `target.out` what the subtree's leaves give each player."""
-    codes, rows, slot_of_player, _, out = target
+    rows, slot_of_player, _, out, codes = target
     nodes, height, n_background = trees.nodes, subtree.height, background.codes.shape[1]
     own = new_side(codes, rows, height)
     others = new_side(background.codes, np.arange(n_background, dtype=np.uint32), height)

@@ -70,7 +70,7 @@ def add_path_dependent(
     trees: TreeArrays, values: np.ndarray, subtree: Any, target: Target, rules: np.ndarray
 ) -> None:
     """Add to `target.out` what the subtree's leaves give each player, and each pair if wanted."""
-    codes, rows, slot_of_player, slot_of_pair, out = target
+    rows, slot_of_player, slot_of_pair, out, codes = target
     nodes, top, n_depths = trees.nodes, subtree.top, subtree.height + 1
     n_points = (subtree.n_players + 1) // 2
     product = np.ones((n_depths, n_points, _BLOCK))

@@ -40,7 +40,6 @@ SUBTREE = np.dtype(
 class Target(NamedTuple):
     """A target names the rows that a kernel explains, and where their values go."""
 
-    codes: np.ndarray
     rows: np.ndarray
     """Columns of `codes`."""
     slot_of_player: np.ndarray
@@ -48,6 +47,7 @@ class Target(NamedTuple):
     """Indexed by the two players' slots; empty unless interaction values are wanted."""
     out: np.ndarray
     """Shape (slots, rows)."""
+    codes: np.ndarray
 
 
 class Sharing(NamedTuple):

@@ -34,8 +34,8 @@ def interventional_shap(
 def interaction_values(ensemble: Ensemble, codes: np.ndarray) -> np.ndarray:
     """Return the main effects, and then the value of each of `interacting_pairs`.
 
-    The shape is (outputs, players + pairs, rows).
-    As in shap, a pair's value is half of its joint effect, so it stands twice in a full matrix.
+    The shape is (outputs, players + pairs, rows). As in shap, a pair's value is half of its joint
+    effect, so it stands twice in a full matrix.
     """
     n_players, pairs = ensemble.n_players, interacting_pairs(ensemble)
     slot_of_pair = np.full((n_players, n_players), -1, np.int32)
@@ -72,14 +72,14 @@ def _sum_subtrees(
     n_rows, n_players = codes.shape[1], ensemble.n_players
     out = np.zeros((ensemble.n_outputs, max(n_players, slot_of_pair.max(initial=0) + 1), n_rows))
     rows = np.arange(n_rows, dtype=np.uint32)
-    whole = Target(codes, rows, np.arange(n_players), slot_of_pair, out)
+    whole = Target(rows, np.arange(n_players), slot_of_pair, out, codes)
     sharing = shap_subtrees.new_sharing(n_rows, n_players, with_pairs=len(slot_of_pair) > 0)
     subtrees = _subtrees(ensemble, n_rows)
     rules, others = None, None
     if background is None:
         rules = quadrature_rules(int(subtrees["n_players"].max(initial=0)))
     else:
-        others = Background(background, coalition_weights())
+        others = Background(coalition_weights(), background)
     _add_subtrees(ensemble.arrays, ensemble.values, subtrees, rules, others, whole, sharing)
     out /= ensemble.divisor
     return out
@@ -102,7 +102,7 @@ def _add_subtrees(
     The loop is compiled because a call from Python costs a microsecond for each named tuple, and
     there are thousands of subtrees. numba compiles no branch whose argument is None.
     """
-    codes, all_rows, all_players, all_pairs, out = whole
+    all_rows, all_players, all_pairs, out, codes = whole
     for subtree in subtrees:
         rows, players, pairs, n_slots = all_rows, all_players, all_pairs, 0
         if subtree.shared:
@@ -112,7 +112,7 @@ def _add_subtrees(
         for column in range(len(values)):
             sums = out[subtree.output + column]
             table = np.zeros((n_slots, len(rows))) if subtree.shared else sums
-            target = Target(codes, rows, players, pairs, table)
+            target = Target(rows, players, pairs, table, codes)
             if rules is not None:
                 add_path_dependent(trees, values[column], subtree, target, rules)
             if background is not None:

@@ -145,6 +145,27 @@ def test_weighted_values_are_the_weighted_sum_over_single_background_rows(case, 
         assert_allclose(values, expected, atol=1e-12)
 
 
+def test_both_code_widths_give_the_same_numbers_in_one_process():
+    case = Case(3)
+    ensemble, weights = case.ensemble, case.random.random((5, 50))
+    narrow, picks = case.codes(case.rows(50)), case.random.integers(5, size=(3, 50))
+
+    def answers(codes):
+        few = codes[:, :5].copy()
+        return [
+            *predict_replaced(ensemble, codes, [Swap(np.array([1]), few[1:2], picks)]),
+            shapley.path_dependent_shap(ensemble, codes),
+            shapley.interventional_shap(ensemble, codes, few),
+            weighted_shap(ensemble, codes, few, 0, weights),
+        ]
+
+    expected = answers(narrow)
+    # Alternate, since numba 0.57 can mistake one named tuple's types for those of the one before.
+    for dtype in [np.uint32, np.uint16] * 20:
+        for answer, same in zip(answers(narrow.astype(dtype)), expected, strict=True):
+            assert_array_equal(answer, same)
+
+
 def test_derived_data_is_not_pickled_and_does_not_keep_an_ensemble_alive():
     case = Case(3)
     ensemble, fresh = case.ensemble, pickle.dumps(case.ensemble)

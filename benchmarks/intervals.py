@@ -21,6 +21,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import spark_featimp as sfi
 from benchmarks.measure import Effort
 from benchmarks.recipes import CORES, Bench
+from spark_featimp.methods.engine import aggregate
 from spark_featimp.methods.metrics import curves, drops, jackknife
 from spark_featimp.spark.session import get_session
 from tests import local
@@ -74,7 +75,7 @@ def seconds_below_spark(model, frame, scoring):
         for owner, name in FOR_INTERVALS_ONLY:
             patches.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
         start = time.perf_counter()
-        method.tables(local.finished(method, blocks))
+        method.tables(aggregate(method, blocks))
         return time.perf_counter() - start, sum(spent)
 
 

@@ -12,18 +12,17 @@ from woodelf import WoodelfExplainer
 from woodelf.pdp import woodelf_pdp
 
 from benchmarks.measure import Comparison, require_equal
-from spark_featimp.methods.shap import step_rows
-from spark_featimp.models.explainer import Explainer
+from spark_featimp.methods.shapley_base import batch_rows
 from spark_featimp.models.rows import Replacement
 from tests import local, oracles
 
 
 def our_shap(model, X, background=None):
     predictor = local.predictor_of(model, X[:200])
-    explainer, step = Explainer(predictor, background), step_rows(X.shape[1])
+    question, step = predictor.shap_question(background), batch_rows(X.shape[1])
     keys = np.arange(len(X))
     parts = [
-        explainer.shap(predictor, X[i : i + step], keys[i : i + step])
+        predictor.shap(X[i : i + step], question, keys[i : i + step])
         for i in range(0, len(X), step)
     ]
     return np.concatenate([part.values[0].T for part in parts])
@@ -73,9 +72,9 @@ def forest_shap(effort, model, X):
 def interactions(effort, model, X):
     def ours(rows):
         predictor = local.predictor_of(model, rows[:200])
-        explainer = Explainer(predictor, None)
-        first, second = explainer.interacting_pairs(predictor).T
-        values = explainer.interactions(predictor, rows)[0, rows.shape[1] :].T
+        question = predictor.shap_question(None)
+        first, second = predictor.interacting_pairs(question).T
+        values = predictor.shap_interactions(rows, question)[0, rows.shape[1] :].T
         full = np.zeros((len(rows), rows.shape[1], rows.shape[1]))
         full[:, first, second] = values
         return full

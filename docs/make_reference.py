@@ -7,10 +7,11 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from spark_featimp.api.parsing import accepted
+from spark_featimp.cli.job_file import JobFile
 from spark_featimp.cli.parser import COMMANDS, build_parser
-from spark_featimp.config import JobFile
-from spark_featimp.methods.options import METHOD_OPTIONS, DataSpec, Options
+from spark_featimp.methods.registry import METHODS
+from spark_featimp.options import DataSpec, Options
+from spark_featimp.parsing import accepted
 
 INTRODUCTION = """\
 # Reference
@@ -58,7 +59,8 @@ def reference() -> str:
             lines += flags(commands[name])
     lines += ["\n## Job file\n", *keys(JobFile)]
     lines += ["\n### `data`\n\nSee [data.md](data.md) for the reader options.\n", *keys(DataSpec)]
-    for name, kind in METHOD_OPTIONS.items():
+    for method in METHODS:
+        name, kind = method.name, method.options
         lines += [f"\n### `methods.{name}`\n\n{kind.__doc__}\n", *keys(kind)]
     return "\n".join(lines) + "\n"
 

@@ -11,6 +11,7 @@ from spark_featimp.errors import (
     OptionError,
     SetupError,
 )
+from spark_featimp.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from spark_featimp.api.functions import (
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from spark_featimp.api.loading import load_model
     from spark_featimp.results import load_results
 
-__version__ = "0.1.0"
 __all__ = [
     "DataError",
     "FeatimpError",

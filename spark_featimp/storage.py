@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import re
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -37,9 +41,34 @@ def on_databricks() -> bool:
     return "DATABRICKS_RUNTIME_VERSION" in os.environ
 
 
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for a while."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
 def is_mlflow_only(uri: str) -> bool:
     """Tell whether `uri` is in a part of DBFS that neither Spark nor the mount may read."""
     return _MLFLOW_ONLY.match(uri) is not None
+
+
+def new_staging_name() -> str:
+    """Return a name for a folder of files that a run needs only while it lasts."""
+    return f"_staging-{uuid.uuid4().hex}"
+
+
+def temporary_folder() -> Path:
+    """Make a folder that lasts as long as the process, since a model may read it at any time."""
+    folder = tempfile.mkdtemp(prefix="featimp-model-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 @lru_cache(maxsize=16)

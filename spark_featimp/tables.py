@@ -1,8 +1,11 @@
-"""Every output table, declared once. docs/outputs.md describes the columns."""
+"""The kinds of output table, and the `run` table. docs/outputs.md describes the columns.
+
+Each method declares its own tables in its file.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -14,77 +17,33 @@ import pyarrow as pa
 
 FORMAT_VERSION = 2
 
-_TEXT, _NUMBER, _COUNT, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
-RANKED_METHODS = ("impurity", "permutation", "drop_column", "shap")
+TEXT, NUMBER, COUNT, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
+PAIR = {"feature_x": TEXT, "feature_y": TEXT, "output": TEXT}
+Tables = dict[str, pa.Table]
 
 
-def _grid_point(suffix: str = "") -> dict[str, pa.DataType]:
-    columns = {"grid_index": _COUNT, "value": _NUMBER, "category": _TEXT, "is_missing": _FLAG}
-    return {name + suffix: kind for name, kind in columns.items()}
+class Summary:
+    """Declares a small table, which the driver holds, by its name and its groups of columns."""
 
+    def __init__(self, name: str, *groups: Mapping[str, pa.DataType]) -> None:
+        self.name = name
+        self.schema = pa.schema(column for group in groups for column in group.items())
 
-_PAIR = {"feature_x": _TEXT, "feature_y": _TEXT, "output": _TEXT}
-_SUMMARIES: dict[str, dict[str, pa.DataType]] = {
-    "importance": {
-        "method": _TEXT, "metric": _TEXT, "output": _TEXT, "feature": _TEXT, "mean": _NUMBER,
-        "variance": _NUMBER, "std": _NUMBER, "stderr": _NUMBER, "normalized": _NUMBER,
-        "share": _NUMBER, "rank": _COUNT, "n_repeats": _COUNT, "n_rows": _COUNT,
-        "ci_low": _NUMBER, "ci_high": _NUMBER, "error_bound": _NUMBER, "segment": _TEXT,
-    },
-    "importance_repeats": {
-        "method": _TEXT, "metric": _TEXT, "feature": _TEXT, "repeat": _COUNT,
-        "baseline_score": _NUMBER, "score": _NUMBER, "importance": _NUMBER, "segment": _TEXT,
-    },
-    "pdp": {
-        "feature": _TEXT, "output": _TEXT, **_grid_point(), "mean": _NUMBER, "variance": _NUMBER,
-        "n_rows": _COUNT, "kind": _TEXT, "data_share": _NUMBER, "segment": _TEXT,
-    },
-    "pdp_2d": {
-        **_PAIR, **_grid_point("_x"), **_grid_point("_y"), "mean": _NUMBER, "n_rows": _COUNT,
-        "kind_x": _TEXT, "kind_y": _TEXT, "data_share": _NUMBER, "segment": _TEXT,
-    },
-    "ale": {
-        "feature": _TEXT, "output": _TEXT, "grid_index": _COUNT, "value": _NUMBER,
-        "effect": _NUMBER, "n_rows": _COUNT,
-    },
-    "interaction_strength": {
-        **_PAIR, "h": _NUMBER, "h_squared": _NUMBER, "strength": _NUMBER, "rank": _COUNT,
-        "n_rows": _COUNT,
-    },
-    "shap_interactions": {
-        **_PAIR, "mean_abs": _NUMBER, "mean": _NUMBER, "rank": _COUNT, "n_rows": _COUNT,
-    },
-    "ranking": {
-        "feature": _TEXT,
-        **{f"{method}_rank": _COUNT for method in RANKED_METHODS},
-        **{f"{method}_share": _NUMBER for method in RANKED_METHODS},
-        "prune": _FLAG, "twin": _TEXT, "twin_correlation": _NUMBER,
-    },
-}  # fmt: skip
-SUMMARIES = {name: pa.schema(columns.items()) for name, columns in _SUMMARIES.items()}
-"""The small tables, which the driver holds."""
-
-
-def summary(name: str, parts: Iterable[Mapping[str, Any]]) -> pa.Table:
-    """Build a small table. In each part, single values repeat, and columns left out are null."""
-    schema = SUMMARIES[name]
-    filled = [
-        dict(zip(part, np.broadcast_arrays(*map(_as_array, part.values())), strict=True))
-        for part in parts
-    ]
-    if unknown := {key for part in filled for key in part} - set(schema.names):
-        raise KeyError(f"{name} has no columns {unknown}")
-    columns = []
-    for field in schema:
-        pieces = [
-            part[field.name]
-            if field.name in part
-            else np.full(next(iter(part.values())).shape, None)
-            for part in filled
-        ]
-        joined: Any = np.concatenate([piece.ravel() for piece in pieces]) if pieces else []
-        columns.append(pa.array(joined, field.type, from_pandas=True))
-    return pa.Table.from_arrays(columns, schema=schema)
+    def of(self, parts: Iterable[Mapping[str, Any]]) -> Tables:
+        """Build the table. In each part, single values repeat, and columns left out are null."""
+        batches = []
+        for part in parts:
+            arrays = np.broadcast_arrays(*map(_as_array, part.values()))
+            batches.append(dict(zip(part, map(np.ravel, arrays), strict=True)))
+        if unknown := {key for batch in batches for key in batch} - set(self.schema.names):
+            raise KeyError(f"{self.name} has no columns {unknown}")
+        nulls = [np.full(len(next(iter(batch.values()))), None) for batch in batches]
+        columns = []
+        for field in self.schema:
+            pieces = [one.get(field.name, null) for one, null in zip(batches, nulls, strict=True)]
+            joined: Any = np.concatenate(pieces) if pieces else []
+            columns.append(pa.array(joined, field.type, from_pandas=True))
+        return {self.name: pa.Table.from_arrays(columns, schema=self.schema)}
 
 
 def _as_array(value: Any) -> np.ndarray:
@@ -97,57 +56,24 @@ Shape = Literal["number", "array", "struct"]
 
 @dataclass(frozen=True)
 class RowTable:
-    """A per-row table: the row id, text `labels`, `columns` of doubles, and perhaps `value`."""
+    """Declares a per-row table: id, text `labels`, `columns` of doubles, and perhaps `value`."""
 
     name: str
     labels: tuple[str, ...]
-    columns: tuple[tuple[str, Shape], ...]
+    columns: Mapping[str, Shape]
     """A struct has one field per feature."""
     sample: str | None = None
     """The table, of the same columns, that holds a bounded sample for plots."""
     has_values: bool = False
 
     def column_names(self) -> list[str]:
-        return [*self.labels, *(name for name, _ in self.columns), "value", "segment"]
+        return [*self.labels, *self.columns, "value", "segment"]
 
 
-_SHAP_COLUMNS: tuple[tuple[str, Shape], ...] = (
-    ("base_value", "number"), ("prediction", "number"), ("shap", "struct"),
-)  # fmt: skip
-ICE = RowTable("ice", ("feature", "output"), (("predictions", "array"),), "ice_sample")
-SHAP_VALUES = RowTable("shap_values", ("output",), _SHAP_COLUMNS, "shap_sample", has_values=True)
-SAMPLED_SHAP_VALUES = RowTable(
-    "shap_values", ("output",), (*_SHAP_COLUMNS, ("stderr", "struct")), "shap_sample", True
-)
-SHAP_INTERACTION_VALUES = RowTable(
-    "shap_interaction_values", ("output", "feature"), (("interactions", "struct"),)
-)
-
-
-def row_batch(
-    table: RowTable,
-    features: Sequence[str],
-    ids: tuple[str, pa.Array],
-    labels: Sequence[str],
-    columns: Mapping[str, np.ndarray],
-    extra: Mapping[str, pa.Array],
-) -> pa.RecordBatch:
-    """Rows that share their labels. Arrays and structs come with shape (width, rows)."""
-    n_rows = len(ids[1])
-    arrays = {ids[0]: ids[1]}
-    arrays |= {
-        name: pa.repeat(text, n_rows) for name, text in zip(table.labels, labels, strict=True)
-    }
-    for name, shape in table.columns:
-        values = columns[name]
-        if shape == "struct":
-            arrays[name] = pa.StructArray.from_arrays(list(values), features)
-        elif shape == "array":
-            offsets = np.arange(n_rows + 1, dtype=np.int32) * len(values)
-            arrays[name] = pa.ListArray.from_arrays(offsets, values.T.ravel())
-        else:
-            arrays[name] = pa.array(values)
-    return pa.RecordBatch.from_pydict(arrays | dict(extra))
+def background_table_name(method: str, methods: Collection[str]) -> str:
+    """Name the table of a SHAP method's background, in a run of these `methods`."""
+    is_second = method != "shap" and "shap" in methods
+    return "interactions_background" if is_second else "background"
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
@@ -205,7 +131,7 @@ class Advice(msgspec.Struct, kw_only=True):
     """The doubt, in words."""
 
 
-class RunRecord(msgspec.Struct, kw_only=True):
+class RunRecord(msgspec.Struct, kw_only=True, frozen=True):
     """The `run` table. Its lists and mappings are stored as JSON text."""
 
     format_version: int = FORMAT_VERSION
@@ -230,24 +156,36 @@ class RunRecord(msgspec.Struct, kw_only=True):
     advice: Advice | None = None
     versions: dict[str, str] = {}
 
+    def with_methods(self, methods: Mapping[str, MethodRecord], **notes: list[str]) -> RunRecord:
+        """Return the record with these methods, and with `notes` on samples outside of them."""
+        sampling = {name: made.sampling for name, made in methods.items()} | notes
+        return msgspec.structs.replace(
+            self,
+            methods=dict(methods),
+            paths={name: made.path for name, made in methods.items()},
+            sampling={name: lines for name, lines in sampling.items() if lines},
+        )
+
     def to_table(self) -> pa.Table:
-        fields = msgspec.structs.asdict(self)
-        for name in _JSON_FIELDS:
-            fields[name] = msgspec.json.encode(fields[name]).decode()
-        return pa.Table.from_pylist([fields], RUN)
+        """Return the record as a table of one row."""
+        fields, types = msgspec.structs.asdict(self), {}
+        for name, value in fields.items():
+            types[name] = _PLAIN_FIELDS.get(name, TEXT)
+            fields[name] = value if name in _PLAIN_FIELDS else msgspec.json.encode(value).decode()
+        return pa.Table.from_pylist([fields], pa.schema(types.items()))
 
     @staticmethod
     def from_table(table: pa.Table) -> RunRecord:
+        """Read a stored record. Fields that its format did not have get their defaults."""
         fields = table.to_pylist()[0]
-        stored = [name for name in _JSON_FIELDS if name in fields]  # format 1 has no advice
-        fields |= {name: msgspec.json.decode(fields[name]) for name in stored}
+        for name in fields.keys() - _PLAIN_FIELDS.keys():
+            fields[name] = msgspec.json.decode(fields[name])
         return msgspec.convert(fields, RunRecord)
 
 
-_JSON_FIELDS = (
-    "features", "outputs", "classes", "options", "paths", "sampling", "methods", "unseen",
-    "advice", "versions",
-)  # fmt: skip
-_TIME = pa.timestamp("us", "UTC")
-_RUN_TYPES = {"format_version": _COUNT, "n_rows": _COUNT, "started_at": _TIME, "finished_at": _TIME}
-RUN = pa.schema((name, _RUN_TYPES.get(name, _TEXT)) for name in RunRecord.__struct_fields__)
+_PLAIN_FIELDS = {
+    **dict.fromkeys(["format_version", "n_rows"], COUNT),
+    **dict.fromkeys(["started_at", "finished_at"], pa.timestamp("us", "UTC")),
+    **dict.fromkeys(["run_id", "model", "model_kind", "model_fingerprint"], TEXT),
+    **dict.fromkeys(["why_not_fast", "id_col"], TEXT),
+}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeRegressor
 
-from spark_featimp.models.readers import read
+from spark_featimp.models.readers.registry import read
 
 
 def misread_tree(monkeypatch, n_rows):

@@ -1,57 +1,42 @@
 """The public functions. docs/methods.md defines what they compute.
 
 `df` is a Spark or pandas DataFrame, or a path. Columns are matched to the model by name. Besides
-its own options, each function takes the shared ones of `CommonOptions`: `feature_cols`, `classes`,
+its own options, each function takes the shared ones of `RunOptions`: `feature_cols`, `classes`,
 `positive_class`, `query_col`, `dtypes` and `staging_dir`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from spark_featimp import results
-from spark_featimp.api.finished import FinishedRun, base_record, impurity_result
-from spark_featimp.api.parsing import parse, parse_methods
-from spark_featimp.methods.options import METHOD_OPTIONS, CommonOptions
-from spark_featimp.models.columns import input_names
-from spark_featimp.models.readers import read
+from spark_featimp.execution.without_data import impurity_run
+from spark_featimp.methods.registry import method_named
+from spark_featimp.options import RunOptions
+from spark_featimp.parsing import parse
 from spark_featimp.storage import Location, PathLike
 
 if TYPE_CHECKING:
-    from spark_featimp.api.live import LiveRun
+    from spark_featimp.execution.planned_run import PlannedRun
 
 Groups = Sequence[str] | Mapping[str, Sequence[str]] | None
 Labels = str | Sequence[str]
 
 
-def _run(model: Any, df: Any, method: str, **arguments: Any) -> LiveRun:
+def _run(model: Any, df: Any, method: str, **arguments: Any) -> PlannedRun:
     """`arguments` are the method's own options and the shared ones."""
-    from spark_featimp.api.live import LiveRun  # needs pyspark, unlike impurity importance
+    from spark_featimp.execution.planned_run import start  # needs pyspark, unlike impurity
 
-    own = {key: arguments.pop(key) for key in METHOD_OPTIONS[method].__struct_fields__}
-    common = parse(CommonOptions, arguments, "this call")
-    return LiveRun(model, df, common, parse_methods({method: own}))
+    own = {key: arguments.pop(key) for key in method_named(method).options.__struct_fields__}
+    return start(model, df, parse(RunOptions, arguments | {"methods": {method: own}}, "this call"))
 
 
 def impurity_importance(
     model: Any, *, feature_cols: Sequence[str] | None = None
 ) -> results.ImportanceResult:
     """What each column's splits gained in training, scaled to sum to 1. Needs no data or Spark."""
-    reader = read(model)
-    reader.bind_schema(None, None)
-    reader.impurity()
-    names = input_names(reader, None if feature_cols is None else list(feature_cols))
-    specs = reader.column_specs(None)
-    used = {i: name for i, name in enumerate(names) if i not in specs or not specs[i].unused}
-    outputs = [str(reader.classes[1])] if len(reader.classes or []) == 2 else []  # type: ignore[index]
-    record = base_record(
-        reader, list(used.values()), outputs, {"methods": {"impurity": {}}}, datetime.now(UTC)
-    )
-    run = FinishedRun(record, reader.fingerprint)
-    run.finished["impurity"], made = impurity_result(reader, used, outputs)
-    run.note("impurity", made)
+    run = impurity_run(model, parse(RunOptions, {"feature_cols": feature_cols}, "this call"))
     return results.ImportanceResult(run, "impurity")
 
 
@@ -138,7 +123,7 @@ def partial_dependence(
         random_state=random_state, **common,
     )  # fmt: skip
     return results.DependenceResult(
-        run if ice_rows == "all" else run.compute(), run.planned[0].name
+        run if ice_rows == "all" else run.compute(), run.plan.methods[0].name
     )
 
 
@@ -235,15 +220,14 @@ def explain(
     `methods` is a list of names, or a mapping from names to options. By default it is those of
     impurity, permutation, dependence and shap that apply.
     """
-    from spark_featimp.api.live import LiveRun
+    from spark_featimp.execution.planned_run import start
 
     common |= {"label_col": label_col, "by": by, "prune_share": prune_share}
     common |= {"id_col": id_col, "random_state": random_state}
-    shared = parse(CommonOptions, common, "this call")
-    chosen = None if methods is None else parse_methods(methods)
+    shared = parse(RunOptions, common | {"methods": methods}, "this call")
     if output is not None:
         Location.of(output).check_writable()
-    run = LiveRun(model, df, shared, chosen, with_ranking=True, output=output)
+    run = start(model, df, shared, output, has_ranking=True)
     if output is not None:
         run.write(output)
     return results.Explanation(run.compute())

@@ -8,8 +8,8 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pkgutil import resolve_name
 
-from spark_featimp.cli import commands
 from spark_featimp.cli.parser import parse_flags
 from spark_featimp.errors import FeatimpError
 from spark_featimp.redaction import redact
@@ -20,7 +20,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_flags(list(sys.argv[1:] if argv is None else argv))
     try:
         with _messages(flags["verbose"]):
-            getattr(commands, flags["command"])(flags)
+            # Imported only now, since `--help` needs none of it and `report` needs no Spark.
+            module = "publishing" if flags["command"] == "report" else "run"
+            resolve_name(f"{__name__}.{module}:{flags['command']}")(flags)
     except KeyboardInterrupt:
         raise SystemExit("Interrupted.") from None
     except Exception as error:

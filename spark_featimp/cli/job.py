@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from spark_featimp.api.parsing import method_name, parse
-from spark_featimp.config import JobFile, read_job_file
+from spark_featimp.cli.job_file import JobFile, read_job_file
 from spark_featimp.errors import OptionError
+from spark_featimp.methods.registry import method_named, place_of
+from spark_featimp.options import HANDED_TO_METHODS
+from spark_featimp.parsing import parse
 
 
 def job_of(flags: dict[str, Any]) -> JobFile:
@@ -14,13 +16,24 @@ def job_of(flags: dict[str, Any]) -> JobFile:
     values = in_file | {key: flags[key] for key in JobFile.__struct_fields__ if key in flags}
     if len(flags.get("label_col", [])) == 1:
         values["label_col"] = flags["label_col"][0]
-    if "methods" in flags and isinstance(in_file.get("methods"), dict):
-        own = {method_name(name): options for name, options in in_file["methods"].items()}
-        values["methods"] = {name: own.get(method_name(name)) for name in flags["methods"]}
+    if isinstance(in_file.get("methods"), dict):
+        values["methods"] = _methods(in_file["methods"], flags)
     values["data"] = _data(in_file.get("data"), flags) or None
-    job = parse(JobFile, values, "the job")
+    job = parse(JobFile, values, "the job", place_of)
     _require_keys(job, needs_output=flags["command"] == "run" and "resume" not in flags)
     return job
+
+
+def _methods(in_file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """Keep the file's options for the methods that are to run, less those that a flag sets."""
+    if "methods" in flags:
+        known = {method_named(name): options for name, options in in_file.items()}
+        in_file = {name: known.get(method_named(name)) for name in flags["methods"]}
+    flagged = flags.keys() & HANDED_TO_METHODS
+    return {
+        name: {k: v for k, v in own.items() if k not in flagged} if isinstance(own, dict) else own
+        for name, own in in_file.items()
+    }
 
 
 def _data(in_file: Any, flags: dict[str, Any]) -> dict[str, Any]:

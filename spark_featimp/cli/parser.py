@@ -6,9 +6,9 @@ import argparse
 import re
 from typing import Any, NoReturn
 
-from spark_featimp import __version__
 from spark_featimp.errors import near_matches
 from spark_featimp.redaction import redact
+from spark_featimp.version import __version__
 
 COMMANDS = {
     "run": "explain a model, and write the tables and a report",

@@ -7,31 +7,48 @@ combinations far from the data. The mean changes are summed along the feature, a
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
-import pyarrow as pa
 
-from spark_featimp import tables
 from spark_featimp.errors import OptionError, listing
+from spark_featimp.methods.blocks import Block, Partials, Results
 from spark_featimp.methods.context import PlanContext
-from spark_featimp.methods.dependence import curves, step_rows
 from spark_featimp.methods.grids import Grid, Grids
-from spark_featimp.methods.job import Block, Method, Partials, Results, seconds_per_prediction
-from spark_featimp.methods.options import AleOptions, as_list
+from spark_featimp.methods.on_grids import GridMethod, batch_rows, curves, grid_features
 from spark_featimp.methods.partials import Reduced
-from spark_featimp.tables import MethodRecord
+from spark_featimp.models.costs import replacement_seconds
+from spark_featimp.options import Options, Resolution, means
+from spark_featimp.tables import COUNT, NUMBER, TEXT, Summary, Tables
+
+ALE = Summary(
+    "ale",
+    {"feature": TEXT, "output": TEXT, "grid_index": COUNT, "value": NUMBER},
+    {"effect": NUMBER, "n_rows": COUNT},
+)
 
 
-class LocalEffects(Method):
-    name = "ale"
+class AleOptions(Options, kw_only=True, frozen=True):
+    """The options of accumulated local effects."""
+
+    features: Annotated[str | list[str] | None, means("Default: each numeric column.")] = None
+    grid_resolution: Resolution = 20
+
+
+class LocalEffects(GridMethod):
+    """Accumulated local effects."""
+
+    name, label = "ale", "accumulated local effects"
+    aliases = ("accumulated_local_effects",)
+    options, summaries = AleOptions, (ALE,)
 
     def __init__(self, options: AleOptions, context: PlanContext) -> None:
         predictor, builder = context.predictor, Grids(context)
-        names = list(dict.fromkeys(as_list(options.features) or predictor.features))
+        names = grid_features(options.features, context)
         numeric = [
             name
             for name in names
-            if builder.kind(name) == "number" and context.survey.features[name].ends
+            if builder.kind(name) == "number" and context.profile.features[name].ends
         ]
         if not numeric or (options.features and len(numeric) < len(names)):
             raise OptionError(
@@ -41,34 +58,28 @@ class LocalEffects(Method):
             )
         grids = [builder.of(name, "percentile", options.grid_resolution) for name in numeric]
         self._grids = [Grid(grid.values.dropna(), grid.kind, grid.notes) for grid in grids]
-        self._outputs, self.n_rows = predictor.outputs, context.n_rows
-        self._step_rows = step_rows(max(2, len(grids) // 4), predictor)
-        self.seconds_per_row = 2 * len(grids) * seconds_per_prediction(predictor, 4)
-        self.state_bytes = 16 * sum(map(len, grids)) * len(self._outputs)
-        self.record = MethodRecord(
-            path=predictor.path,
-            n_rows=context.n_rows,
-            scale=predictor.prediction_scale,
-            sampling=list(dict.fromkeys(note for grid in grids for note in grid.notes)),
-        )
+        self._plan_grids(grids, [len(grid) for grid in grids], context)
+        # Each row is moved to two points of a grid only.
+        self.batch_rows = batch_rows(max(2, len(grids) // 4), predictor)
+        self.seconds_per_row = 2 * len(grids) * replacement_seconds(predictor, 4)
 
     def run(self, block: Block) -> Partials:
-        for step in block.steps(self._step_rows):
+        for batch in block.batches(self.batch_rows):
             replacements, intervals = [], []
             for grid in self._grids:
-                numbers = grid.numbers(step.features[grid.name])
+                numbers = grid.numbers(batch.features[grid.name])
                 # Interval k is (edge k - 1, edge k]; the lowest value joins the first interval.
                 upper = np.searchsorted(grid.numbers(grid.values), numbers).clip(1, len(grid) - 1)
                 picks = np.array([(upper - 1).clip(0), upper], np.int32)
                 replacements.append(replace(grid.replacement, picks=picks))
                 intervals.append((upper, np.isfinite(numbers)))
-            answers = curves(step, replacements)
+            answers = curves(batch, replacements)
             for grid, (upper, counts), ends in zip(self._grids, intervals, answers, strict=True):
                 changes = [counts, *(ends[:, 1] - ends[:, 0])]
                 sums = [np.bincount(upper[counts], change[counts], len(grid)) for change in changes]
                 yield grid.name, Reduced(np.array(sums, float))
 
-    def tables(self, results: Results) -> dict[str, pa.Table]:
+    def tables(self, results: Results) -> Tables:
         parts = []
         for grid in self._grids:
             counts, *sums = results[grid.name].value
@@ -84,4 +95,4 @@ class LocalEffects(Method):
                     "n_rows": counts.astype(int),
                 }
             )
-        return {"ale": tables.summary("ale", parts)}
+        return ALE.of(parts)

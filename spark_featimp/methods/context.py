@@ -2,42 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from spark_featimp.data.dataset import Dataset
+from spark_featimp.data.roles import Roles
 from spark_featimp.errors import OptionError, listing, near_matches
-from spark_featimp.methods.job import Block
-from spark_featimp.methods.options import CommonOptions, as_list
-from spark_featimp.methods.profile import Survey
+from spark_featimp.methods.blocks import Block
+from spark_featimp.methods.engine import Engine
+from spark_featimp.methods.profile import DataProfile
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.options import RunOptions, as_list
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class PlanContext:
+    """Holds what one method is checked against and planned from. It never goes to workers."""
+
+    given: Any
+    """The object that the user passed, which for drop-column importance may be unfitted."""
     predictor: Predictor
-    common: CommonOptions
-    survey: Survey
-    n_rows: int
-    block_rows: int
+    dataset: Dataset
+    roles: Roles
+    run: RunOptions
+    engine: Engine
+    read_table: Callable[[Any, str, Mapping[str, str]], Dataset]
+    """Reads other rows with the model's columns. It takes the data, the option that gave it, and
+    any further columns with the option that names each."""
+    profile: DataProfile = field(default_factory=DataProfile)
+    """Empty until the methods have said what they need."""
+
+    @property
+    def n_rows(self) -> int:
+        return self.dataset.n_rows
 
     @property
     def segments(self) -> list[str | None]:
         """None, for all rows, and then each segment in a natural order."""
-        counts = self.survey.segments.counts if self.survey.segments else None
-        return [None, *sorted(counts or [], key=_natural)]
+        found = self.roles.segment and self.profile.segments
+        return [None, *sorted(found.counts or [] if found else [], key=_natural)]
 
     def sample_block(self, most_rows: int | None = None) -> Block:
-        """Return the survey's sample, or the first rows of it, as a block of its own."""
-        frame = self.survey.sample.iloc[:most_rows]
+        """Return the profile's sample, or the first rows of it, as a block of its own."""
+        frame = self.profile.sample.iloc[:most_rows]
         ids = pd.Series(np.arange(len(frame)))
-        return Block(frame, ids, self.predictor, self.common.random_state, is_only=True)
+        return Block(frame, ids, self.predictor, self.dataset.seed, is_only=True)
 
     def sample_note(self, purpose: str) -> list[str]:
-        """A line for the run's record, unless the survey's sample is all of the data."""
-        size = len(self.survey.sample)
+        """Return a line for the run's record, unless the profile's sample is all of the data."""
+        size = len(self.profile.sample)
         return [f"{purpose} from a seeded sample of {size:,} rows"] if size < self.n_rows else []
 
 
@@ -47,6 +64,7 @@ def _natural(name: str) -> tuple[bool, float, str]:
 
 
 def check_features(names: Iterable[str], predictor: Predictor, option: str = "features") -> None:
+    """Refuse names that are not inputs of the model."""
     known = set(predictor.features)
     for name in names:
         if name not in known:
@@ -59,7 +77,7 @@ def check_features(names: Iterable[str], predictor: Predictor, option: str = "fe
 def feature_groups(
     features: str | list[str] | Mapping[str, str | list[str]] | None, predictor: Predictor
 ) -> dict[str, tuple[str, ...]]:
-    """The `features` option as named groups of columns."""
+    """Return the `features` option as named groups of columns."""
     if not isinstance(features, Mapping):
         features = {
             name: name for name in (predictor.features if features is None else as_list(features))

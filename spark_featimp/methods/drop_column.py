@@ -2,37 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
-import numpy as np
-import pyarrow as pa
-
+from spark_featimp.data.roles import Roles
+from spark_featimp.errors import ModelError, OptionError
+from spark_featimp.methods.base import Passes
+from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results
+from spark_featimp.methods.context import PlanContext, feature_groups
+from spark_featimp.methods.engine import Engine
 from spark_featimp.methods.importance import ScoreDrops
-from spark_featimp.methods.job import Aggregation, Block, Partials, Results
 from spark_featimp.methods.metrics.drops import Values
+from spark_featimp.methods.refits.refit import Refit
+from spark_featimp.methods.refits.refitters import SparkRefitter, WorkerRefitter, first_fit
+from spark_featimp.methods.scored import ScoredMethod, ScoredOptions
 from spark_featimp.methods.scoring import Scoring
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.options import Repeats, RunOptions, means
+from spark_featimp.tables import MethodRecord, Tables
 
 _REFERENCE = "reference"
+_NOT_REFITTED = {
+    "clusterer": "each fit of a clusterer finds and numbers its own clusters",
+    "survival": "a survival model is fitted on censored times, which a label column does not hold",
+}
 
 
-class Refit(NamedTuple):
-    group: str | None
-    """None for the baseline, which keeps every column."""
-    dropped: tuple[str, ...]
-    repeat: int
+class DropColumnOptions(ScoredOptions, kw_only=True, frozen=True):
+    """The options of drop-column importance. `max_samples` samples the training rows."""
 
-    def seed(self, random_state: int) -> int | None:
-        """The first repeat keeps the estimator's own seed."""
-        seeds = np.random.SeedSequence([random_state, self.repeat]).generate_state(1)
-        return int(seeds[0] >> 1) if self.repeat else None
+    train_data: Annotated[Any, means("The rows to refit on, given like `data`.")] = None
+    n_repeats: Repeats = 1
+    fit_params: Annotated[
+        dict[str, Any] | None, means("Further arguments for the estimator's `fit`.")
+    ] = None
 
 
-def all_refits(groups: dict[str, tuple[str, ...]], n_repeats: int) -> list[Refit]:
-    with_baseline = [(None, ()), *groups.items()]
-    return [Refit(*group, repeat) for repeat in range(n_repeats) for group in with_baseline]
+class DropColumn(ScoredMethod):
+    """Drop-column importance. It refits in waves, and scores each wave in a pass of its own."""
+
+    name, label = "drop_column", "drop-column"
+    aliases = ("drop_column_importance",)
+    reading = (
+        "How much worse the score gets when the model is refitted without the feature. Near zero, "
+        "other features can stand in for it."
+    )
+    cause = "when refitted without it"
+    options, shared = DropColumnOptions, frozenset({"query_col"})
+
+    @classmethod
+    def check_options(cls, options: Any, roles: Roles) -> None:
+        super().check_options(options, roles)
+        if options.train_data is None:
+            raise OptionError("Method drop_column refits the model. Give it train_data.")
+
+    @classmethod
+    def fitted_model(cls, given: Any, options: Any, run: RunOptions, engine: Engine) -> Any:
+        return first_fit(given, options, cls.roles(options, run), run, engine)
+
+    def __init__(self, options: DropColumnOptions, context: PlanContext) -> None:
+        predictor = context.predictor
+        if predictor.kind in _NOT_REFITTED:
+            raise ModelError(
+                f"Drop-column importance refits the model, and {_NOT_REFITTED[predictor.kind]}. "
+                "Use SHAP values or partial dependence, which explain it as it is."
+            )
+        self._groups, self._outputs = feature_groups(options.features, predictor), predictor.outputs
+        self._refits = [
+            Refit(group, dropped, repeat)
+            for repeat in range(options.n_repeats)
+            for group, dropped in [(None, ()), *self._groups.items()]
+        ]
+        self._scoring = Scoring(options.scoring, context, context.n_rows)
+        refitter = SparkRefitter if predictor.runs_in_spark else WorkerRefitter
+        self._refitter = refitter(options, context)
+        sampling = self._refitter.sampling
+        self.record = MethodRecord(path="refit", n_rows=context.n_rows, sampling=sampling)
+        self.cost = f"{len(self._refits)} times the model's training time"
+
+    def identity(self) -> Any:
+        return self._refitter.digest()
+
+    def compute(self, passes: Passes) -> Tables:
+        results: Results = {}
+        for wave in self._refitter.waves(self._refits, passes):
+            # Workers cannot call a Spark ML model, so the pass itself has to run it.
+            in_spark = next((one for one in wave.values() if one.runs_in_spark), None)
+            task = ScoreRefitsTask(self._scoring, dict.fromkeys(wave) if in_spark else {**wave})
+            results |= passes.run(task, "drop_column: scoring", predictor=in_spark)
+
+        table = ScoreDrops(self.name, list(self._groups), self._outputs)
+        for i, yardstick in enumerate(self._scoring.yardsticks(results[_REFERENCE])):
+            repeats: dict[str | None, list[Values]] = {}
+            for refit in self._refits:
+                repeats.setdefault(refit.group, []).append(results[refit][i])
+            baseline, *others = map(Values.joined, repeats.values())
+            drops = [yardstick.drop_between_models(baseline, other) for other in others]
+            table.add(yardstick, None, drops)
+        return table.tables()
 
 
 @dataclass(eq=False)
@@ -62,27 +129,3 @@ class ScoreRefitsTask(Aggregation):
         return (
             self.scoring.references(partial) if key == _REFERENCE else self.scoring.values(partial)
         )
-
-
-def scores_of(results: Results, refit: Refit, scoring: Scoring) -> np.ndarray:
-    """Return one tested model's greater-is-better score under each metric."""
-    pairs = zip(scoring.yardsticks(results[_REFERENCE]), results[refit], strict=True)
-    return np.concatenate([yardstick.scores(values) for yardstick, values in pairs])
-
-
-def drop_column_tables(
-    results: Results, refits: Sequence[Refit], scoring: Scoring, outputs: Sequence[str]
-) -> dict[str, pa.Table]:
-    by_group: dict[str | None, list[Refit]] = {}
-    for refit in refits:
-        by_group.setdefault(refit.group, []).append(refit)
-    groups = [group for group in by_group if group is not None]
-    table = ScoreDrops("drop_column", groups, outputs)
-    for i, yardstick in enumerate(scoring.yardsticks(results[_REFERENCE])):
-        values = {
-            group: Values.joined([results[refit][i] for refit in repeats])
-            for group, repeats in by_group.items()
-        }
-        drops = [yardstick.drop_between_models(values[None], values[group]) for group in groups]
-        table.add(yardstick, None, drops)
-    return table.tables()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spark_featimp.methods.job import Aggregation, Block, Partials, Results
+from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results
 from spark_featimp.methods.metrics.base import Truth
 from spark_featimp.methods.metrics.drops import Drop
 from spark_featimp.methods.scoring import Scoring, Trial, for_all_rows

@@ -14,12 +14,19 @@ import pyarrow as pa
 
 from spark_featimp.errors import OptionError, listing
 from spark_featimp.methods.context import PlanContext
-from spark_featimp.methods.job import spelled
 from spark_featimp.models.columns import Column, conformed
 from spark_featimp.models.rows import Replacement
+from spark_featimp.spelling import spelled
+from spark_featimp.tables import COUNT, FLAG, NUMBER, TEXT
 
 Kind = Literal["number", "category", "datetime"]
 Spacing = Literal["percentile", "uniform", "centroid"]
+
+
+def point_columns(suffix: str = "") -> dict[str, pa.DataType]:
+    """Return the columns that describe a grid point in a table, but for its kind."""
+    columns = {"grid_index": COUNT, "value": NUMBER, "category": TEXT, "is_missing": FLAG}
+    return {name + suffix: kind for name, kind in columns.items()}
 
 
 def kind_of(column: Column, values: pd.Series) -> Kind:
@@ -95,6 +102,10 @@ class Grid:
         missing_point = np.append(np.flatnonzero(is_missing), -1)[0]
         return np.where(pd.isna(values.array), missing_point, nearest)
 
+    def shares_of(self, values: pd.Series) -> np.ndarray:
+        """Return the share of these values that each point stands for."""
+        return np.bincount(self.nearest(values) + 1, minlength=len(self) + 1)[1:] / len(values)
+
 
 def _as_objects(values: pd.Series) -> pd.Index:
     """Return plain objects to compare. In pandas 1, `astype` would leave a sparse column sparse."""
@@ -109,12 +120,12 @@ def _as_pandas_times(values: pd.Series) -> pd.Series:
 
 
 class Grids:
-    """Builds grids from the survey."""
+    """Builds grids from the profile of the data."""
 
     def __init__(self, context: PlanContext) -> None:
         self._context = context
         self._columns = {column.name: column for column in context.predictor.columns}
-        self.sample = context.predictor.conform(context.survey.sample)
+        self.sample = context.predictor.conform(context.profile.sample)
 
     def kind(self, name: str) -> Kind:
         return kind_of(self._columns[name], self.sample[name])
@@ -123,7 +134,7 @@ class Grids:
         self, name: str, spacing: Spacing, resolution: int, *, most_levels: int | None = None
     ) -> Grid:
         """With one missing point at the end, if the column has missing values."""
-        profile, kind = self._context.survey.features[name], self.kind(name)
+        profile, kind = self._context.profile.features[name], self.kind(name)
         counts, present = profile.counts, self.sample[name].dropna()
         notes: list[str] = []
         if kind == "category":

@@ -7,31 +7,53 @@ from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_featimp import tables
 from spark_featimp.methods.metrics.drops import Drop, Yardstick
+from spark_featimp.tables import COUNT, NUMBER, TEXT, Summary, Tables
+
+IMPORTANCE = Summary(
+    "importance",
+    dict.fromkeys(["method", "metric", "output", "feature"], TEXT),
+    dict.fromkeys(["mean", "variance", "std", "stderr", "normalized", "share"], NUMBER),
+    dict.fromkeys(["rank", "n_repeats", "n_rows"], COUNT),
+    dict.fromkeys(["ci_low", "ci_high", "error_bound"], NUMBER),
+    {"segment": TEXT},
+)
+REPEATS = Summary(
+    "importance_repeats",
+    dict.fromkeys(["method", "metric", "feature"], TEXT),
+    {"repeat": COUNT},
+    dict.fromkeys(["baseline_score", "score", "importance"], NUMBER),
+    {"segment": TEXT},
+)
 
 
-def ranks(values: np.ndarray) -> np.ndarray:
-    """1 for the largest. Ties share the better rank, and NaN comes last."""
-    order = -np.nan_to_num(values, nan=-np.inf)
-    return np.searchsorted(np.sort(order), order) + 1
+def ranks(values: Any) -> np.ndarray:
+    """Rank values from 1, for the largest. Ties share the better rank, and NaN comes last."""
+    return pd.Series(values).rank(method="min", ascending=False, na_option="bottom").to_numpy(int)
+
+
+def shares(values: Any) -> Any:
+    """Return each value's fraction of the sum of the positive ones; 0 for a negative one."""
+    positive = np.maximum(values, 0)
+    return positive / (positive.sum() or 1.0)
 
 
 def importance_rows(
     features: Sequence[str], mean: np.ndarray, variance: np.ndarray, **columns: Any
 ) -> dict[str, Any]:
-    """The features of one method, metric, output and segment, most important first."""
-    spread, positive = mean.max() - mean.min(), np.maximum(mean, 0)
+    """Return the rows of one method, metric, output and segment, most important first."""
+    spread = mean.max() - mean.min()
     rows = {
         "feature": np.array(features, object),
         "mean": mean,
         "variance": variance,
         "std": np.sqrt(variance),
         "normalized": (mean - mean.min()) / (spread or 1.0),
-        "share": positive / (positive.sum() or 1.0),
+        "share": shares(mean),
         "rank": ranks(mean),
         **columns,
     }
@@ -80,11 +102,8 @@ class ScoreDrops:
             }
         )
 
-    def tables(self) -> dict[str, pa.Table]:
-        return {
-            "importance": tables.summary("importance", self._summary),
-            "importance_repeats": tables.summary("importance_repeats", self._repeats),
-        }
+    def tables(self) -> Tables:
+        return IMPORTANCE.of(self._summary) | REPEATS.of(self._repeats)
 
 
 def error_notes(importance: pa.Table) -> dict[str, list[str]]:

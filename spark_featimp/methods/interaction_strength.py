@@ -8,37 +8,62 @@ Each partial dependence is centred, and E runs over the rows, each taken at its 
 from __future__ import annotations
 
 from itertools import combinations
+from typing import Annotated
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
+from msgspec import Meta
 
-from spark_featimp import limits, tables
+from spark_featimp import limits
 from spark_featimp.errors import OptionError
+from spark_featimp.methods.blocks import Results
 from spark_featimp.methods.context import PlanContext
-from spark_featimp.methods.dependence import Surfaces, curves, split_features
 from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.importance import ranks
-from spark_featimp.methods.job import Block, Results
-from spark_featimp.methods.options import InteractionStrengthOptions, sample_size
+from spark_featimp.methods.on_grids import SurfaceMethod, curves, grid_features, split_features
+from spark_featimp.options import MaxSamples, Options, Resolution, means, sample_size
+from spark_featimp.tables import COUNT, NUMBER, PAIR, Summary, Tables
+
+STRENGTH = Summary(
+    "interaction_strength",
+    PAIR,
+    {"h": NUMBER, "h_squared": NUMBER, "strength": NUMBER, "rank": COUNT, "n_rows": COUNT},
+)
 
 _STRONGEST = 10
 _SCREENING_ROWS = 200
 
 
-class InteractionStrength(Surfaces):
-    name = "interaction_strength"
+class InteractionStrengthOptions(Options, kw_only=True, frozen=True):
+    """The options of Friedman's H."""
+
+    features: Annotated[
+        Annotated[list[str | tuple[str, str]], Meta(min_length=1)] | None,
+        means("Columns (all their pairs), or pairs. Default: the 10 strongest columns."),
+    ] = None
+    grid_resolution: Resolution = 12
+    max_samples: MaxSamples = None
+
+
+class InteractionStrength(SurfaceMethod):
+    """Friedman's H, for pairs of features."""
+
+    name, label = "interaction_strength", "Interaction strength"
+    reading = (
+        "How much of a pair's joint effect its two separate effects leave unexplained. A pair of "
+        "weak features can rank high, too."
+    )
+    options, summaries = InteractionStrengthOptions, (STRENGTH,)
 
     def __init__(self, options: InteractionStrengthOptions, context: PlanContext) -> None:
-        singles, pairs = split_features(options.features, context.predictor.features)
+        singles, pairs = split_features(options.features, context)
         builder, resolution = Grids(context), options.grid_resolution
         grids = {
             name: builder.of(name, "centroid", resolution, most_levels=max(resolution, 30))
-            for name in dict.fromkeys([*singles, *(name for pair in pairs for name in pair)])
+            for name in grid_features(options.features, context)
         }
         notes = [f"each row counts at its nearest point of a grid of {resolution} per feature"]
         if options.features is None and len(singles) > _STRONGEST:
-            singles = _strongest(list(grids.values()), builder.sample, context)
+            singles = _strongest(list(grids.values()), context)
             notes.append(
                 f"only pairs among the {_STRONGEST} features whose ICE curves vary most, on a "
                 f"seeded sample of {_SCREENING_ROWS} rows"
@@ -49,15 +74,15 @@ class InteractionStrength(Surfaces):
             raise OptionError("Interaction strength needs two features. Name more in features.")
         self._singles = list(dict.fromkeys(name for pair in self._pairs for name in pair))
         axes = [[grids[name]] for name in self._singles]
-        super().__init__(axes + [[grids[x], grids[y]] for x, y in self._pairs], context, None)
+        self._plan_surfaces(axes + [[grids[x], grids[y]] for x, y in self._pairs], context)
         self.n_rows = self.record.n_rows = sample_size(options.max_samples, context.n_rows)
         if self.n_rows < context.n_rows:
             notes.append(f"computed on a seeded sample of {self.n_rows:,} rows (max_samples)")
         self.record.sampling += notes
 
-    def tables(self, results: Results) -> dict[str, pa.Table]:
+    def tables(self, results: Results) -> Tables:
         alone = {name: self.surface(results, i)[2] for i, name in enumerate(self._singles)}
-        unexplained, total = np.zeros((2, len(self.outputs), len(self._pairs)))
+        unexplained, total = np.zeros((2, len(self._outputs), len(self._pairs)))
         for i, (x, y) in enumerate(self._pairs):
             _, shares, joint = self.surface(results, len(alone) + i)
             rest = joint - alone[x][:, :, None] - alone[y][:, None, :]
@@ -67,7 +92,7 @@ class InteractionStrength(Surfaces):
             unexplained[:, i], total[:, i] = variance * (variance > noise), _variance(joint, shares)
         h_squared = np.divide(unexplained, total, out=np.zeros_like(total), where=total > 0)
         names, parts = np.array(self._pairs, object), []
-        for output, squared, variance in zip(self.outputs, h_squared, unexplained, strict=True):
+        for output, squared, variance in zip(self._outputs, h_squared, unexplained, strict=True):
             order = np.argsort(-squared, kind="stable")
             parts.append(
                 {
@@ -81,7 +106,7 @@ class InteractionStrength(Surfaces):
                     "n_rows": self.n_rows,
                 }
             )
-        return {"interaction_strength": tables.summary("interaction_strength", parts)}
+        return STRENGTH.of(parts)
 
 
 def _variance(surfaces: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -90,16 +115,13 @@ def _variance(surfaces: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return ((surfaces - mean) ** 2 * weights).sum(axis=(1, 2))
 
 
-def _strongest(grids: list[Grid], sample: pd.DataFrame, context: PlanContext) -> list[str]:
-    """By ICE rather than PDP, since a pure interaction leaves both PDPs flat."""
-    frame = sample.iloc[:_SCREENING_ROWS]
-    block = Block(
-        frame, pd.Series(range(len(frame))), context.predictor, context.common.random_state
-    )
+def _strongest(grids: list[Grid], context: PlanContext) -> list[str]:
+    """Pick the features whose ICE curves vary most. A pure interaction leaves both PDPs flat."""
+    block = context.sample_block(_SCREENING_ROWS)
     replacements = [grid.replacement for grid in grids]
     spreads = []
     for grid, predictions in zip(grids, curves(block, replacements), strict=True):
-        points = grid.nearest(frame[grid.name]).clip(0)
+        points = grid.nearest(block.features[grid.name]).clip(0)
         spreads.append(predictions[:, points].var(axis=1).mean())
     chosen = np.sort(np.argsort(-np.array(spreads), kind="stable")[:_STRONGEST])
     return [grids[i].name for i in chosen]

@@ -18,7 +18,7 @@ from spark_featimp.methods.metrics.defaults import LabelsFound
 from spark_featimp.methods.metrics.ndcg import Ndcg
 from spark_featimp.methods.metrics.regression import MaxError
 from spark_featimp.methods.metrics.scorers import own_score
-from spark_featimp.methods.profile import Profile
+from spark_featimp.methods.profile import ColumnProfile
 from spark_featimp.models.classes import class_positions
 from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.predictor import Predictor
@@ -31,12 +31,12 @@ def all_labels(context: PlanContext, n_rows: int) -> tuple[list[Any], LabelsFoun
 
     `n_rows` will be scored. If they are a sample, a rare class counts as lacking.
     """
-    predictor, profiles = context.predictor, context.survey.others
-    for name in context.common.labels:
+    predictor, profiles = context.predictor, context.profile.others
+    for name in context.roles.labels:
         _check_complete("label", name, profiles[name], is_number=predictor.classes is None)
     if predictor.classes is None:
         return [], LabelsFound()
-    (name,) = context.common.labels
+    (name,) = context.roles.labels
     unseen = unseen_labels(name, profiles[name], predictor)[0]
     absent = _absent_classes(profiles[name], predictor.classes)
     rarest = min((profiles[name].counts or {}).values())
@@ -46,7 +46,7 @@ def all_labels(context: PlanContext, n_rows: int) -> tuple[list[Any], LabelsFoun
     return predictor.classes + unseen, LabelsFound(bool(unseen), bool(absent) or is_too_rare)
 
 
-def unseen_labels(name: str, profile: Profile, predictor: Predictor) -> tuple[list[Any], int]:
+def unseen_labels(name: str, profile: ColumnProfile, predictor: Predictor) -> tuple[list[Any], int]:
     """Return the labels that are none of the model's classes, and how many rows have them."""
     classes, counts = predictor.classes or [], profile.counts
     values = sorted(counts or [], key=str)
@@ -62,16 +62,14 @@ def unseen_labels(name: str, profile: Profile, predictor: Predictor) -> tuple[li
     return unseen, sum(counts[value] for value in unseen)
 
 
-def _absent_classes(profile: Profile, classes: list[Any]) -> list[Any]:
+def _absent_classes(profile: ColumnProfile, classes: list[Any]) -> list[Any]:
     found = class_positions(np.array(list(profile.counts or []), object), classes)
     return [label for position, label in enumerate(classes) if position not in found]
 
 
-def check_scorable(
-    metrics: list[Metric], weight_col: str | None, context: PlanContext, n_rows: int
-) -> None:
+def check_scorable(metrics: list[Metric], context: PlanContext, n_rows: int) -> None:
     """Refuse metrics that cannot be computed on `n_rows` rows of this data."""
-    profiles, query_col = context.survey.others, context.common.query_col
+    profiles, query_col = context.profile.others, context.roles.query
     if query_col is not None:
         _check_complete("query", query_col, profiles[query_col], is_number=False)
     for metric in metrics:
@@ -80,13 +78,13 @@ def check_scorable(
         else:
             _check_classes(metric, context.predictor.classes, context)
         _check_size(metric, context, n_rows)
-    if weight_col is not None:
+    if (weight_col := context.roles.weight) is not None:
         _check_weights(weight_col, profiles[weight_col], metrics, context.predictor)
 
 
 def _check_numeric_labels(metric: Metric, context: PlanContext) -> None:
-    for name in context.common.labels:
-        profile = context.survey.others[name]
+    for name in context.roles.labels:
+        profile = context.profile.others[name]
         values = set(as_numbers(pd.Series(list(profile.counts or []), name=name, dtype=object)))
         if isinstance(metric, CurveMetric) and not (len(values) == 2 and 1 in values):
             raise DataError(
@@ -103,14 +101,14 @@ def _check_numeric_labels(metric: Metric, context: PlanContext) -> None:
 def _check_classes(metric: Metric, classes: list[Any], context: PlanContext) -> None:
     if metric.response == "label" or isinstance(metric, OnModel):
         return
-    (name,) = context.common.labels
+    (name,) = context.roles.labels
     if len(metric.labels) > len(classes):
         raise DataError(
             f"{metric.name} needs the model's score for each row's label, and {name!r} holds "
             f"{listing(metric.labels[len(classes) :])}, which it never saw. Filter those rows "
             "out, or use a metric on labels, such as accuracy."
         )
-    absent = _absent_classes(context.survey.others[name], classes)
+    absent = _absent_classes(context.profile.others[name], classes)
     if isinstance(metric, RocAuc) and absent:
         raise DataError(
             f"{metric.name} is undefined, since no row of {name!r} is of class "
@@ -130,15 +128,15 @@ def _check_size(metric: Metric, context: PlanContext, n_rows: int) -> None:
             f"The scorer {metric.name} calls the model on a worker, which Spark ML does not "
             "allow. Wrap a function of labels and predictions in make_scorer."
         )
-    if isinstance(metric, OnModel) and n_rows > context.block_rows:
+    if isinstance(metric, OnModel) and n_rows > context.dataset.block_rows:
         raise LimitError(
             f"The scorer {metric.name} needs all {n_rows:,} rows at once, and the limit is "
-            f"{context.block_rows:,}. Set max_samples, or wrap a function of labels and "
+            f"{context.dataset.block_rows:,}. Set max_samples, or wrap a function of labels and "
             "predictions in make_scorer."
         )
 
 
-def _check_complete(role: str, name: str, profile: Profile, *, is_number: bool) -> None:
+def _check_complete(role: str, name: str, profile: ColumnProfile, *, is_number: bool) -> None:
     if n_bad := profile.n_missing + profile.n_infinite:
         raise DataError(
             f"The {role} column {name!r} is missing or infinite in {n_bad:,} rows. Filter them out "
@@ -149,7 +147,7 @@ def _check_complete(role: str, name: str, profile: Profile, *, is_number: bool) 
 
 
 def _check_weights(
-    name: str, profile: Profile, metrics: list[Metric], predictor: Predictor
+    name: str, profile: ColumnProfile, metrics: list[Metric], predictor: Predictor
 ) -> None:
     _check_complete("weight", name, profile, is_number=True)
     if profile.ends and (profile.ends[0] < 0 or profile.ends[1] == 0):
@@ -161,7 +159,7 @@ def _check_weights(
         if isinstance(metric, Pooled | OnModel):
             function = metric.function
             if function is own_score:
-                function = getattr(predictor.original.model.final.original, "score", function)
+                function = getattr(predictor.model.final.original, "score", function)
             parameters = inspect.signature(function).parameters.values()
             if not any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters):
                 raise OptionError(

@@ -13,29 +13,25 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from spark_featimp.errors import FeatimpError, OptionError
+from spark_featimp.methods.blocks import Aggregation, Results
 from spark_featimp.methods.context import PlanContext, feature_groups
 from spark_featimp.methods.gain import GainOverConstant
-from spark_featimp.methods.job import Aggregation, Results
 from spark_featimp.methods.labels import all_labels
 from spark_featimp.methods.metrics.base import Metric
 from spark_featimp.methods.metrics.defaults import default_scoring, usual_scoring
 from spark_featimp.methods.metrics.drops import Drop
 from spark_featimp.methods.metrics.scorers import calls_the_model, named_scorers
-from spark_featimp.methods.options import DropColumnOptions, PermutationOptions
-from spark_featimp.methods.permutation import Permutation
+from spark_featimp.methods.permutation import Permutation, PermutationOptions
+from spark_featimp.methods.scored import ScoredOptions
 from spark_featimp.methods.scoring import Scoring
 from spark_featimp.methods.twins import are_twins
 from spark_featimp.methods.usage import constant_features, unused_features
 from spark_featimp.tables import Advice
-
-JUDGES = ("drop_column", "permutation")
-"""The methods that can order the features. Impurity and SHAP credit a model's use of pure noise."""
 
 _LEAK_SHARE = 0.9  # of all importance, in one feature and its twins
 _LEAST_TWIN_SHARE = 0.01
@@ -73,8 +69,8 @@ class Pruning:
     """The advice for one run."""
 
     method: str
-    """The one of `JUDGES` that orders the features."""
-    options: PermutationOptions | DropColumnOptions
+    """The method that orders the features. It goes by the score, since use may be of noise."""
+    options: ScoredOptions
     """That method's."""
     by_method: Mapping[str, pd.DataFrame]
     """Each method's importances, by feature."""
@@ -124,24 +120,22 @@ class Pruning:
         for name, scorer in self._scorers().items():
             # A user's own function may be undefined for a constant, and AUC for a rare class.
             with suppress(FeatimpError):
-                scoring = Scoring(
-                    {name: scorer}, self.options.weight_col, self.context, self.rows.n_rows
-                )
+                scoring = Scoring({name: scorer}, self.context, self.rows.n_rows)
                 job = GainOverConstant(scoring, scoring.truth(self._sample))
                 (drop,) = job.gains(self.rows.run(job))
                 gains += [_Gain(scoring.metrics[0], scorer, drop)] if np.isfinite(drop.low) else []
         return gains
 
     def _scorers(self) -> dict[str, Any]:
-        predictor, common = self.context.predictor, self.context.common
+        predictor, run = self.context.predictor, self.context.run
         _, found = all_labels(self.context, self.rows.n_rows)
         scoring = self.options.scoring
         if scoring is None:
-            scoring = default_scoring(predictor, common, found, is_one_block=False)
+            scoring = default_scoring(predictor, run, found, is_one_block=False)
         name, first = next(iter(named_scorers(scoring).items()))
         scorers = {} if calls_the_model(first) else {name: first}
         with suppress(OptionError):  # some kinds of model have no usual score
-            usual = usual_scoring(predictor, common, found)
+            usual = usual_scoring(predictor, run, found)
             for name, scorer in named_scorers(usual).items():
                 scorers.setdefault(name, scorer)
             if usual == "neg_log_loss":
@@ -151,7 +145,7 @@ class Pruning:
 
     def _doubt(self, gain: _Gain, usual_gain: _Gain) -> tuple[Any, str | None]:
         """Return why the importances are no ground for pruning, as a code and in words."""
-        scored = [self.by_method[method] for method in JUDGES if method in self.by_method]
+        scored = [rows for rows in self.by_method.values() if rows["is_scored"].all()]
         by_use = "Features are ranked by SHAP. " if "shap" in self.by_method else ""
         # The check's sample may be too small to show what all rows do.
         if gain.drop.mean <= 0 or (gain.drop.low <= 0 and not any(map(_has_a_sure_one, scored))):
@@ -194,7 +188,7 @@ class Pruning:
 
     def _longest_cheap_run(self, gain: _Gain, unused: list[str]) -> tuple[list[str], Drop | None]:
         """Search between the longest run known to be cheap and the next one known not to be."""
-        budget = self.context.common.prune_share * gain.drop.mean
+        budget = self.context.run.prune_share * gain.drop.mean
         order = self._candidates(gain, budget, unused)
         n_at_once = int(np.clip(_ROWS_PER_ROUND // self.rows.n_rows, 1, _MOST_RUNS_PER_ROUND))
         cheap, cost, lengths = 0, None, np.arange(1, len(order) + 1)
@@ -224,16 +218,10 @@ class Pruning:
             str(length): [column for name in order[:length] for column in self._groups[name]]
             for length in lengths
         }
-        options = PermutationOptions(
-            features=runs,
-            scoring={gain.metric.name: gain.scorer},
-            weight_col=self.options.weight_col,
-        )
-        common = msgspec.structs.replace(self.context.common, by=None)
-        survey = replace(self.context.survey, segments=None)
-        job = Permutation(
-            options, replace(self.context, common=common, survey=survey, n_rows=self.rows.n_rows)
-        )
+        options = PermutationOptions(features=runs, scoring={gain.metric.name: gain.scorer})
+        roles = replace(self.context.roles, segment=None, strata=())
+        dataset = replace(self.context.dataset, n_rows=self.rows.n_rows)
+        job = Permutation(options, replace(self.context, roles=roles, dataset=dataset))
         ((_, drops),) = job.drops(self.rows.run(job), None)
         return drops
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from spark_featimp.data.identity import row_keys
 from spark_featimp.errors import DataError, LimitError, ModelError, OptionError
 from spark_featimp.methods import labels
+from spark_featimp.methods.blocks import Block
 from spark_featimp.methods.context import PlanContext
-from spark_featimp.methods.job import Block, row_keys
 from spark_featimp.methods.metrics import jackknife
 from spark_featimp.methods.metrics.base import Measured, Metric, Truth
 from spark_featimp.methods.metrics.custom import ModelInputs, OnModel
@@ -38,37 +39,34 @@ class Trial(NamedTuple):
 
 
 class Scoring:
-    """The run's metrics, checked against the labels and weights that the survey found.
+    """The run's metrics, checked against the labels and weights that the profile found.
 
     On a block, `truth` reads the labels, `trials` measures answers and `state` makes that
     mergeable. Once merged, `values` and `references` finish the states.
     """
 
-    def __init__(
-        self, scoring: Any, weight_col: str | None, context: PlanContext, n_rows: int
-    ) -> None:
-        predictor, common = context.predictor, context.common
-        self._label_cols, self._weight_col = common.labels, weight_col
-        self._query_col, self._block_rows = common.query_col, context.block_rows
+    def __init__(self, scoring: Any, context: PlanContext, n_rows: int) -> None:
+        predictor, run = context.predictor, context.run
+        self._roles, self._block_rows = context.roles, context.dataset.block_rows
         self.labels, found = labels.all_labels(context, n_rows)
 
         def checked(scoring: Any) -> list[Metric]:
             metrics = [
-                build_metric(name, scorer, predictor, self.labels, common)
+                build_metric(name, scorer, predictor, self.labels, run)
                 for name, scorer in named_scorers(scoring).items()
             ]
-            labels.check_scorable(metrics, weight_col, context, n_rows)
+            labels.check_scorable(metrics, context, n_rows)
             return metrics
 
         if scoring is not None:
             metrics = checked(scoring)
         else:
-            is_one_block = n_rows <= context.block_rows
+            is_one_block = n_rows <= context.dataset.block_rows
             try:
-                own = default_scoring(predictor, common, found, is_one_block=is_one_block)
+                own = default_scoring(predictor, run, found, is_one_block=is_one_block)
                 metrics = checked(own)
             except (DataError, LimitError, OptionError):  # the model's own score may not suit
-                metrics = checked(usual_scoring(predictor, common, found))
+                metrics = checked(usual_scoring(predictor, run, found))
         self.metrics = [one for metric in metrics for one in self._for_each_score(metric, context)]
         self.responses: set[Response] = {
             metric.response for metric in self.metrics if not isinstance(metric, OnModel)
@@ -76,15 +74,15 @@ class Scoring:
         per_output = sum(metric.state_bytes + _GROUP_SUMS_BYTES for metric in self.metrics)
         self.state_bytes = per_output * len(predictor.outputs)
         self.seconds_per_row = sum(m.seconds_per_row for m in self.metrics) * len(predictor.outputs)
-        self.whole_queries = None if common.query_col is None else Strata({common.query_col: None})
-        """How rows must be dealt into blocks for these metrics; None if any way will do."""
+        self.whole_queries = Strata({query: None}) if (query := self._roles.query) else None
+        """Which rows must share a block for these metrics; None if any will do."""
 
     def _for_each_score(self, metric: Metric, context: PlanContext) -> Iterator[Metric]:
         """Split a callable that returns a mapping of scores into one metric for each."""
         scores = None
         if isinstance(metric, OnModel):
             block = context.sample_block()
-            scores = metric.call(block.predictor.original, block.features, self.truth(block))
+            scores = metric.call(block.predictor.serialized, block.features, self.truth(block))
         if isinstance(metric, OnModel) and isinstance(scores, Mapping):
             yield from (replace(metric, name=str(key), key=key) for key in scores)
         else:
@@ -93,24 +91,22 @@ class Scoring:
     def truth(self, block: Block) -> Truth:
         frame = block.frame
         if self.labels:
-            y = class_positions(frame[self._label_cols[0]], self.labels)
+            y = class_positions(frame[self._roles.labels[0]], self.labels)
         else:
-            y = np.column_stack([as_numbers(frame[name]) for name in self._label_cols])
-        weights = (
-            None if self._weight_col is None else as_numbers(frame[self._weight_col]).to_numpy()
-        )
+            y = np.column_stack([as_numbers(frame[name]) for name in self._roles.labels])
+        weights = block.numbers(self._roles.weight)
         # A query's rows are not independent, so they are left out together.
-        queries = None if self._query_col is None else self._queries(block)
+        queries = None if self._roles.query is None else self._queries(block)
         keys = block.keys if queries is None else queries
         groups = (keys % np.uint64(jackknife.N_GROUPS)).astype(np.uint8)
         return Truth(y, weights, block.is_only, groups, queries)
 
     def _queries(self, block: Block) -> np.ndarray:
-        queries = row_keys(block.frame[self._query_col], block.seed)
+        queries = row_keys(block.frame[self._roles.query], block.seed)
         is_one_query = (queries == queries[0]).all()
         if is_one_query and not block.is_only and len(block) > 0.4 * self._block_rows:
             raise LimitError(  # only such a block can be a part of a query
-                f"A query in {self._query_col!r} has {len(block):,} rows or more, too many for a "
+                f"A query in {self._roles.query!r} has {len(block):,} rows or more, too many for a "
                 "block of this table. Check query_col, or keep fewer rows of each query."
             )
         return queries
@@ -128,7 +124,7 @@ class Scoring:
         for metric in self.metrics:
             given: Any
             if isinstance(metric, OnModel):
-                given = ModelInputs(predictor.original, [frame.iloc[rows] for frame in frames()])
+                given = ModelInputs(predictor.serialized, [frame.iloc[rows] for frame in frames()])
             elif not np.isfinite((given := answers[metric.response][:, rows]).sum()):
                 raise ModelError(
                     "The model returned NaN or infinity for some rows, so it has no score. Fill or "

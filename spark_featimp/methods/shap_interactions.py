@@ -3,63 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-import pyarrow as pa
 
-from spark_featimp import limits, tables
+from spark_featimp import limits
+from spark_featimp.methods.blocks import Block, Partials, Results
 from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.importance import ranks
-from spark_featimp.methods.job import Block, Chunk, Partials, PerRowMethod, Results
-from spark_featimp.methods.options import ShapInteractionOptions
 from spark_featimp.methods.partials import Reduced
-from spark_featimp.methods.shap import choose_background, step_rows
-from spark_featimp.models.explainer import Explainer
-from spark_featimp.tables import MethodRecord
+from spark_featimp.methods.row_tables import Chunk
+from spark_featimp.methods.shapley_base import BackgroundOptions, ShapleyMethod, batch_rows
+from spark_featimp.models.costs import shap_seconds
+from spark_featimp.options import means
+from spark_featimp.tables import COUNT, NUMBER, PAIR, RowTable, Summary, Tables
+
+INTERACTIONS = Summary(
+    "shap_interactions", PAIR, {"mean_abs": NUMBER, "mean": NUMBER, "rank": COUNT, "n_rows": COUNT}
+)
+VALUES = RowTable("shap_interaction_values", ("output", "feature"), {"interactions": "struct"})
 
 
-class ShapInteractions(PerRowMethod):
-    """A chunk is one line of each row's symmetric matrix."""
+class ShapInteractionOptions(BackgroundOptions, kw_only=True, frozen=True):
+    """The options of SHAP interaction values."""
 
-    name = "shap_interactions"
+    per_row: Annotated[bool, means("Also store every row's values.")] = False
+
+
+class ShapInteractions(ShapleyMethod):
+    """SHAP interaction values. A chunk is one line of each row's symmetric matrix."""
+
+    name, label = "shap_interactions", "SHAP pairs"
+    reading = (
+        "How far a pair moves a prediction beyond what its two features do alone, on average over "
+        "all rows."
+    )
+    options, summaries, row_table = ShapInteractionOptions, (INTERACTIONS,), VALUES
+
+    @classmethod
+    def check_model(cls, options: ShapInteractionOptions, context: PlanContext) -> None:
+        super().check_model(options, context)
+        limits.INTERACTION_FEATURES.check(len(context.predictor.features))
 
     def __init__(self, options: ShapInteractionOptions, context: PlanContext) -> None:
         predictor = context.predictor
-        self._features, self._outputs = predictor.features, predictor.outputs
-        n_players, n_outputs = len(self._features), len(self._outputs)
+        n_players, n_outputs = len(predictor.features), len(predictor.outputs)
         limits.RESULT_CELLS.check(n_players * (n_players + 1) // 2 * n_outputs)
-        background, background_record, sampling = choose_background(options.background, context)
-        self._explainer = explainer = Explainer(predictor, background)
-        first, second = explainer.interacting_pairs(predictor).T
+        self._plan_question(options, context)
+        first, second = predictor.interacting_pairs(self._question).T
         self._slots = np.full((n_players, n_players), -1)
         self._slots[first, second] = self._slots[second, first] = n_players + np.arange(len(first))
         np.fill_diagonal(self._slots, np.arange(n_players))
-        super().__init__(
-            table=tables.SHAP_INTERACTION_VALUES,
-            n_rows=context.n_rows,
-            step_rows=step_rows((n_players + len(first)) * n_outputs // 3 or 1),
-            table_width=n_players,
-            table_rows=context.n_rows if options.per_row else 0,
-        )
-        self.seconds_per_row = 4 * explainer.seconds_per_row(
-            predictor, min(self.step_rows, self.n_rows)
-        )
+        self.chunk_labels = [(output, name) for output in self._outputs for name in self._features]
+        self.batch_rows = batch_rows((n_players + len(first)) * n_outputs // 3 or 1)
+        self.table_rows, self.table_width = self.n_rows if options.per_row else 0, n_players
+        n_at_once = min(self.batch_rows, self.n_rows)
+        self.seconds_per_row = 4 * shap_seconds(predictor, self._question, n_at_once)
         self.state_bytes = 16 * n_players**2 * n_outputs
-        self.record = MethodRecord(
-            path=predictor.path,
-            n_rows=context.n_rows,
-            scale=explainer.scale,
-            definition=explainer.definition,
-            sampling=sampling,
-            background=background_record,
-        )
-
-    def chunk_labels(self) -> list[tuple[str, ...]]:
-        return [(output, feature) for output in self._outputs for feature in self._features]
 
     def chunks(self, block: Block) -> Iterator[Chunk]:
-        values = self._explainer.interactions(block.predictor, block.features)
+        values = block.predictor.shap_interactions(block.features, self._question)
         for output, of_output in zip(self._outputs, values, strict=True):
             for feature, slots in zip(self._features, self._slots, strict=True):
                 line = np.zeros((len(slots), len(block)))
@@ -70,7 +73,7 @@ class ShapInteractions(PerRowMethod):
         line = chunk.columns["interactions"]
         yield chunk.labels, Reduced(np.array([np.abs(line).sum(axis=1), line.sum(axis=1)]))
 
-    def tables(self, results: Results) -> dict[str, pa.Table]:
+    def tables(self, results: Results) -> Tables:
         names, parts = np.array(self._features, object), []
         first, second = np.triu_indices(len(names))
         for output in self._outputs:
@@ -89,4 +92,4 @@ class ShapInteractions(PerRowMethod):
                     "n_rows": self.n_rows,
                 }
             )
-        return {"shap_interactions": tables.summary("shap_interactions", parts)}
+        return INTERACTIONS.of(parts)

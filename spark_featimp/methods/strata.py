@@ -2,38 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from spark_featimp.methods.profile import Survey
-
 
 @dataclass(frozen=True, eq=False)
 class Strata:
+    """Says which rows belong together, by the values or bins of some columns."""
+
     edges: dict[str, np.ndarray | None]
     """By column: None where rows must share the value; else a row's bin is the number of these
     edges below its value, with missing values in a bin of their own."""
-
-    @staticmethod
-    def of(columns: Sequence[str], n_bins: int, survey: Survey, exact: Sequence[str]) -> Strata:
-        edges: dict[str, np.ndarray | None] = {}
-        for name in columns:
-            values, counts = survey.sample[name], survey.others[name].counts
-            is_few = counts is not None and len(counts) <= n_bins
-            edges[name] = None
-            if (
-                values.dtype.kind in "iuf"
-                and not is_few
-                and name not in exact
-                and values.notna().any()
-            ):
-                numbers = values.dropna().to_numpy(float)
-                inner = np.arange(1, n_bins) / n_bins
-                edges[name] = np.unique(np.quantile(numbers, inner, method="inverted_cdf"))
-        return Strata(edges)
 
     def and_segments(self, by: str) -> Strata:
         return Strata({**self.edges, by: None})

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from spark_featimp.methods.job import Block
+from spark_featimp.methods.blocks import Block
 from spark_featimp.models.columns import with_columns
 from spark_featimp.models.hashing import hash_column
 from spark_featimp.models.rows import Replacement

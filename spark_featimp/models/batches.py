@@ -19,15 +19,15 @@ from scipy import sparse
 
 from spark_featimp.errors import FeatimpError, ModelError
 from spark_featimp.models.agreement import Difference, compare, draws
-from spark_featimp.models.original import SerializedModel, model_input
+from spark_featimp.models.serialized import SerializedModel, model_input
 
 
-def try_batches(original: SerializedModel, rows: pd.DataFrame) -> bool:
+def try_batches(serialized: SerializedModel, rows: pd.DataFrame) -> bool:
     """Raise if the answers for these conformed rows depend on their batch.
 
     Returns whether the model is random.
     """
-    answer = partial(original.ask, response="prediction")
+    answer = partial(serialized.predict, response="prediction")
     own = answer(rows)
     for kept, batch in _other_batches(rows, own[:, 0]):
         # The kept rows stay in their places, where a model that resets its seed gives equal draws.
@@ -39,7 +39,7 @@ def try_batches(original: SerializedModel, rows: pd.DataFrame) -> bool:
         except FeatimpError:
             continue  # the model need not accept rows that we made up
         if difference.share:
-            raise _refusal(_step_at_fault(original, rows, batch, kept), difference)
+            raise _refusal(_step_at_fault(serialized, rows, batch, kept), difference)
 
     backwards = answer(rows.iloc[::-1].reset_index(drop=True))[::-1]
     if compare([backwards], [own]).share:
@@ -71,12 +71,12 @@ def _other_batches(
 
 
 def _step_at_fault(
-    original: SerializedModel, rows: pd.DataFrame, batch: pd.DataFrame, kept: np.ndarray
+    serialized: SerializedModel, rows: pd.DataFrame, batch: pd.DataFrame, kept: np.ndarray
 ) -> str:
     """Name the first step of a pipeline whose output for the kept rows goes by the batch."""
-    both = [model_input(frame, original.names) for frame in (rows, batch)]
-    with suppress(ModelError), original.calling():
-        for name, step in getattr(original.model.original, "steps", [])[:-1]:
+    both = [model_input(frame, serialized.names) for frame in (rows, batch)]
+    with suppress(ModelError), serialized.calling():
+        for name, step in getattr(serialized.model.original, "steps", [])[:-1]:
             if hasattr(step, "transform"):
                 both = [step.transform(matrix) for matrix in both]
                 if not _rows_of(both[0], kept).equals(_rows_of(both[1], kept)):

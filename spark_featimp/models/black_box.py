@@ -12,8 +12,8 @@ import pandas as pd
 from spark_featimp.models.columns import with_columns
 from spark_featimp.models.hashing import hash_column, hash_rows
 from spark_featimp.models.model import Response
-from spark_featimp.models.original import Ask
 from spark_featimp.models.rows import Answers, Replacement
+from spark_featimp.models.serialized import Predict
 from spark_featimp.models.structure import are_doubles
 
 _CALL_CELLS = 1_000_000
@@ -42,7 +42,7 @@ class BlackBoxRows:
     """Each distinct row is predicted once: a replacement that changes nothing, or that repeats
     another, costs no call. Rows are told apart by a 64-bit hash that is a sum over columns."""
 
-    def __init__(self, frame: pd.DataFrame, ask: Ask) -> None:
+    def __init__(self, frame: pd.DataFrame, ask: Predict) -> None:
         self._frame, self._ask = frame, ask
         self._step = rows_per_call(frame.shape[1])
         self._hashes = hash_rows(frame)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from spark_featimp import limits
 from spark_featimp.errors import DataError, OptionError, listing, near_matches
-from spark_featimp.models.model import NUMBER, ColumnSpec, Model
+from spark_featimp.models.model import ColumnSpec, Model
 
 _NOT_TIMES = ("string", "integer", "floating")
 _OTHER_KINDS = {"date": _NOT_TIMES, "timestamp": _NOT_TIMES, "boolean": ("string",)}
@@ -128,14 +128,6 @@ def _with_spaces_of(model_name: str, data_name: str) -> str:
             pairs = zip(model_name, spelling, strict=True)
             return "".join(" " if (own, seen) == ("_", " ") else own for own, seen in pairs)
     return model_name
-
-
-def spec_of_dtype(dtype: Any) -> ColumnSpec:
-    """What the user's `dtypes` option says that a column holds."""
-    if isinstance(dtype, pd.CategoricalDtype):
-        return ColumnSpec() if dtype.categories is None else ColumnSpec.of_levels(dtype.categories)
-    kinds: dict[str, Any] = {"b": "boolean", "M": "timestamp", "O": "text", "U": "text"}
-    return NUMBER if dtype.kind in "iuf" else ColumnSpec(kinds.get(dtype.kind, "any"))
 
 
 def conform(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:

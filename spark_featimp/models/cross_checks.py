@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -41,7 +41,8 @@ class Reference:
     def check_worker(self, predictor: Predictor) -> None:
         """Require these answers of a worker's predictor, once in each process."""
         if not self.is_confirmed:
-            self.require(predictor, draws(_as_methods_ask(predictor, self.response), self.rows))
+            predict = partial(predictor.predict, response=self.response)
+            self.require(predictor, draws(predict, self.rows))
             self.is_confirmed = True
 
     def require(self, predictor: Predictor, found: Iterator[np.ndarray]) -> None:
@@ -66,7 +67,7 @@ class Reference:
 
 def check_fast_path(predictor: Predictor, rows: pd.DataFrame) -> None:
     """Fail if the fast path, which is in use already, is wrong for any of these conformed rows."""
-    ours = _as_methods_ask(predictor, "raw")(rows)
+    ours = predictor.predict(rows, "raw")
     if difference := _beyond_doubt(predictor, iter([ours]), _own(predictor, rows, "raw")):
         raise ModelError(
             f"On a seeded sample of the data, the fast path disagreed with the model for "
@@ -101,15 +102,7 @@ def check_additivity(
 
 
 def _own(predictor: Predictor, rows: pd.DataFrame, response: Response) -> Iterator[np.ndarray]:
-    return draws(partial(predictor.original.ask, response=response), rows)
-
-
-def _as_methods_ask(
-    predictor: Predictor, response: Response
-) -> Callable[[pd.DataFrame], np.ndarray]:
-    if predictor.fast is None:
-        return lambda rows: predictor.ask(rows, response)
-    return lambda rows: predictor.bind(rows).predict([response])[response]
+    return draws(partial(predictor.serialized.predict, response=response), rows)
 
 
 def _beyond_doubt(

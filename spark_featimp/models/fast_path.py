@@ -17,8 +17,8 @@ from spark_featimp.models.classes import most_likely
 from spark_featimp.models.columns import Column, with_columns
 from spark_featimp.models.cores import LinearCore, TreeCore
 from spark_featimp.models.model import Response
-from spark_featimp.models.original import SerializedModel, model_input, models_own_errors
 from spark_featimp.models.rows import Answers, Replacement
+from spark_featimp.models.serialized import SerializedModel, model_input, models_own_errors
 from spark_featimp.models.structure import UNSEEN, Matrix, Structure
 from spark_featimp.models.suspects import naming_suspects
 from spark_featimp.trees.ensemble import Swap
@@ -41,7 +41,7 @@ def mirrored(structure: Structure, total: int) -> Structure:
 
 class FastPath:
     def __init__(
-        self, structure: Structure, columns: Sequence[Column], original: SerializedModel
+        self, structure: Structure, columns: Sequence[Column], serialized: SerializedModel
     ) -> None:
         player_at = np.full(max(column.position for column in columns) + 1, -1)
         player_at[[column.position for column in columns]] = np.arange(len(columns))
@@ -55,8 +55,8 @@ class FastPath:
             column.name: np.flatnonzero(self.core.player_of_unit == player)
             for player, column in enumerate(columns)
         }
-        self.original = original
-        self.is_multilabel = original.model.kind == "multilabel"
+        self.serialized = serialized
+        self.is_multilabel = serialized.model.kind == "multilabel"
         self.tolerance = 0.0
         """How far the model's own rounding takes it from our raw outputs."""
         self.unproven: set[str] = set()
@@ -67,14 +67,20 @@ class FastPath:
         """Kept from block to block: with many features, encoding costs as much as the answers."""
         return WeakKeyDictionary()
 
+    def with_model(self, serialized: SerializedModel) -> FastPath:
+        """Return this path, asking another copy of the same model where it has to."""
+        other = object.__new__(FastPath)
+        vars(other).update(vars(self), serialized=serialized, grid_swaps=self.grid_swaps)
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "grid_swaps"}
 
     def estimator_input(self, frame: pd.DataFrame) -> Matrix:
         if self.transform is None:
             return frame
-        with naming_suspects(frame), self.original.calling():
-            return self.transform(model_input(frame, self.original.names))
+        with naming_suspects(frame), self.serialized.calling():
+            return self.transform(model_input(frame, self.serialized.names))
 
     def encode_matrix(self, matrix: Matrix) -> np.ndarray:
         with models_own_errors():
@@ -116,12 +122,12 @@ class FastPath:
 
     def _ask_original(self, frame: pd.DataFrame) -> np.ndarray:
         """Lets the model raise its own error for values that it does not accept."""
-        if not self.original.is_within_reach:
+        if not self.serialized.is_within_reach:
             raise DataError(
                 f"The data has {' or '.join(sorted(self.unproven))} values, which this Spark ML "
                 "model rejects. Fill or drop them, or fit it with handleInvalid='keep'."
             )
-        return self.original.ask(frame, "raw")
+        return self.serialized.predict(frame, "raw")
 
     def _require_agreement(self, expected: np.ndarray, state: np.ndarray) -> None:
         raw = self.core.raw(np.ascontiguousarray(state))

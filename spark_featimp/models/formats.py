@@ -14,23 +14,16 @@ from pathlib import Path
 from typing import Any
 
 from spark_featimp.errors import FeatimpError, ModelError
+from spark_featimp.jvm import first_cause
 
 logger = logging.getLogger(__name__)
 
 _PACKAGES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
-_JAVA_CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+[\w$]+: (.+)", re.MULTILINE)
-_NATIVE_PREFIX = re.compile(r"^\[[\d:]+\] \S+:\d+: |^\S+\.(?:cpp|h):\d+: ")
 # How a binary pickle starts, a text one, and each of joblib's compressors.
 _PICKLE = re.compile(
     rb"\x80|c[\w.]+\n\w+\n|x[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\x00|\x04\x22M\x18"
 )
 _DAMAGED = "The file may be damaged, or from a newer version of its library. Save it again."
-
-
-def first_cause(error: Exception) -> str:
-    """The line of a Java, C++ or Python error that says what went wrong."""
-    lines = _JAVA_CAUSE.findall(str(error))[-1:] or str(error).strip().splitlines()
-    return _NATIVE_PREFIX.sub("", lines[0])[:400].rstrip(" .:") if lines else type(error).__name__
 
 
 @contextmanager

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import re
-import shutil
-import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -17,7 +13,14 @@ from typing import Any
 
 from spark_featimp.errors import ModelError, SetupError, listing
 from spark_featimp.models.formats import load_errors, load_file
-from spark_featimp.storage import Location, PathLike, is_mlflow_only
+from spark_featimp.storage import (
+    Location,
+    PathLike,
+    environment,
+    is_mlflow_only,
+    new_staging_name,
+    temporary_folder,
+)
 
 Session = Callable[[], Any]
 """Gives the Spark session. It is called only if the model or its storage needs one."""
@@ -51,13 +54,6 @@ def load_model(path: PathLike, *, session: Session, staging: PathLike | None = N
         f"{location} is a folder, but neither a Spark ML model nor an MLflow one. It holds "
         f"{listing(children) or 'nothing'}. Give the path of the model's own file or folder."
     )
-
-
-def temporary_folder() -> Path:
-    """It lasts as long as the process, since a model may read its files at any time."""
-    folder = tempfile.mkdtemp(prefix="featimp-model-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
 
 
 def _driver_sees(location: Location) -> bool:
@@ -144,12 +140,11 @@ def _volume_for_mlflow(staging: PathLike | None) -> Iterator[None]:
     if location is None or not location.uri.startswith("/Volumes/") or not _mlflow_needs_volume():
         yield
         return
-    folder = location / f"_staging-{uuid.uuid4().hex}"
-    os.environ[_MLFLOW_TMP] = folder.uri
+    folder = location / new_staging_name()
     try:
-        yield
+        with environment({_MLFLOW_TMP: folder.uri}):
+            yield
     finally:
-        del os.environ[_MLFLOW_TMP]
         folder.delete()
 
 

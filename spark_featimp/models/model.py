@@ -1,11 +1,12 @@
-"""The user's own object behind one face. Readers subclass it to say what they know."""
+"""The immutable description of a fitted object. Readers subclass it to say what they know."""
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import FrozenInstanceError, dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -67,12 +68,35 @@ class ColumnSpec:
         kind = kinds.get(pd.api.types.infer_dtype(known), "any")
         return ColumnSpec(kind, known, as_category, any(value is None for value in values))
 
+    @staticmethod
+    def of_dtype(dtype: Any) -> ColumnSpec:
+        """Describe a column by its dtype, as the `dtypes` option or a signature gives it."""
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.categories is not None:
+            return ColumnSpec.of_levels(dtype.categories)
+        is_category = isinstance(dtype, pd.CategoricalDtype)
+        return ColumnSpec("any" if is_category else _KIND_OF_DTYPE.get(dtype.kind, "any"))
+
 
 NUMBER = ColumnSpec("number")
+_KIND_OF_DTYPE: dict[str, Any] = {"b": "boolean", "M": "timestamp", "O": "text", "U": "text"}
+_KIND_OF_DTYPE |= dict.fromkeys("iuf", "number")
 
 
-class Model:
-    """Anything with `predict` or `predict_proba`, or a plain function."""
+class _FrozenAfterInit(type):
+    """Lets a reader's `__init__` set attributes in the plain way, and nobody after it."""
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        model = super().__call__(*arguments, **keywords)
+        vars(model)["_is_frozen"] = True
+        return model
+
+
+class Model(metaclass=_FrozenAfterInit):
+    """Describes anything with `predict` or `predict_proba`, or a plain function.
+
+    A description never changes. What a run learns later, such as the names of the classes or the
+    types of the data, gives a new one.
+    """
 
     runs_in_spark: ClassVar[bool] = False
     """Whether predictions come from the JVM, out of reach of a Python worker."""
@@ -103,6 +127,20 @@ class Model:
             getattr(original, "decision_function_shape", "") == "ovo"
             and len(self.classes or ()) > 2
         )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_is_frozen" in vars(self):
+            raise FrozenInstanceError(f"cannot assign to {name!r}; use `changed` for a copy")
+        super().__setattr__(name, value)
+
+    def changed(self, **attributes: Any) -> Self:
+        """Return a copy with these attributes, which works its cached properties out afresh."""
+        copy = object.__new__(type(self))
+        for name, value in vars(self).items():
+            if not isinstance(getattr(type(self), name, None), cached_property):
+                vars(copy)[name] = value
+        vars(copy).update(attributes)
+        return copy
 
     @property
     def description(self) -> str:
@@ -154,30 +192,31 @@ class Model:
         own = self._own_classes or self.classes
         return own[::-1] if own and self.is_mirrored else own
 
-    def rename_classes(self, labels: list[Any]) -> None:
-        """Results and the label column use these; the model may go on predicting its own."""
-        self._own_classes, self.classes = self._own_classes or self.classes, labels
+    def with_classes(self, labels: list[Any]) -> Self:
+        """Give the classes the names that results and the label column use."""
+        return self.changed(_own_classes=self._own_classes or self.classes, classes=labels)
 
-    def mirror(self) -> None:
+    def mirrored(self) -> Self:
         """Make a binary model's first class the positive one, in `classes` and in `respond`."""
-        self.rename_classes((self.classes or [])[::-1])
-        self.is_mirrored = not self.is_mirrored
+        turned = self.with_classes((self.classes or [])[::-1])
+        return turned.changed(is_mirrored=not self.is_mirrored)
 
-    def take_classes(self, classes: list[Any], own_labels: list[Any]) -> None:
+    def with_classes_of_run(self, classes: list[Any], own_labels: list[Any]) -> Self:
         """Give a model that was refitted on `own_labels` the run's names and positive class."""
         positions = class_positions(self.own_labels or [], own_labels).tolist()
         if positions == [1, 0] and len(classes) == 2:
-            self.mirror()
-        elif positions != list(range(len(classes))):
+            return self.mirrored().with_classes(classes)
+        if positions != list(range(len(classes))):
             raise DataError(
                 f"The refitted model has the classes {listing(self.own_labels or [])}, and the "
                 f"given one has {listing(own_labels)}. Give train_data rows of each of the given "
                 "model's classes, and of no other."
             )
-        self.rename_classes(classes)
+        return self.with_classes(classes)
 
-    def settle_outputs(self, sample: Matrix) -> None:
-        """Learn from some rows what the model's answers are, once for the whole run."""
+    def bind_sample(self, sample: Matrix) -> Self:
+        """Settle from some rows what the model's answers are, once for the whole run."""
+        return self
 
     def own_input(self, matrix: Matrix) -> Matrix:
         """Turn a table of the inputs into what the user's object takes in `predict` or `fit`."""
@@ -185,14 +224,17 @@ class Model:
 
     def bind_schema(
         self, vectors: Mapping[str, list[str]] | None, staging: Location | None
-    ) -> None:
-        """Learn the elements of the data's vector columns, and where files may be shared."""
+    ) -> Self:
+        """Take in the elements of the data's vector columns, and where files may be shared."""
+        return self
 
-    def bind_types(self, types: Mapping[str, pa.DataType]) -> None:
-        """Learn the type that each input has in the data, by the model's name for it."""
+    def bind_types(self, types: Mapping[str, pa.DataType]) -> Self:
+        """Take in the type that each input has in the data, by the model's name for it."""
+        return self
 
-    def bind_labels(self, label_cols: Sequence[str]) -> None:
-        """Learn the run's label columns, before any output is asked for."""
+    def bind_labels(self, label_cols: Sequence[str]) -> Self:
+        """Take in the run's label columns, before any output is asked for."""
+        return self
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         """By input position. `sample` is a few rows of the data, when there is data yet."""
@@ -216,13 +258,16 @@ class Model:
         except (pickle.PicklingError, AttributeError, TypeError):
             return None
 
-    def use_threads(self, n_threads: int) -> None:
-        """Called on a worker's own copy: a pickled `n_jobs=-1` would take the whole machine."""
+    def with_threads(self, n_threads: int) -> Self:
+        """Limit a worker's own copy of the object, whose `n_jobs=-1` would take the machine."""
         for part in parts_of(self.original):
             if "n_jobs" in vars(part):
                 part.n_jobs = n_threads
+            if "thread_count" in vars(part).get("_init_params", ()):  # CatBoost, for a refit
+                part._init_params["thread_count"] = n_threads
             if type(part).__module__.startswith("xgboost") and hasattr(part, "_Booster"):
                 part._Booster.set_param("nthread", n_threads)
+        return self
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
         """Answer for the run's positive class. The methods below keep the model's own order."""

@@ -10,7 +10,6 @@ from scipy.special import expit, log_expit, log_softmax
 
 from spark_featimp.models.fast_path import FastPath
 from spark_featimp.models.links import Exp, Link, OneVersusRest, Softmax
-from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.rows import Shapley
 from spark_featimp.trees.shap_path_dependent import gauss_legendre
 
@@ -46,9 +45,9 @@ def from_each_background_row(fast: FastPath, state: np.ndarray, background: np.n
     core = fast.core
     margins, other_margins = core.raw(state), core.raw(background)
     n_rows, n_outputs = margins.shape
-    step_rows = min(_STEP_ROWS, _MOST_SLOPES // (_STEP_BACKGROUND * n_outputs))
+    batch_rows = min(_STEP_ROWS, _MOST_SLOPES // (_STEP_BACKGROUND * n_outputs))
     total = np.zeros((n_outputs, len(fast.units), n_rows))
-    for rows in _slices(n_rows, step_rows):
+    for rows in _slices(n_rows, batch_rows):
         for others in _slices(len(other_margins), _STEP_BACKGROUND):
             slopes = _pair_slopes(fast.link, margins[None, rows], other_margins[others, None])
             for margin, (moved, weights) in enumerate(slopes):
@@ -56,14 +55,6 @@ def from_each_background_row(fast: FastPath, state: np.ndarray, background: np.n
                     state[:, rows], background[:, others], margin, weights
                 )
     return Shapley(fast.link(other_margins).mean(axis=0), total / len(other_margins))
-
-
-def seconds_per_pair(predictor: Predictor) -> float:
-    """Estimate what `from_each_background_row` takes for one row and one background row."""
-    n_outputs, ensemble = len(predictor.outputs), predictor.ensemble
-    if ensemble is None:
-        return n_outputs * (3e-8 + 2e-10 * n_outputs * len(predictor.columns))
-    return 1.5e-10 * n_outputs * len(ensemble.nodes) * len(ensemble.values)
 
 
 def _slices(length: int, step: int) -> Iterator[slice]:

@@ -37,8 +37,30 @@ class Rows(Protocol):
         """For each replacement, arrays of shape (candidates, rows, outputs)."""
 
 
+@dataclass(frozen=True, eq=False)
+class ShapQuestion:
+    """Says which Shapley values are wanted, and how the predictor will find them."""
+
+    algorithm: str
+    """trees, linear, enumeration or sampling."""
+    response: Response
+    scale: str
+    is_rescaled: bool
+    """Whether a margin's values are carried through the link."""
+    background: pd.DataFrame | None
+    encoded_background: np.ndarray | None
+    tolerance: float
+
+    @property
+    def definition(self) -> str:
+        definition = "path_dependent" if self.background is None else "interventional"
+        return f"{definition}, rescaled from the margin" if self.is_rescaled else definition
+
+
 @dataclass
 class Shapley:
+    """The Shapley values of some rows."""
+
     base: np.ndarray
     """Shape (outputs,)."""
     values: np.ndarray

@@ -15,7 +15,7 @@ from spark_featimp.models.columns import Column, conform, with_columns
 from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath
 from spark_featimp.models.model import ColumnSpec, Model, Response
-from spark_featimp.models.original import model_input
+from spark_featimp.models.serialized import model_input
 from spark_featimp.models.structure import Matrix, NoFastPath
 
 _PROBE_ROWS = 96
@@ -24,7 +24,7 @@ _PROBED_SPLITS = 48
 
 def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> None:
     """Raise `NoFastPath` on any disagreement. An error on the real rows is the model's own."""
-    model = path.original.model
+    model = path.serialized.model
     _compare_responses(path, model, real, verify_rows(path, real, "real rows"))
 
     # Only among text and numbers can we make up a level that the model never saw.
@@ -38,7 +38,7 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about our probes, not the user's rows
                 probe = conform(changed, columns)
-                expected = path.original.ask(probe, "raw")
+                expected = path.serialized.predict(probe, "raw")
         except FeatimpError:
             rejected.add(kind)
         else:
@@ -52,7 +52,7 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
 
 def verify_rows(path: FastPath, rows: pd.DataFrame, what: str) -> np.ndarray:
     """Return the raw outputs for these conformed rows, or raise `NoFastPath` if they are wrong."""
-    expected = path.original.ask(rows, "raw")
+    expected = path.serialized.predict(rows, "raw")
     # Sums in float32 drift by about the root of their length times 6e-8.
     precision = 2e-5 if expected.dtype == np.float32 else 1e-9
     base = path.core.ensemble.base if isinstance(path.core, TreeCore) else path.core.base
@@ -82,7 +82,7 @@ def _compare_responses(path: FastPath, model: Model, real: pd.DataFrame, raw: np
     responses: list[Response] = ["prediction", "decision"] if model.has_decision else ["prediction"]
     for response, ours in path.answers(raw, responses).items():
         tolerance = path.tolerance * max(1.0, np.abs(ours).max() / max(np.abs(raw).max(), 1e-30))
-        _require_close(ours, path.original.ask(real, response), tolerance, f"the {response}s")
+        _require_close(ours, path.serialized.predict(real, response), tolerance, f"the {response}s")
     # Where the top two scores are within rounding of each other, either label is right.
     if path.is_multilabel:
         is_clear = (np.abs(raw - path.cutoff) > 2 * path.tolerance).all(axis=1)
@@ -91,7 +91,7 @@ def _compare_responses(path: FastPath, model: Model, real: pd.DataFrame, raw: np
         is_clear = np.diff(np.sort(scores)[:, -2:])[:, 0] > 2 * path.tolerance
     else:
         return
-    labels = path.answers(raw, ["label"])["label"], path.original.ask(real, "label")
+    labels = path.answers(raw, ["label"])["label"], path.serialized.predict(real, "label")
     _require_close(labels[0][is_clear], labels[1][is_clear], 0.0, "the predicted labels")
 
 
@@ -153,8 +153,8 @@ def _compare_at_thresholds(
     if not probes:
         return
     probe = _with_cells(matrix, probes)
-    with path.original.calling():
-        own = probe if path.transform is not None else model_input(probe, path.original.names)
+    with path.serialized.calling():
+        own = probe if path.transform is not None else model_input(probe, path.serialized.names)
         expected = model.final.respond(own, "raw")
     _compare(path, expected, probe, "values at its thresholds")
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,13 +19,11 @@ class Wrapper(Model):
         self.original, self.inner = original, inner
         self.names, self.n_inputs = inner.names, inner.n_inputs
         self.own_scoring = inner.own_scoring
-        self._follow_inner()
+        vars(self).update(_outputs_of(inner))
 
-    def _follow_inner(self) -> None:
-        inner = self.inner
-        self.classes, self.is_mirrored = inner.classes, inner.is_mirrored
-        self.has_probability, self.has_decision = inner.has_probability, inner.has_decision
-        self.predicts_labels = inner.predicts_labels
+    def around(self, inner: Model) -> Self:
+        """Return this wrapper around a changed description of the model inside."""
+        return self if inner is self.inner else self.changed(inner=inner, **_outputs_of(inner))
 
     def inner_input(self, matrix: Matrix) -> Matrix:
         """Turn this model's input into the inner model's."""
@@ -58,20 +57,25 @@ class Wrapper(Model):
     def own_labels(self) -> list[Any] | None:
         return self.inner.own_labels
 
-    def rename_classes(self, labels: list[Any]) -> None:
-        self.inner.rename_classes(labels)
-        self._follow_inner()
+    def with_classes(self, labels: list[Any]) -> Self:
+        return self.around(self.inner.with_classes(labels))
 
-    def mirror(self) -> None:
-        self.inner.mirror()
-        self._follow_inner()
+    def mirrored(self) -> Self:
+        return self.around(self.inner.mirrored())
 
-    def settle_outputs(self, sample: Matrix) -> None:
-        self.inner.settle_outputs(self.inner_input(sample))
-        self._follow_inner()
+    def bind_labels(self, label_cols: Sequence[str]) -> Self:
+        return self.around(self.inner.bind_labels(label_cols))
 
-    def use_threads(self, n_threads: int) -> None:
-        self.inner.use_threads(n_threads)
+    def bind_sample(self, sample: Matrix) -> Self:
+        return self.around(self.inner.bind_sample(self.inner_input(sample)))
+
+    def with_threads(self, n_threads: int) -> Self:
+        return self.around(self.inner.with_threads(n_threads))
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
         return self.inner.respond(self.inner_input(matrix), response)
+
+
+def _outputs_of(model: Model) -> dict[str, Any]:
+    names = ("classes", "is_mirrored", "has_probability", "has_decision", "predicts_labels")
+    return {name: vars(model)[name] for name in names}

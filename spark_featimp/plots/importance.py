@@ -8,10 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.axes import Axes
 
+from spark_featimp.methods.registry import method_named
 from spark_featimp.plots import canvas
 from spark_featimp.plots.data import bars
-from spark_featimp.plots.style import SERIES, method_name, short_labels
-from spark_featimp.results.runs import Run
+from spark_featimp.plots.style import SERIES, short_labels
+from spark_featimp.runs import Run
 
 _PAIR_WIDTH = 1_000  # each of a pair's names is already cut
 
@@ -34,7 +35,7 @@ def in_segment(title: str, segment: Any) -> str:
 class RankedPlots(Plots):
     @property
     def _title(self) -> str:
-        name = method_name(self._method)
+        name = method_named(self._method).label
         return f"{name[0].upper()}{name[1:]} importance"
 
     def segments(

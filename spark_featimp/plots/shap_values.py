@@ -7,7 +7,7 @@ these are drawn here. `to_shap()` feeds shap's own.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -33,9 +33,7 @@ from spark_featimp.plots.style import (
     signed,
     spell,
 )
-
-if TYPE_CHECKING:
-    from spark_featimp.results.views import ShapResult
+from spark_featimp.runs import Run
 
 Link = Literal["identity", "logit"]
 
@@ -47,16 +45,17 @@ _DOTS: dict[str, Any] = {"s": 11, "linewidths": 0, "alpha": 0.8, "rasterized": T
 class ShapPlots(RankedPlots):
     """Plots of many rows use the run's seeded sample. `row_id` may be any row of the run."""
 
-    def __init__(self, result: ShapResult) -> None:
-        super().__init__(result.run, result.method)
-        self._result = result
+    def __init__(self, run: Run, row: Callable[[Any], pa.Table]) -> None:
+        """`row` finds one row of the data by its id."""
+        super().__init__(run, "shap")
+        self._find_row = row
 
     def _sample(self, output: Any, most_rows: int) -> Contributions:
-        return Contributions(self._run, self._result.sample, output, most_rows)
+        return Contributions(self._run, self._run.table("shap_sample"), output, most_rows)
 
     def _row(self, row_id: Any, output: Any) -> Contributions:
         """A classifier's row is explained for its predicted class, unless another is named."""
-        rows: pa.Table = self._result.row(row_id)
+        rows: pa.Table = self._find_row(row_id)
         if output is None and self._run.record.classes:
             output = rows["output"][int(np.argmax(rows["prediction"].to_numpy()))].as_py()
         return Contributions(self._run, rows, output)

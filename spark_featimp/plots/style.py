@@ -5,11 +5,12 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from spark_featimp.spelling import spelled
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 SERIES = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#333333", "#F0E442")
@@ -18,11 +19,6 @@ LOW_TO_HIGH = ("#23408E", "#B5508F", "#F7B32B")
 """Its lightness rises throughout, so it reads without hue too."""
 
 MISSING = "missing"
-_METHODS = {"shap": "SHAP", "drop_column": "drop-column"}
-
-
-def method_name(method: str) -> str:
-    return _METHODS.get(method, method)
 
 
 def shorten(text: str, width: int = 40) -> str:
@@ -44,7 +40,7 @@ def spell(value: Any, digits: int = 4) -> str:
     if isinstance(value, float | np.floating):
         is_large = 10 ** (digits - 1) <= abs(float(value)) < 1e15
         return f"{value:.0f}" if is_large else f"{value + 0.0:.{digits}g}"
-    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
+    return spelled(value)
 
 
 def signed(value: float) -> str:

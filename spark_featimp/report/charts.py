@@ -7,33 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spark_featimp.methods.metrics.names import metric_name
+from spark_featimp.methods.registry import method_named
 from spark_featimp.plots import force
 from spark_featimp.plots.data import bars
 from spark_featimp.plots.data.axis import Axis
 from spark_featimp.plots.data.contributions import Contributions
 from spark_featimp.plots.data.curves import Surfaces
 from spark_featimp.plots.embedding import rounded
-from spark_featimp.plots.style import method_name, short_labels, signed, spell
-from spark_featimp.results.runs import RunTables
+from spark_featimp.plots.style import short_labels, signed, spell
+from spark_featimp.runs import RunTables
 
 Chart = dict[str, Any]
 
 _MOST_BARS = 15
 _MOST_SURFACES = 8
 _STACKED_ROWS = 300
-_READING = {
-    "impurity": "What each feature's splits gained in training. It favours features with many "
-    "values, and says nothing about new data.",
-    "permutation": "How much worse the score gets when the feature is shuffled. Near zero, the "
-    "model does as well without its real values.",
-    "drop_column": "How much worse the score gets when the model is refitted without the feature. "
-    "Near zero, other features can stand in for it.",
-    "shap": "How far the feature moves a prediction, up or down, on average over all rows.",
-    "interaction_strength": "How much of a pair's joint effect its two separate effects leave "
-    "unexplained. A pair of weak features can rank high, too.",
-    "shap_interactions": "How far a pair moves a prediction beyond what its two features do "
-    "alone, on average over all rows.",
-}
 
 
 def axis_chart(axis: Axis) -> Chart:
@@ -75,24 +64,22 @@ def importance_charts(run: RunTables) -> list[Chart]:
         data = bars.importance(
             run, method, metric=metric, output=None, segment=None, most=_MOST_BARS
         )
-        n_metrics = rows["metric"][rows["method"] == method].nunique()
-        title = f"{method_name(method)} importance" + f", {bars.metric_name(metric)}" * (
-            n_metrics > 1
-        )
-        charts.append(bar_chart(data, title, _READING[method]))
+        title = f"{method_named(method).label} importance"
+        if rows["metric"][rows["method"] == method].nunique() > 1:
+            title += f", {metric_name(metric)}"
+        charts.append(bar_chart(data, title, method_named(method).reading))
     for method in pd.unique(rows.dropna()["method"]):
-        title = f"{method_name(method)} importance by segment"
+        title = f"{method_named(method).label} importance by segment"
         reading = "Where a feature's bars differ, it matters more in some segments than in others."
         charts.append(bar_chart(bars.segments(run, method, most=8), title, reading))
     return charts
 
 
 def interaction_charts(run: RunTables, output: str, surfaces: Surfaces | None) -> list[Chart]:
-    titles = {"interaction_strength": "Interaction strength", "shap_interactions": "SHAP pairs"}
     charts = [
-        bar_chart(bars.interactions(run, method, output, 10), title, _READING[method], 120)
-        for method, title in titles.items()
-        if method in run.record.methods
+        bar_chart(bars.interactions(run, one.name, output, 10), one.label, one.reading, 120)
+        for one in map(method_named, ("interaction_strength", "shap_interactions"))
+        if one.name in run.record.methods
     ]
     if surfaces is not None:
         charts += [_heatmap(surfaces, pair, output) for pair in surfaces.pairs[:_MOST_SURFACES]]

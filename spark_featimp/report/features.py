@@ -11,7 +11,7 @@ from spark_featimp.plots.embedding import rounded, script_json
 from spark_featimp.report import dots
 from spark_featimp.report.charts import Chart, axis_chart
 from spark_featimp.report.findings import Findings
-from spark_featimp.results.runs import RunTables
+from spark_featimp.runs import RunTables
 
 _MOST_LISTED = 2_000
 _MOST_WITH_ROWS = 100

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from spark_featimp.methods.metrics.names import metric_name
 from spark_featimp.plots.data import bars
-from spark_featimp.plots.style import method_name, spell
-from spark_featimp.results.runs import RunTables
+from spark_featimp.plots.style import spell
+from spark_featimp.runs import RunTables
 
 _TOP_RANKS = 10
 _LEAST_RANK_GAP = 3
@@ -29,10 +30,11 @@ class Standing:
 class Findings:
     def __init__(self, run: RunTables) -> None:
         self._run = run
-        means = pd.DataFrame() if run.table("importance") is None else bars.method_means(run)
-        self.methods = list(means)
-        self.shares = bars.shares_of(means).rename(columns=method_name)
-        self.ranks = means.rank(ascending=False, method="min").rename(columns=method_name)
+        self.shares = self.ranks = pd.DataFrame()
+        if run.table("importance") is not None:
+            self.shares, self.ranks = bars.standings(run, "share"), bars.standings(run, "rank")
+        self.methods = list(self.shares)
+        """Their labels. The first one orders the ranking."""
 
     def scores(self) -> list[tuple[str, str]]:
         """The model's own score on all rows, for each metric. Errors are shown as positive."""
@@ -45,7 +47,7 @@ class Findings:
         scores = (rows[is_own] if is_own.any() else rows).groupby("metric", sort=False)
         suffix = "" if is_own.any() else ", refitted"
         return [
-            (bars.metric_name(name) + suffix, spell(-score if name.startswith("neg_") else score))
+            (metric_name(name) + suffix, spell(-score if name.startswith("neg_") else score))
             for name, score in scores["baseline_score"].mean().items()
         ]
 
@@ -55,17 +57,9 @@ class Findings:
         advice = self._run.record.advice
         return advice is not None and advice.doubt in ("no_better_than_constant", "no_importance")
 
-    @property
-    def leading_method(self) -> str:
-        """Name the method that orders the ranking: one without scores, if those tell nothing."""
-        methods = self.methods
-        if self.scores_tell_nothing:
-            methods = [name for name in methods if name in ("shap", "impurity")] or methods
-        return method_name(methods[0])
-
     def leaders(self) -> list[tuple[str, float]]:
         """The best three features, and their shares, by the leading method."""
-        best = self.shares[self.leading_method].nlargest(3)
+        best = self.shares[self.methods[0]].nlargest(3)
         return list(best[best > 0].items())
 
     def disagreements(self) -> list[tuple[str, Standing, Standing]]:

@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.errors import OptionError
+from spark_featimp.methods.metrics.names import metric_name
 from spark_featimp.plots import embedding, style
-from spark_featimp.plots.data.bars import metric_name
 from spark_featimp.plots.data.choices import model_kind
 from spark_featimp.plots.data.contributions import Contributions
 from spark_featimp.plots.data.curves import Surfaces
 from spark_featimp.report import charts, dots, privacy
 from spark_featimp.report.features import Features
 from spark_featimp.report.findings import Findings
-from spark_featimp.results.runs import Run, RunTables
+from spark_featimp.runs import REPORT_FILE, Run, RunTables
 from spark_featimp.storage import Location, PathLike
-
-FILE_NAME = "report.html"
 
 _MOST_BYTES = 9_500_000
 _MOST_OUTPUTS = 20
@@ -37,7 +35,7 @@ def write_report(run: Run, path: PathLike | None, *, rows: bool) -> str:
             "write(output) first."
         )
     if path is None or target.is_folder():
-        target = target / FILE_NAME
+        target = target / REPORT_FILE
     target.write_bytes(render(run, rows=rows).encode())
     return str(target)
 

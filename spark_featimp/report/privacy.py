@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_featimp.results.runs import RunTables
-from spark_featimp.tables import SUMMARIES, RunRecord
+from spark_featimp.runs import RunTables, summary_schemas
+from spark_featimp.tables import RunRecord
 
 FEWEST_ROWS = 5
 """How many rows a segment, a category, a cell or a dot's place must stand for, to be shown."""
@@ -34,7 +34,9 @@ class AnonymousRun:
     """
 
     def __init__(self, run: RunTables) -> None:
-        found = {name: table for name in SUMMARIES if (table := run.table(name)) is not None}
+        found = {
+            name: table for name in summary_schemas() if (table := run.table(name)) is not None
+        }
         record, segments = run.record, _small_segments(found)
         self._tables: dict[str, pa.Table] = {}
         notes = []

@@ -9,11 +9,10 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from spark_featimp import tables
 from spark_featimp.errors import SetupError
-from spark_featimp.report.page import FILE_NAME, write_report
+from spark_featimp.report.page import write_report
 from spark_featimp.report.privacy import AnonymousRun
-from spark_featimp.results.runs import RUN_TABLE, Run, new_run_id
+from spark_featimp.runs import REPORT_FILE, RUN_TABLE, Run, new_run_id, summary_schemas
 
 
 def log_run(run: Run, *, rows: bool, experiment: str | None) -> str:
@@ -26,11 +25,11 @@ def log_run(run: Run, *, rows: bool, experiment: str | None) -> str:
 
     with tempfile.TemporaryDirectory() as folder:
         shown = run if rows else AnonymousRun(run)
-        small = {name: shown.table(name) for name in tables.SUMMARIES}
+        small = {name: shown.table(name) for name in summary_schemas()}
         for name, table in (small | {RUN_TABLE: shown.record.to_table()}).items():
             if table is not None:
                 pq.write_table(table, Path(folder, f"{name}.parquet"))
-        write_report(run, Path(folder, FILE_NAME), rows=rows)
+        write_report(run, Path(folder, REPORT_FILE), rows=rows)
         try:
             with _tracked_run(experiment) as tracked:
                 mlflow.log_artifacts(folder, f"spark_featimp/{run.record.run_id or new_run_id()}")

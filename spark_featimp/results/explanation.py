@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 import pandas as pd
 
-from spark_featimp import tables
 from spark_featimp.errors import OptionError, listing
 from spark_featimp.results import views
-from spark_featimp.results.runs import Run, StoredRun, find_run
+from spark_featimp.runs import Run, StoredRun, find_run, summary_schemas
 from spark_featimp.storage import PathLike
 
 if TYPE_CHECKING:
@@ -34,7 +33,9 @@ class Explanation(views.Result):
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every small table that the run has, by name."""
         return {
-            name: self._small(name) for name in tables.SUMMARIES if self.run.table(name) is not None
+            name: self._small(name)
+            for name in summary_schemas()
+            if self.run.table(name) is not None
         }
 
     @property

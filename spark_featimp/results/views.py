@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,14 +13,17 @@ import pyarrow.compute as pc
 
 from spark_featimp import tables
 from spark_featimp.errors import OptionError, listing, near_matches
-from spark_featimp.results.runs import Run
+from spark_featimp.methods.dependence import ICE
+from spark_featimp.methods.shap import SHAP_VALUES
+from spark_featimp.methods.shap_interactions import VALUES
 from spark_featimp.results.shap_export import as_explanation
+from spark_featimp.runs import StoredRun, View, summary_schemas
+from spark_featimp.spelling import id_text
 from spark_featimp.storage import PathLike
-from spark_featimp.tables import BackgroundRecord, MethodRecord, RunRecord
+from spark_featimp.tables import BackgroundRecord, MethodRecord, RunRecord, background_table_name
 
 if TYPE_CHECKING:
     import shap
-    from pyspark.sql import DataFrame
 
     from spark_featimp.plots.dependence import AlePlots, DependencePlots
     from spark_featimp.plots.importance import (
@@ -30,15 +32,13 @@ if TYPE_CHECKING:
         ShapInteractionPlots,
     )
     from spark_featimp.plots.shap_values import ShapPlots
+    from spark_featimp.spark.platform import DataFrame
 
 
-class Result:
+class Result(View):
     """Every result has a small pandas `table`, and can be written, plotted and reported."""
 
     table_name: ClassVar[str]
-
-    def __init__(self, run: Run, method: str) -> None:
-        self.run, self.method = run, method
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -47,10 +47,20 @@ class Result:
     def _small(self, name: str) -> pd.DataFrame:
         table = self.run.table(name)
         if table is None:
-            table = tables.SUMMARIES[name].empty_table()
+            table = summary_schemas()[name].empty_table()
         if "method" in table.column_names and self.method:
             table = table.filter(pc.field("method") == self.method)
         return tables.to_pandas(table)
+
+    def _rows(self, name: str) -> DataFrame:
+        from spark_featimp.execution.planned_run import PlannedRun
+        from spark_featimp.spark.session import get_session
+
+        run, folder = self.run, self.run.folder
+        if isinstance(run, PlannedRun) and not (folder and (folder / name).exists()):
+            return run.lazy_rows(name)
+        assert folder is not None
+        return get_session().read.parquet(StoredRun(folder).row_folder(name).for_spark_reading)
 
     @property
     def info(self) -> RunRecord:
@@ -140,7 +150,7 @@ class DependenceResult(Result):
     @property
     def ice(self) -> DataFrame:
         """The stored ICE curves, in Spark."""
-        return self.run.rows(tables.ICE.name)
+        return self._rows(ICE.name)
 
     @property
     def plot(self) -> DependencePlots:
@@ -167,12 +177,6 @@ class InteractionStrengthResult(Result):
         from spark_featimp.plots.importance import InteractionStrengthPlots
 
         return InteractionStrengthPlots(self.run, self.method)
-
-
-def background_table_name(method: str, methods: Collection[str]) -> str:
-    """Name the table of a SHAP method's background, in a run of these `methods`."""
-    is_second = method != "shap" and "shap" in methods
-    return "interactions_background" if is_second else "background"
 
 
 class ShapleyResult(Result):
@@ -207,7 +211,7 @@ class ShapInteractionResult(ShapleyResult):
     @property
     def values(self) -> DataFrame:
         """Each row's matrix, one line per row of this Spark table."""
-        return self.run.rows(tables.SHAP_INTERACTION_VALUES.name)
+        return self._rows(VALUES.name)
 
     @property
     def plot(self) -> ShapInteractionPlots:
@@ -224,7 +228,7 @@ class ShapResult(ShapleyResult):
     @property
     def values(self) -> DataFrame:
         """One row per row and output, in Spark."""
-        return self.run.rows(tables.SHAP_VALUES.name)
+        return self._rows(SHAP_VALUES.name)
 
     @property
     def scale(self) -> str | None:
@@ -234,7 +238,7 @@ class ShapResult(ShapleyResult):
     def plot(self) -> ShapPlots:
         from spark_featimp.plots.shap_values import ShapPlots
 
-        return ShapPlots(self)
+        return ShapPlots(self.run, self.row)
 
     def long(self) -> DataFrame:
         """One row per row, output and feature, in Spark."""
@@ -270,15 +274,13 @@ class ShapResult(ShapleyResult):
 
     def row(self, row_id: Any) -> pa.Table:
         """One row of the data, by its id: a line of `values` for each output."""
-        from spark_featimp.methods.job import id_text  # slow to import, and only needed here
-
         row_id = row_id.item() if isinstance(row_id, np.number) else row_id
         if pa.types.is_string(self.sample.schema.types[0]):
             row_id = id_text(row_id)
         try:
             wanted = pa.scalar(row_id).cast(self.sample.schema.types[0])
             found = self.sample.filter(pc.equal(self.sample.column(0), wanted))
-            found = found if len(found) else self.run.row(tables.SHAP_VALUES.name, wanted.as_py())
+            found = found if len(found) else self.run.row(SHAP_VALUES.name, wanted.as_py())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, OverflowError):
             found = self.sample.slice(0, 0)
         if not len(found):

@@ -14,14 +14,12 @@ from pyspark.sql import functions as F
 
 from spark_featimp import errors
 from spark_featimp.errors import DataError, FeatimpError, SetupError
+from spark_featimp.jvm import java_cause
 from spark_featimp.redaction import redact
 
 _RELAYED = re.compile(r"featimp-error:(\w+Error):([0-9a-fA-F]*):")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _PYTHON_CAUSE = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
-_JAVA_CAUSE = re.compile(
-    r"^(?:Caused by: |: )?(?:[\w$]+\.)+[\w$]*(?:Exception|Error): (.+)", re.MULTILINE
-)
 _DAMAGED = "The compressed file is cut off or damaged. Copy or download it again."
 _NOT_UTF8 = "The file is not UTF-8, which JSON must be. Save it as UTF-8, for example with iconv."
 _KNOWN_FAILURES = {
@@ -156,6 +154,6 @@ def _explained(text: str, kind: type[FeatimpError], what: str, remedy: str) -> F
     if "Traceback (most recent call last)" in text:
         cause = (_PYTHON_CAUSE.findall(text.partition("\tat ")[0]) or lines)[-1]
     else:
-        cause = (_JAVA_CAUSE.findall(text) or lines[:1])[-1]
+        cause = java_cause(text) or lines[0]
     cause = re.split(r" SQLSTATE| \(start marker", cause)[0].strip()[:600].rstrip(".;")
     return kind(f"{what}: {cause}. {remedy}".strip())

@@ -1,43 +1,22 @@
-"""Row identity: the user's `id_col`, checked, or else ids made from the rows' content.
-
-Ids from content are (hash, occurrence among identical rows), so that duplicates stay distinct rows
-and nothing depends on the order or partitioning in which rows arrive. A weight of 1 is no part of
-the content, so that unit weights give the samples and shuffles of no weights.
-"""
+"""Making and checking the ids of rows in Spark, as `data/identity.py` does in memory."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spark_featimp.errors import DataError, listing
-from spark_featimp.models.hashing import hash_column, mix
-from spark_featimp.spark.dataset import changed_input
-from spark_featimp.spark.wire import ID, Field, Layout
+from spark_featimp.data.identity import bad_ids, changed_input
+from spark_featimp.data.wire import ID, Field, Layout
+from spark_featimp.spark.wire_types import to_wire_sql
 
-GENERATED_ID = Field("row_id", pa.int64())
 _RUN = 65_536  # identical rows are expanded in runs, so that no array gets long
 
 
-def content_ids(frame: pd.DataFrame, weights: Collection[str] = ()) -> np.ndarray:
-    """For rows on the driver. 3 and 3.0 hash alike, so a file's format does not change the ids."""
-    hashes = np.zeros(len(frame), np.uint64)
-    for name, values in frame.items():
-        is_number = values.dtype.kind in "biuf" and not values.abs().max() > 2**53
-        own = hash_column(values.astype(float) + 0.0 if is_number else values)
-        hashes += np.where(values.isin([1]), np.uint64(0), own) if name in weights else own
-    occurrence = pd.Series(hashes).groupby(hashes).cumcount().to_numpy()
-    return mix(hashes + mix(occurrence)).view(np.int64)
-
-
 def with_content_ids(wire: DataFrame, layout: Layout, weights: Collection[str] = ()) -> DataFrame:
-    """The same for rows in Spark, at the price of one shuffle."""
+    """Give rows ids made from their content, at the price of one shuffle."""
     named = list(zip(layout.wire_names.values(), layout.fields, strict=True))
     cleaned = [f"{comparable(name, field)} AS {name}" for name, field in named]
     names = [name for name, _ in named]
@@ -76,17 +55,12 @@ def _in_any_format(name: str, field: Field) -> str:
     return f"CAST({name} AS DOUBLE)" if is_number and not field.is_huge else name
 
 
-def check_ids(ids: pd.Series, name: str) -> None:
-    if ids.hasnans or not ids.is_unique:
-        raise _bad_ids(name, ids.hasnans, ids[ids.duplicated()].dropna().unique())
-
-
 def check_spark_ids(plain: DataFrame, field: Field) -> int:
     """Refuse ids that repeat or are null, and return a digest of the ids that were checked.
 
     The digest is the sum of Spark's `hash` of each id in wire form. A later pass sums it again.
     """
-    digest = F.expr(f"sum(hash({field.sql_to_wire(ID)})) AS digest")
+    digest = F.expr(f"sum(hash({to_wire_sql(field, ID)})) AS digest")
     by_id = plain.groupBy(F.expr(f"{comparable(ID, field)} AS {ID}")).agg(
         F.expr(f"count(*) - least(count({comparable(ID, field)}), 1) AS lost"), digest
     )
@@ -103,13 +77,4 @@ def check_spark_ids(plain: DataFrame, field: Field) -> int:
     bad = by_id.where("lost > 0").orderBy(ID).limit(6).collect()
     if not bad:
         raise changed_input()
-    raise _bad_ids(field.name, bad[0][0] is None, [row[0] for row in bad if row[0] is not None])
-
-
-def _bad_ids(name: str, has_nulls: bool, repeated: Any) -> DataError:
-    faults = ["is null in some rows"] * has_nulls
-    faults += [f"repeats values such as {listing(repeated[:5])}"] * (len(repeated) > 0)
-    return DataError(
-        f"The id column {name!r} {' and '.join(faults)}. Choose a column that is unique and "
-        "complete, or leave id_col out."
-    )
+    raise bad_ids(field.name, bad[0][0] is None, [row[0] for row in bad if row[0] is not None])

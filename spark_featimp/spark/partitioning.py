@@ -11,13 +11,13 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from spark_featimp.methods.job import BLOCK_CELLS
+from spark_featimp.data.dataset import BLOCK_CELLS
+from spark_featimp.data.wire import ID
 from spark_featimp.methods.strata import Strata
-from spark_featimp.spark.dataset import Dataset
+from spark_featimp.spark.dataset import SparkDataset
 from spark_featimp.spark.identity import comparable, hash_of
 from spark_featimp.spark.platform import from_pandas, limits_batch_bytes, n_cores
 from spark_featimp.spark.progress import progress
-from spark_featimp.spark.wire import ID
 
 UNIT = "unit"
 _TASK_SECONDS = 15.0  # short enough for progress to move and for a retry to be cheap
@@ -39,7 +39,7 @@ def n_tasks(seconds: float, cores: int) -> int:
 
 @dataclass(frozen=True)
 class Units:
-    """A unit of work is one part of the tasks on one block of one dealing."""
+    """A unit of work is one part of the tasks on one block of one scope."""
 
     n_blocks: tuple[int, ...]
     n_parts: int
@@ -49,17 +49,17 @@ class Units:
 
     def describe(self, unit: int) -> dict[str, int]:
         number, part = divmod(unit, self.n_parts)
-        dealing = int(np.searchsorted(np.cumsum(self.n_blocks), number, side="right"))
-        return {"number": number, "dealing": dealing, "part": part, "n_parts": self.n_parts}
+        scope = int(np.searchsorted(np.cumsum(self.n_blocks), number, side="right"))
+        return {"number": number, "scope": scope, "part": part, "n_parts": self.n_parts}
 
 
-def over_held(
-    dataset: Dataset, n_scopes: int, seconds: float, most_parts: int
+def over_one_block(
+    spark: SparkSession, n_scopes: int, seconds: float, most_parts: int
 ) -> tuple[DataFrame, Units]:
-    """One row, in a partition of its own, for each unit of work on the one block."""
-    n_parts = min(most_parts, n_tasks(seconds / n_scopes, n_cores(dataset.spark)))
+    """Make one row, in a partition of its own, for each unit of work on rows in memory."""
+    n_parts = min(most_parts, n_tasks(seconds / n_scopes, n_cores(spark)))
     units = Units((1,) * n_scopes, n_parts)
-    return dataset.spark.range(0, len(units), 1, len(units)).toDF(UNIT), units
+    return spark.range(0, len(units), 1, len(units)).toDF(UNIT), units
 
 
 def spread(
@@ -70,7 +70,7 @@ def spread(
     largest_partition: int | None,
     keys: Sequence[str] = (ID,),
 ) -> DataFrame:
-    """Rows in any grouping, repartitioned only if they would leave cores idle or fill a worker."""
+    """Repartition rows, but only if they would leave cores idle or fill a worker."""
     cores = n_cores(rows.sparkSession)
     wanted = n_tasks(seconds, cores)
     # An Arrow batch ends with its partition.
@@ -82,14 +82,14 @@ def spread(
     return rows.repartition(max(wanted, math.ceil(n_rows / most_rows)), *keys)
 
 
-def deal(
-    dataset: Dataset, shuffle_scopes: Sequence[Strata | None], seconds: float, most_parts: int
+def shuffle_into_blocks(
+    dataset: SparkDataset, shuffle_scopes: Sequence[Strata | None], seconds: float, most_parts: int
 ) -> tuple[DataFrame, Units]:
-    """Rows with their `UNIT`, each unit in a partition of its own, in one shuffle.
+    """Give rows their `UNIT`, and put each unit in a partition of its own, in one shuffle.
 
     Which rows share a block depends on their ids and the seed, never on the cluster.
     """
-    rows, numbers = dataset.distributed, []
+    rows, numbers = dataset.rows, []
     counts: list[int] = []
     draw = f"xxhash64({dataset.id_for_hashing}, {dataset.seed}L, 'block')"
     for i, strata in enumerate(shuffle_scopes):
@@ -112,7 +112,7 @@ def deal(
         {"block": every // units.n_parts, UNIT: every, "token": _tokens(len(units))}
     )
     places = from_pandas(dataset.spark, table, f"block long, {UNIT} long, token int")
-    names = dataset.distributed.columns
+    names = dataset.rows.columns
     placed = rows.selectExpr(*names, f"explode(array({', '.join(numbers)})) AS block")
     placed = placed.join(F.broadcast(places), "block").repartition(len(units), "token")
     return placed.select(*names, UNIT), units
@@ -133,7 +133,7 @@ def _tokens(n_partitions: int) -> np.ndarray:
 
 
 def _by_stratum(
-    dataset: Dataset, rows: DataFrame, strata: Strata, draw: str, suffix: str
+    dataset: SparkDataset, rows: DataFrame, strata: Strata, draw: str, suffix: str
 ) -> tuple[DataFrame, int, str]:
     """Large strata get blocks of their own, and only those are split; small ones share blocks."""
     layout, parts = dataset.layout, []
@@ -147,7 +147,7 @@ def _by_stratum(
     stratum, first, n_own = (name + suffix for name in ("stratum", "first", "n_own"))
     marked = f"{hash_of(parts)} AS {stratum}"
     with progress(dataset.spark, "sizing the strata"):
-        sizes = dataset.without_ids().distributed.selectExpr(marked).groupBy(stratum).count()
+        sizes = dataset.without_ids().selectExpr(marked).groupBy(stratum).count()
         large = sorted(map(tuple, sizes.where(f"count > {dataset.block_rows // 8}").collect()))
 
     n_small_rows = dataset.n_rows - sum(size for _, size in large)

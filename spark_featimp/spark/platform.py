@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache
 from inspect import signature
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-_ARROW = "spark.sql.execution.arrow.pyspark.enabled"
+from spark_featimp.jvm import arrow_transfers
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -93,12 +94,6 @@ def arrow_schema(schema: StructType) -> pa.Schema:
 
 
 def from_pandas(spark: SparkSession, frame: pd.DataFrame, schema: StructType | str) -> DataFrame:
-    """Through Arrow, which classic Spark 3.5 uses only when told to."""
-    if is_connect(spark):
+    """Hand a pandas frame to Spark through Arrow."""
+    with nullcontext() if is_connect(spark) else arrow_transfers(spark):
         return spark.createDataFrame(frame, schema)
-    before = spark.conf.get(_ARROW)
-    spark.conf.set(_ARROW, "true")
-    try:
-        return spark.createDataFrame(frame, schema)
-    finally:
-        spark.conf.set(_ARROW, str(before))

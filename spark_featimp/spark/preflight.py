@@ -21,8 +21,7 @@ from spark_featimp.models.readers.mlflow import folder_of
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.platform import is_local, n_cores
 from spark_featimp.spark.progress import progress
-from spark_featimp.spark.shipping import new_staging_name
-from spark_featimp.storage import Location
+from spark_featimp.storage import Location, new_staging_name
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import io
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 
 from spark_featimp.errors import OptionError, SetupError
 from spark_featimp.spark.platform import broadcast
-from spark_featimp.storage import Location
+from spark_featimp.storage import Location, new_staging_name
 
 MOST_INLINE_BYTES = 96_000_000
 """Of all of a task's shipments together: a Connect message may hold 128 MiB."""
@@ -74,23 +74,23 @@ def keep_only(shipments: Collection[Shipment | None]) -> None:
 class Shipper:
     """Broadcasts on classic Spark. On Connect, small objects go inline and large ones as files."""
 
-    def __init__(self, spark: SparkSession, staging_dir: Location | None) -> None:
-        self._spark, self.staging_dir = spark, staging_dir
+    def __init__(self, session: Callable[[], SparkSession], staging_dir: Location | None) -> None:
+        self._session, self.staging_dir = session, staging_dir
         self._shipped: dict[str, tuple[Any, Shipment]] = {}
         self._folders: set[Location] = set()
         self.folder_name = new_staging_name()
         """Where in `staging_dir` its files go. Each run has its own, so that runs can share one."""
 
-    def ship(self, role: str, value: Any, pickled: bytes | None = None) -> Shipment:
-        """The latest value of each role is packed once, however many passes use it."""
+    def ship(self, role: str, value: Any, pickle: Callable[[Any], bytes] | None = None) -> Shipment:
+        """Pack the latest value of each role once, however many passes use it."""
         if role not in self._shipped or self._shipped[role][0] is not value:
-            self._shipped[role] = value, self._pack(role, pickled or cloudpickle.dumps(value))
+            self._shipped[role] = value, self._pack(role, (pickle or cloudpickle.dumps)(value))
         return self._shipped[role][1]
 
     def _pack(self, role: str, pickled: bytes) -> Shipment:
         key = uuid.uuid4().hex
         is_large = len(pickled) >= _LEAST_BROADCAST_BYTES
-        if is_large and (variable := broadcast(self._spark, _Unpickles(pickled))) is not None:
+        if is_large and (variable := broadcast(self._session(), _Unpickles(pickled))) is not None:
             return Shipment(key, variable)
         if len(pickled) < _LEAST_STAGED_BYTES:
             return Shipment(key, pickled)
@@ -126,10 +126,6 @@ class Shipper:
     def leave_to_lazy_table(self) -> None:
         """What has been staged so far must outlive this run: it goes when the process ends."""
         self.folder_name, self._folders = new_staging_name(), set()
-
-
-def new_staging_name() -> str:
-    return f"_staging-{uuid.uuid4().hex}"
 
 
 def _delete_quietly(folder: Location) -> None:

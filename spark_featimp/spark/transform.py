@@ -24,36 +24,36 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
-from spark_featimp.methods.job import Block
+from spark_featimp.data.wire import Layout
+from spark_featimp.methods.blocks import Block
 from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.readers.spark_ml import SparkModel, frames
 from spark_featimp.models.readers.spark_ml.frames import POSITION, Feed
-from spark_featimp.spark.failures import relayed_errors
-from spark_featimp.spark.worker import Consumer, Frames, Piece, Task, apply
+from spark_featimp.spark.worker import Consumer, Frames, Task, WireBlock, apply
 
-_PIECE = "featimp_piece"
+_BLOCK = "featimp_block"
 
 
 def map_through(
     predictor: Predictor, rows: DataFrame, task: Task, consumer: Consumer, schema: StructType | str
 ) -> DataFrame:
-    model = predictor.original.model
+    model = predictor.model
     assert isinstance(model, SparkModel)
     feed = model.sources.feed
     recorded = from_arrow_schema(feed.schema, prefer_timestamp_ntz=True)
-    recorded = recorded.add(POSITION, "long").add(_PIECE, "binary")
+    recorded = recorded.add(POSITION, "long").add(_BLOCK, "binary")
     requests = apply(rows, partial(_record, task, consumer, feed), recorded)
-    answers = model.answers(requests, [POSITION, _PIECE])
+    answers = model.answers(requests, [POSITION, _BLOCK])
     return apply(answers, partial(_replay, task, consumer), schema)
 
 
 class _Recorder:
     """Runs the method in a thread, so that its questions stream out while it runs."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, opened: tuple[Predictor, Layout, Any]) -> None:
         self._task = task
-        self._predictor, self._layout, self._payload = task.open()
+        self._predictor, self._layout, self._payload = opened
         self._asked: queue.Queue[Any] = queue.Queue(maxsize=2)
         self._last: pd.DataFrame | None = None
 
@@ -66,10 +66,10 @@ class _Recorder:
         return np.full((len(frame), len(self._predictor.outputs)), 0.5)
 
     def _blocks(self, batches: Frames) -> Iterator[Block]:
-        predictor = replace(self._predictor, ask=self._ask)
-        for piece in self._task.pieces(batches):
-            block = self._task.block(piece, self._layout, predictor)
-            self._asked.put((block.features.iloc[:1], pickle.dumps(piece)))
+        predictor = replace(self._predictor, stand_in=self._ask)
+        for sent in self._task.wire_blocks(batches):
+            block = self._task.block(sent, self._layout, predictor)
+            self._asked.put((block.features.iloc[:1], pickle.dumps(sent)))
             yield block
 
     def _rehearse(self, consumer: Consumer, batches: Frames) -> None:
@@ -97,12 +97,12 @@ class _Recorder:
 
 def _record(task: Task, consumer: Consumer, feed: Feed, batches: Frames) -> Iterator[Any]:
     position = 0
-    with relayed_errors():
-        for frame, piece in _Recorder(task).questions(consumer, batches):
+    with task.opened() as opened:
+        for frame, sent in _Recorder(task, opened).questions(consumer, batches):
             positions = np.arange(position, position := position + len(frame))
             table = feed.table(frame).append_column(POSITION, pa.array(positions))
-            pieces = pa.repeat(pa.scalar(piece, pa.binary()), len(frame))
-            yield from table.append_column(_PIECE, pieces).to_batches()
+            blocks = pa.repeat(pa.scalar(sent, pa.binary()), len(frame))
+            yield from table.append_column(_BLOCK, blocks).to_batches()
 
 
 class _Answers:
@@ -128,9 +128,9 @@ class _Answers:
         self._position += n_rows
         return taken
 
-    def pieces(self) -> Iterator[Piece]:
+    def wire_blocks(self) -> Iterator[WireBlock]:
         while self._has(1):
-            yield pickle.loads(self._take(1)[_PIECE].iloc[0])
+            yield pickle.loads(self._take(1)[_BLOCK].iloc[0])
 
     def ask(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
         if self._last is None or frame is not self._last[0]:
@@ -139,10 +139,9 @@ class _Answers:
 
 
 def _replay(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
-    with relayed_errors():
-        predictor, layout, payload = task.open()
+    with task.opened() as (predictor, layout, payload):
         answers = _Answers(batches)
-        predictor, reference = replace(predictor, ask=answers.ask), task.expected()
+        predictor, reference = replace(predictor, stand_in=answers.ask), task.expected()
         reference.require(predictor, iter([answers.ask(reference.rows, reference.response)]))
-        blocks = (task.block(piece, layout, predictor) for piece in answers.pieces())
+        blocks = (task.block(sent, layout, predictor) for sent in answers.wire_blocks())
         yield from consumer(payload, blocks)

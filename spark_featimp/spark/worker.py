@@ -6,8 +6,8 @@ import os
 import pickle
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -19,17 +19,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
-from spark_featimp.methods.job import Aggregation, Block, groups_of, row_keys
+from spark_featimp.data.identity import row_keys
+from spark_featimp.data.wire import ID, Layout
+from spark_featimp.methods.blocks import Aggregation, Block, groups_of
 from spark_featimp.methods.partials import merge_into
-from spark_featimp.models import original
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.partitioning import UNIT, Units
 from spark_featimp.spark.shipping import Shipment, keep_only
-from spark_featimp.spark.wire import ID, Layout
+from spark_featimp.storage import environment
 
 Frames = Iterator[pd.DataFrame]
-Piece = tuple[pd.DataFrame, dict[str, Any]]
+WireBlock = tuple[pd.DataFrame, dict[str, Any]]
 """Rows in wire form, and the `Block` attributes that say what to do with them."""
 
 PACKETS = "bucket long, block long, position long, content binary"
@@ -43,7 +45,7 @@ class Task:
 
     predictor: Shipment
     model: Shipment | None
-    held: Shipment | None
+    in_memory: Shipment | None
     payload: Shipment
     """The layout, and whatever the consumer of the blocks needs."""
     reference: Shipment | None
@@ -52,50 +54,57 @@ class Task:
     block_rows: int
     units: Units | None
 
-    def open(self) -> tuple[Predictor, Layout, Any]:
-        keep_only([self.predictor, self.model, self.held, self.payload, self.reference])
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Predictor, Layout, Any]]:
+        """Unpack the shipments, keep to this task's cores, and relay our errors to the driver."""
+        keep_only([self.predictor, self.model, self.in_memory, self.payload, self.reference])
         context = TaskContext.get()  # Databricks' standard compute has none before 16.3
-        _use_threads(context.cpus() if context else 1)
-        predictor = self.predictor.get()
-        if self.model is not None:
-            predictor.original.fetch = self.model.get
-        return predictor, *self.payload.get()
+        n_threads = context.cpus() if context else 1
+        with relayed_errors(), _limited_threads(n_threads):
+            shared = self.predictor.get()
+            model = shared.serialized.fetched_by(self.model and self.model.get, n_threads)
+            yield shared.with_model(model), *self.payload.get()
 
     def expected(self) -> Reference:
         assert self.reference is not None
         return self.reference.get()
 
-    def pieces(self, batches: Frames) -> Iterator[Piece]:
+    def wire_blocks(self, batches: Frames) -> Iterator[WireBlock]:
         batches = (batch for batch in batches if len(batch))
         if self.units is None:
             for run in _runs(batches, self.block_rows):
                 yield pd.concat(run, ignore_index=True), {}
-        elif self.held is not None:
+        elif self.in_memory is not None:
             for unit in (unit for batch in batches for unit in batch[UNIT]):
-                yield self.held.get(), {"is_only": True, **self.units.describe(int(unit))}
+                yield self.in_memory.get(), {"is_only": True, **self.units.describe(int(unit))}
         elif rest := list(batches):
             wire = pd.concat(rest, ignore_index=True)
             rest.clear()
             for unit, rows in groups_of(wire.pop(UNIT)):
-                piece = wire if len(rows) == len(wire) else wire.take(rows).reset_index(drop=True)
-                yield piece, self.units.describe(int(unit))
+                sent = wire if len(rows) == len(wire) else wire.take(rows).reset_index(drop=True)
+                yield sent, self.units.describe(int(unit))
 
-    def block(self, piece: Piece, layout: Layout, predictor: Predictor) -> Block:
-        wire, attributes = piece
-        if self.units is not None and self.held is None:
+    def block(self, sent: WireBlock, layout: Layout, predictor: Predictor) -> Block:
+        wire, attributes = sent
+        if self.units is not None and self.in_memory is None:
             # A shuffle delivers rows in any order, and a seeded permutation needs one order.
             wire = wire.take(np.argsort(row_keys(layout.id.restore(wire[ID]), self.seed)))
         return Block(*layout.restore(wire), predictor, self.seed, wire=wire, **attributes)
 
 
-@cache
-def _use_threads(n_threads: int) -> None:
-    original.n_threads = n_threads
-    # For libraries that load later, with the model; `threadpool_limits` reaches the loaded ones.
-    for library in ("OMP", "OPENBLAS", "MKL"):
-        os.environ[f"{library}_NUM_THREADS"] = str(n_threads)
-    pa.set_cpu_count(n_threads)
-    threadpool_limits(n_threads)
+@contextmanager
+def _limited_threads(n_threads: int) -> Iterator[None]:
+    """Limit the threads of native libraries for one task, since later tasks reuse this worker."""
+    names = [f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL")]
+    limits = dict.fromkeys(names, str(n_threads))
+    with ExitStack() as undo:
+        # Spark sets the first of these for its workers, and the others follow it unless set.
+        if names[0] not in os.environ or any(os.getenv(n, limits[n]) != limits[n] for n in names):
+            undo.enter_context(environment(limits))  # for libraries that load later
+            undo.enter_context(threadpool_limits(n_threads))
+            undo.callback(pa.set_cpu_count, pa.cpu_count())
+            pa.set_cpu_count(n_threads)
+        yield
 
 
 def _runs(batches: Frames, most_rows: int) -> Iterator[list[pd.DataFrame]]:
@@ -128,17 +137,21 @@ def apply(rows: DataFrame, udf: Callable[[Frames], Any], schema: StructType | st
     return rows.mapInArrow(lambda batches: udf(batch.to_pandas() for batch in batches), schema)
 
 
-def run_jobs(payload: tuple[Sequence[Aggregation], int], blocks: Iterator[Block]) -> Frames:
-    """Partial results, as packets. They are keyed (the job's number, the job's own key)."""
-    jobs, n_buckets = payload
+def run_aggregations(payload: tuple[Sequence[Aggregation], int], blocks: Iterator[Block]) -> Frames:
+    """Yield partial results as packets, keyed by the aggregation's number and its own key."""
+    aggregations, n_buckets = payload
     packer, merged = Packer(n_buckets), {}  # type: ignore[var-annotated]
     for block in blocks:
-        for number, job in enumerate(jobs):
-            if not job.shuffle_scopes:
-                merge_into(merged, (((number, key), partial) for key, partial in job.run(block)))
-            elif block.dealing < len(job.shuffle_scopes):
-                for key, partial in job.run(block):  # each key comes once, and may be large
-                    result = Finished(job.finish(key, partial)) if block.is_only else partial
+        for number, aggregation in enumerate(aggregations):
+            if not aggregation.shuffle_scopes:
+                merge_into(
+                    merged, (((number, key), partial) for key, partial in aggregation.run(block))
+                )
+            elif block.scope < len(aggregation.shuffle_scopes):
+                for key, partial in aggregation.run(block):  # each key comes once, and may be large
+                    result = (
+                        Finished(aggregation.finish(key, partial)) if block.is_only else partial
+                    )
                     yield from packer.add((number, key), result, block.number)
     yield from packer.add_all(merged.items())
 
@@ -149,7 +162,7 @@ class Finished:
 
 
 def merge_packets(
-    jobs: Sequence[Aggregation], packets: Iterable[Sequence[Any]]
+    aggregations: Sequence[Aggregation], packets: Iterable[Sequence[Any]]
 ) -> Iterator[tuple[Any, Any]]:
     """Finished results, from packets sorted by (bucket, block, source, position)."""
     for _, of_bucket in groupby(packets, key=lambda packet: packet[0]):
@@ -162,7 +175,10 @@ def merge_packets(
                 content = []
         for (number, key), partial in merged.items():
             is_finished = isinstance(partial, Finished)
-            yield (number, key), partial.value if is_finished else jobs[number].finish(key, partial)
+            yield (
+                (number, key),
+                partial.value if is_finished else aggregations[number].finish(key, partial),
+            )
 
 
 class Packer:

@@ -25,7 +25,7 @@ def rows(n_rows=N_ROWS, seed=0):
 
 def small_blocks():
     """Several blocks from few rows, so that the data stays in Spark and is shuffled."""
-    return mock.patch("spark_featimp.methods.job.MOST_BLOCK_ROWS", 4_000)
+    return mock.patch("spark_featimp.data.dataset.MOST_BLOCK_ROWS", 4_000)
 
 
 def session():

@@ -5,7 +5,8 @@ import re
 import pytest
 
 import spark_featimp as sfi
-from spark_featimp.spark import fanout
+from spark_featimp.spark import platform
+from spark_featimp.spark.engine import SparkEngine
 from tests.cluster import scenarios
 
 
@@ -16,13 +17,15 @@ def plan_of(spark, monkeypatch):
     class Planned(BaseException):
         pass
 
-    def stop_at_main_pass(frame, title, collect=fanout.collect_arrow):
-        if title == "survey":
+    def stop_at_main_pass(frame, title, collect=platform.collect_arrow):
+        if title == "profiling the data":
             return collect(frame)
         raise Planned(frame._jdf.queryExecution().executedPlan().toString())
 
-    def merged(engine, jobs, packets, n_sources, title, real=fanout.Engine.merged):
-        monkeypatch.setattr(fanout, "collect_arrow", lambda frame: stop_at_main_pass(frame, title))
+    def merged(engine, jobs, packets, n_sources, title, real=SparkEngine.merged):
+        monkeypatch.setattr(
+            platform, "collect_arrow", lambda frame: stop_at_main_pass(frame, title)
+        )
         return real(engine, jobs, packets, n_sources, title)
 
     def plan(method, **options):
@@ -31,7 +34,7 @@ def plan_of(spark, monkeypatch):
             method(scenarios.Formula(), rows, id_col="id", **options)
         return re.sub(r"\d+", "0", str(stopped.value))
 
-    monkeypatch.setattr(fanout.Engine, "merged", merged)
+    monkeypatch.setattr(SparkEngine, "merged", merged)
     return plan
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import spark_featimp as sfi
-from spark_featimp.methods.options import METHOD_OPTIONS
+from spark_featimp.methods.registry import METHODS
 from tests.cluster import platforms, scenarios
 from tests.cluster.every_method import run_every_method
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def local_runs(spark, tmp_path_factory):
     runs = run_every_method(tmp_path_factory.mktemp("local"), partitions=1)
-    assert set(sfi.load_results(runs[0]).info.methods) >= set(METHOD_OPTIONS)
+    assert set(sfi.load_results(runs[0]).info.methods) >= {method.name for method in METHODS}
     return runs
 
 

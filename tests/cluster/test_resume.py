@@ -12,26 +12,28 @@ from sklearn.ensemble import RandomForestRegressor
 
 import spark_featimp as sfi
 from spark_featimp import cli
-from spark_featimp.api.checkpoints import Checkpoints
-from spark_featimp.api.jobs import prepare_job
-from spark_featimp.api.live import LiveRun
-from spark_featimp.api.parsing import parse_methods
-from spark_featimp.methods.options import CommonOptions
+from spark_featimp.execution.planned_run import start
+from spark_featimp.execution.sink import FolderSink, check_resumable
 from spark_featimp.models.fingerprints import fingerprint_of
+from spark_featimp.options import RunOptions
 from spark_featimp.report import tracking
 from spark_featimp.spark import row_tables
+from spark_featimp.storage import Location
 from tests.cluster import scenarios
 
-COMMON = CommonOptions(label_col="y", id_col="id")
 
-
-def planned(data, model=None, methods=None, common=COMMON):
-    methods = parse_methods(methods or scenarios.black_box_methods())
+def planned(data, model=None, methods=None):
+    methods = methods or scenarios.black_box_methods()
+    options = RunOptions(methods=methods, label_col="y", id_col="id")
     with scenarios.small_blocks():
-        return LiveRun(model or scenarios.Formula(), data, common, methods, with_ranking=True)
+        return start(model or scenarios.Formula(), data, options, has_ranking=True)
 
 
-def write_then_interrupt(*args, write=row_tables.write_rows, **kwargs):
+def resuming(folder):
+    return FolderSink(Location.of(folder), resume=True)
+
+
+def write_then_interrupt(*args, write=row_tables.RowWork.write, **kwargs):
     write(*args, **kwargs)
     raise KeyboardInterrupt
 
@@ -40,7 +42,7 @@ def write_then_interrupt(*args, write=row_tables.write_rows, **kwargs):
 def interrupted_once(spark, tmp_path_factory):
     output = tmp_path_factory.mktemp("interrupted")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(row_tables, "write_rows", write_then_interrupt)
+        patch.setattr(row_tables.RowWork, "write", write_then_interrupt)
         planned(scenarios.rows()).write(output)
     return next(output.iterdir())
 
@@ -58,13 +60,13 @@ def test_resume_does_only_what_is_left(interrupted, clean_run, caplog):
     (interrupted.parent / name.name).mkdir()  # as a driver that was killed on Connect leaves it
 
     with caplog.at_level("INFO", "spark_featimp"):
-        planned(scenarios.rows().sample(frac=1, random_state=0)).write(interrupted, resume=True)
+        planned(scenarios.rows().sample(frac=1, random_state=0)).write_to(resuming(interrupted))
     assert "shap ..." in caplog.messages
     assert "permutation ..." not in caplog.messages
     scenarios.assert_same_tables(interrupted, clean_run)
     assert scenarios.leftovers(interrupted.parent) == []
     with pytest.raises(sfi.OptionError, match="is complete"):
-        prepare_job(COMMON, "model", "data", None, {}, str(interrupted), resume=True)
+        check_resumable(Location.of(interrupted))
 
 
 def with_two_labels_swapped():
@@ -91,13 +93,13 @@ def with_methods(**changes):
 def test_resume_refuses_another_job(interrupted, difference, changes):
     before = set(interrupted.rglob("*"))
     with pytest.raises(sfi.OptionError, match=f"in its {difference}\\."):
-        planned(**{"data": scenarios.rows()} | changes).write(interrupted, resume=True)
+        planned(**{"data": scenarios.rows()} | changes).write_to(resuming(interrupted))
     assert set(interrupted.rglob("*")) == before
 
 
 def test_resume_of_the_output_folder_names_the_run(interrupted):
     with pytest.raises(sfi.OptionError, match=f"such as {interrupted}"):
-        prepare_job(COMMON, "model", "data", None, {}, str(interrupted.parent), resume=True)
+        check_resumable(Location.of(interrupted.parent))
 
 
 def test_resume_draws_the_report_of_a_driver_that_died_after_the_tables(
@@ -105,7 +107,7 @@ def test_resume_draws_the_report_of_a_driver_that_died_after_the_tables(
 ):
     job = ["run", *map(str, main_job.flags), "--methods=impurity", f"--output={tmp_path}"]
     with monkeypatch.context() as patch, pytest.raises(SystemExit) as caught:
-        patch.setattr(Checkpoints, "delete", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(FolderSink, "delete_staging", mock.Mock(side_effect=KeyboardInterrupt))
         cli.main(job)
     (run,) = tmp_path.iterdir()
     assert caught.value.code.endswith(f"--resume {run}")

@@ -10,11 +10,13 @@ from sklearn.metrics import fbeta_score, make_scorer
 
 import spark_featimp as sfi
 from spark_featimp import cli
-from spark_featimp.api.describing import described
-from spark_featimp.api.live import LiveRun
-from spark_featimp.api.parsing import parse_dtypes
-from spark_featimp.methods.options import DataSpec, DropColumnOptions, ShapOptions
+from spark_featimp.execution.records import described
+from spark_featimp.methods.drop_column import DropColumnOptions
+from spark_featimp.methods.shap import ShapOptions
+from spark_featimp.options import DataSpec
+from spark_featimp.parsing import parse_dtypes
 from spark_featimp.redaction import reader_secrets, redact, redact_sql
+from spark_featimp.runs import FinishedRun
 from spark_featimp.spark import failures
 from spark_featimp.storage import Location
 
@@ -211,13 +213,13 @@ def test_no_file_of_a_run_holds_a_secret(capfd, main_job, tmp_path, monkeypatch)
     job = {"model": str(main_job.model), "data": data, "output": str(tmp_path / "out")}
     job["methods"] = {"shap": {"background": data}}
     (tmp_path / "job.yaml").write_text(json.dumps(job))
-    checkpoints, write = [], LiveRun.write_small_tables
+    checkpoints, write = [], FinishedRun.complete
 
     def read_checkpoints_then_write(run, folder):
         checkpoints.extend(file.read_text() for file in tmp_path.glob("out/*/_staging/*.json"))
         write(run, folder)
 
-    monkeypatch.setattr(LiveRun, "write_small_tables", read_checkpoints_then_write)
+    monkeypatch.setattr(FinishedRun, "complete", read_checkpoints_then_write)
     cli.main(["run", "--config", str(tmp_path / "job.yaml"), "--report-rows"])
     shown = "".join(capfd.readouterr())
     (report,) = tmp_path.glob("out/*/report.html")

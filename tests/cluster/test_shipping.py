@@ -92,7 +92,7 @@ class Constant(scenarios.Formula):
 
 def test_a_worker_never_answers_with_an_earlier_runs_model(spark, monkeypatch):
     # The measured speed is all that tells these models' predictors apart.
-    monkeypatch.setattr("spark_featimp.models.predictor._time_per_row", lambda *_: 1e-6)
+    monkeypatch.setattr("spark_featimp.models.building._time_per_row", lambda *_: 1e-6)
     for value in (1.0, 2.0, 3.0, 4.0):  # more runs than there are workers
         result = sfi.partial_dependence(Constant(value), scenarios.rows(20), ["a"])
         assert set(result.table["mean"]) == {value}

@@ -13,7 +13,7 @@ from pyarrow import fs
 
 import spark_featimp as sfi
 from spark_featimp import cli, storage
-from spark_featimp.methods.options import DataSpec
+from spark_featimp.options import DataSpec
 from spark_featimp.spark.inputs import sent_files
 from spark_featimp.storage import Location
 from tests.cluster import scenarios

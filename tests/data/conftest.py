@@ -2,7 +2,7 @@ import joblib
 import pytest
 
 from spark_featimp import cli
-from spark_featimp.methods import job
+from spark_featimp.data import dataset
 from tests.data.helpers import fit_cars, make_cars
 
 
@@ -27,7 +27,7 @@ def car_files(tmp_path_factory, cars, car_model):
 @pytest.fixture
 def many_blocks(monkeypatch):
     """Data of more than 16 rows stays in Spark."""
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 16)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 16)
 
 
 @pytest.fixture(params=["one block", pytest.param("many blocks", marks=pytest.mark.slow)])

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from spark_featimp.spark.pandas_frames import column_of, index_ids
-from spark_featimp.spark.wire import Layout
+from spark_featimp.data.pandas_frames import column_of, index_ids
+from spark_featimp.data.wire import Layout
 
 N = 120
 CODES = pd.Series(np.random.default_rng(0).integers(6, size=N))
@@ -94,6 +94,6 @@ if pd.__version__.startswith("1."):  # which can do little with its Arrow-backed
 def on_the_wire(frame):
     """The layout of a pandas frame, and its rows as they cross to a worker."""
     found = {name: column_of(name, values) for name, values in frame.items()}
-    id_field, ids = index_ids(frame)
+    id_field, ids = index_ids(frame, {"prediction", "rank", "shap", "value"})
     layout = Layout([field for field, _ in found.values()], id_field)
     return layout, layout.to_wire({name: array for name, (_, array) in found.items()}, ids)

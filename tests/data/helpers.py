@@ -5,11 +5,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
-from spark_featimp.api.opening import open_model
-from spark_featimp.api.parsing import parse
-from spark_featimp.api.study import Study
-from spark_featimp.errors import Problems
-from spark_featimp.methods.options import CommonOptions
+from spark_featimp.execution.inputs import DataReader
+from spark_featimp.execution.model import open_model
+from spark_featimp.methods.base import Method
+from spark_featimp.options import RunOptions
+from spark_featimp.parsing import parse
+from spark_featimp.spark.engine import SparkEngine
 
 TEXT = ["model", "zip", "country", "note"]
 NUMBERS = ["year", "engine size", "owners"]
@@ -42,15 +43,17 @@ def fit_cars(cars):
     return make_pipeline(steps, tree).fit(cars[FEATURES], cars["price"])
 
 
-def study_of(model, data, **common):
-    options = parse(CommonOptions, common, "the test")
-    return Study(open_model(model, options), data, options, {}, Problems(), None)
+def opened(model, data, **common):
+    """The predictor and the dataset of a run on Spark."""
+    run = parse(RunOptions, common, "the test")
+    reader, others = DataReader(run, SparkEngine(data, None)), Method.roles(None, run).columns()
+    return reader.read_data(open_model(model, run), data, others)[:2]
 
 
 def as_read(model, data, **common):
     """The rows that a run would work on, in its order and indexed by their ids."""
-    dataset = study_of(model, data, **common).dataset.hold()
-    frame, ids = dataset.layout.restore(dataset.held)
+    dataset = opened(model, data, **common)[1].collect()
+    frame, ids = dataset.layout.restore(dataset.wire)
     return frame.set_index(ids.rename(common.get("id_col")))
 
 

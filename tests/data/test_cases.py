@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
-from spark_featimp.spark import fanout
+from spark_featimp.spark.engine import SparkEngine
 from tests.data.helpers import FEATURES, means, predictions
 from tests.plots.drawn import row_names
 
@@ -118,8 +118,10 @@ def test_many_copies_of_eight_rows_are_shuffled_fairly_on_all_cores(spark, expla
         pd.DataFrame(np.indices([2] * 3).reshape(3, -1).T, columns=[*"abc"]), [3, 2, 1]
     )
     rows = spark.createDataFrame(data.drop(columns="key")).crossJoin(spark.range(25_000)).drop("id")
-    planned, plan = [], fanout.Engine.plan
-    monkeypatch.setattr(fanout.Engine, "plan", lambda *a: planned.append(plan(*a)) or planned[-1])
+    planned, plan = [], SparkEngine.partitioned
+    monkeypatch.setattr(
+        SparkEngine, "partitioned", lambda *a: planned.append(plan(*a)) or planned[-1]
+    )
     result = explain(model, rows, {"permutation": {"scoring": MSE}}, label_col="y")
     np.testing.assert_allclose(means(result)[[*"abc"]], [9 / 2, 4 / 2, 1 / 2], rtol=0.01)
     sizes = planned[-1][0].rdd.glom().map(len).collect()

@@ -11,13 +11,13 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import spark_featimp as sfi
 from spark_featimp import cli
-from spark_featimp.api.opening import open_model
-from spark_featimp.api.parsing import parse_methods
-from spark_featimp.cli import commands
+from spark_featimp.cli import publishing
 from spark_featimp.cli.job import job_of
+from spark_featimp.cli.job_file import JobFile
 from spark_featimp.cli.parser import build_parser, parse_flags
-from spark_featimp.config import JobFile
-from spark_featimp.methods.options import METHOD_OPTIONS, DataSpec
+from spark_featimp.execution.model import open_model
+from spark_featimp.methods.registry import METHODS, chosen_methods
+from spark_featimp.options import DataSpec
 from spark_featimp.tables import Advice
 from tests.conftest import ROOT
 
@@ -57,7 +57,7 @@ def test_yaml_keeps_codes_as_text_and_reads_numbers_however_they_are_written(job
     assert (found.label_col, found.report, found.prune_share) == ("2024", False, 0.01)
     assert (found.random_state, found.classes) == (7, ["no", "yes"])
     assert found.dtypes == {"c": ["NO", "010", "12:30", 5]}
-    methods = parse_methods(found.methods)
+    methods = {method.name: options for method, options in chosen_methods(found).items()}
     assert isinstance(methods["permutation"].max_samples, float)  # all rows, not one
     assert (methods["dependence"].ice_rows, methods["dependence"].centered) == ("all", True)
 
@@ -95,7 +95,7 @@ def test_a_positive_class_finds_the_models_own(job, written, classes):
 )
 def test_a_report_holds_rows_only_on_request(job, monkeypatch, in_file, flags, has_rows):
     assert job(f"model: m\ndata: d\n{in_file}", *flags).report_rows is has_rows
-    monkeypatch.setattr("spark_featimp.results.load_results", load := mock.Mock())
+    monkeypatch.setattr("spark_featimp.cli.publishing.load_results", load := mock.Mock())
     cli.main(["report", "out", *flags])
     load().report.assert_called_once_with(None, rows="--report-rows" in flags)
 
@@ -113,7 +113,7 @@ def published(capsys, **advice):
     result.info.advice = Advice(
         method="permutation", metric="roc_auc", score=0.8, constant_score=0.5, n_rows=9, **advice
     )
-    commands._publish(result, JobFile(report=False))
+    publishing.publish(result, JobFile(report=False))
     return capsys.readouterr().out
 
 
@@ -191,6 +191,6 @@ def test_help_and_reference_cover_every_flag_and_key():
         for action in command._actions[1:]:
             assert action.help
             assert all(f"`{flag}" in text for flag in action.option_strings)
-    for kind in (JobFile, DataSpec, *METHOD_OPTIONS.values()):
+    for kind in (JobFile, DataSpec, *(method.options for method in METHODS)):
         for key in kind.__struct_fields__:
             assert re.search(rf"^\| `{key}` \|.*\| \S.*\. \|$", text, re.MULTILINE), key

@@ -13,12 +13,12 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
-from spark_featimp.methods.job import segment_names
+from spark_featimp.data.wire import Field
+from spark_featimp.methods.blocks import segment_names
 from spark_featimp.methods.twins import find_twins
 from spark_featimp.models.columns import Column
 from spark_featimp.models.hashing import hash_column
 from spark_featimp.models.model import ColumnSpec
-from spark_featimp.spark.wire import Field
 from tests import local
 from tests.data.dtypes import CODES, COLUMNS, N, on_the_wire
 from tests.data.helpers import predictions

@@ -6,8 +6,8 @@ import pytest
 from pyspark.sql import types as T
 
 import spark_featimp as sfi
-from spark_featimp.api.parsing import parse_data
 from spark_featimp.models.model import ColumnSpec
+from spark_featimp.parsing import parse_data
 from spark_featimp.spark.inputs.folders import loses_text
 from spark_featimp.spark.inputs.reading import format_of
 from tests.data.helpers import as_read, means, read_columns

@@ -8,8 +8,8 @@ from sklearn.linear_model import SGDRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
+from spark_featimp.data.pandas_frames import index_ids
 from spark_featimp.methods import shap as shap_method
-from spark_featimp.spark.pandas_frames import index_ids
 from tests.data.helpers import means, predictions, read_columns
 
 N = 40
@@ -113,5 +113,8 @@ def test_the_levels_of_an_index_can_be_named_as_columns(spark):
     ],
 )
 def test_the_name_and_values_of_the_ids(index, name, ids):
-    field, found = index_ids(pd.DataFrame({"same": [9, 4], "other": [4, 9]}, index))
+    field, found = index_ids(
+        pd.DataFrame({"same": [9, 4], "other": [4, 9]}, index),
+        {"prediction", "rank", "shap", "value"},
+    )
     assert (field.name, found.to_pylist()) == (name, ids)

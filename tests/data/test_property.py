@@ -9,7 +9,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.metrics import r2_score
 
 import spark_featimp as sfi
-from spark_featimp.methods import job
+from spark_featimp.data import dataset
 from tests.data.helpers import means
 
 PIECES = ["a", "B", ".", " x", "`", "'", '"', "값", "%", "c0", "id_", "*", "-", "\\", "(", "${v}"]
@@ -78,7 +78,7 @@ def test_spark_equals_pandas(spark, tmp_path, monkeypatch, seed):
     data = X.assign(y=y, key=[f"{i:03}" for i in range(len(X))])
     is_one_block = seed % 2 == 0
     if not is_one_block:
-        monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 16)
+        monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 16)
     schema = pa.Schema.from_pandas(data.iloc[:, ::-1], preserve_index=False)
     for part, rows in data.groupby(rng.integers(rng.integers(1, 9), size=len(data))):
         rows.iloc[::-1].to_parquet(tmp_path / f"{part}.parquet", index=False, schema=schema)

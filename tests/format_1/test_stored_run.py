@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import spark_featimp as sfi
-from spark_featimp import tables
+from spark_featimp.runs import summary_schemas
 from tests.format_1.make_run import FEATURES, customers
 from tests.plots.drawn import bars_by_name, embedded, page_of, text_of
 
@@ -40,7 +40,7 @@ def on_disk(name):
 @pytest.mark.parametrize("name", SMALL)
 def test_a_small_table_keeps_every_value_and_its_new_columns_are_null(result, name):
     stored, opened = on_disk(name), result.run.table(name)
-    assert opened.schema == tables.SUMMARIES[name]
+    assert opened.schema == summary_schemas()[name]
     assert opened.select(stored.column_names).equals(stored)
     added = set(opened.column_names) - set(stored.column_names)
     assert all(opened[column].null_count == len(stored) for column in added)
@@ -60,7 +60,7 @@ def test_the_record_keeps_every_value_and_has_no_advice(result):
 
 def test_every_view_shows_its_rows(result):
     importance, repeats = (on_disk(name).to_pandas() for name in SMALL[:2])
-    for method in tables.RANKED_METHODS:
+    for method in ("impurity", "permutation", "drop_column", "shap"):
         view = getattr(result, method)
         assert list(view.table["mean"]) == list(importance["mean"][importance.method == method])
     assert len(result.permutation.repeats) + len(result.drop_column.repeats) == len(repeats)

@@ -154,7 +154,7 @@ def test_a_ranker_without_its_queries_is_refused(ranking):
 
 
 def test_queries_stay_whole_in_the_blocks_that_spark_deals(ranking, spark, monkeypatch):
-    monkeypatch.setattr("spark_featimp.methods.job.MOST_BLOCK_ROWS", 200)
+    monkeypatch.setattr("spark_featimp.data.dataset.MOST_BLOCK_ROWS", 200)
     model, frame = ranking
     result = sfi.explain(model, frame, "y", methods=["permutation"], query_col="query")
     assert_allclose(result.permutation.repeats["baseline_score"], mean_ndcg(model, frame))

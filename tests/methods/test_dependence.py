@@ -1,5 +1,7 @@
 """Partial dependence, accumulated local effects and Friedman's H."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,8 @@ from pandas.testing import assert_frame_equal
 from sklearn.inspection import partial_dependence
 
 import spark_featimp as sfi
+from spark_featimp.execution.runner import execute
+from spark_featimp.methods.engine import Engine
 from tests import local, oracles
 from tests.models.families import fitted
 
@@ -44,11 +48,11 @@ def test_blocks_merge_into_the_one_block_result():
         ("shap", None),
         ("shap_interactions", None),
     ]:
-        whole, parts = (
-            local.run(model, X, method, options, **split).table
-            for split in ({}, {"n_blocks": 3, "n_parts": 2})
-        )
-        assert_frame_equal(whole, parts, rtol=1e-9, atol=1e-12)
+        whole = local.run(model, X, method, options)
+        blocks = replace(whole.plan.dataset, block_rows=len(X) // 3)
+        split = replace(whole.plan, dataset=blocks, engine=Engine(n_cores=2))
+        parts = local.Local(split, execute(split))
+        assert_frame_equal(whole.table, parts.table, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("task", ["regression", "binary"])

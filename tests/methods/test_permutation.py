@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LinearRegression
 
+from spark_featimp.methods.engine import aggregate
 from spark_featimp.methods.importance import ScoreDrops
 from spark_featimp.methods.metrics.base import Metric
 from spark_featimp.methods.metrics.drops import Drop, Yardstick
@@ -115,10 +116,11 @@ def test_a_black_box_is_spared_unchanged_and_repeated_rows():
         return model.predict(rows)
 
     frame = X.assign(y=X["flag"] + X["x"])
-    predictor = local.predictor_of(counting, frame, feature_cols=list(X))
-    asked.clear()
     options = {"features": ["flag"], "n_repeats": 64}
-    table = local.run(None, frame, "permutation", options, predictor=predictor, label_col="y").table
+    result = local.run(counting, frame, "permutation", options, feature_cols=list(X), label_col="y")
+    table = result.table
+    asked.clear()
+    aggregate(result.method, [result.block])
     assert sum(asked) <= 500 * 5  # each row as it is, and with the other flag once per 16 repeats
     expected = permutation_importance(model, X, frame["y"], n_repeats=64, random_state=0)
     assert table["mean"].item() == pytest.approx(expected.importances_mean[0])

@@ -57,7 +57,7 @@ def follow_advice(data_set, model_name, seed):
 
     features = list(train.columns.drop("y"))
     model, before = fit(features)
-    ranking, advice = local.rank(local.run(model, test, "permutation", label_col="y"))
+    ranking, advice = local.rank(model, test, ["permutation"])
     kept = [name for name in features if not ranking["prune"][name]]
     return {
         "data": data_set,

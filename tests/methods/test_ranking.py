@@ -28,10 +28,8 @@ def normal(n_rows, columns, seed=0):
 
 
 def ranked(model, frame, options=None, *, with_shap=False, **common):
-    runs = [local.run(model, frame, "permutation", options, label_col="y", **common)]
-    if with_shap:
-        runs.append(local.run(model, frame, "shap", **common))
-    return local.rank(*runs)
+    methods = {"permutation": options} | ({"shap": None} if with_shap else {})
+    return local.rank(model, frame, methods, **common)
 
 
 def pruned(ranking):
@@ -198,7 +196,7 @@ def test_the_cost_of_the_list_is_that_of_shuffling_it_together():
 
 
 def test_a_black_box_on_large_data_is_checked_on_a_recorded_sample(spark, monkeypatch):
-    monkeypatch.setattr("spark_featimp.methods.job.MOST_BLOCK_ROWS", 6000)
+    monkeypatch.setattr("spark_featimp.data.dataset.MOST_BLOCK_ROWS", 6000)
     X, random = normal(12_000, ["a", "b", "noise"])
     frame = X.assign(y=(X["a"] + X["b"] + random.normal(size=12_000) > 0).astype(int))
 

@@ -29,12 +29,13 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
-from spark_featimp.methods.baseline_check import RESEEDED, BaselineCheck
-from spark_featimp.methods.drop_column import Refit
-from spark_featimp.methods.job import Block
-from spark_featimp.methods.refitting import RefitTask
+from spark_featimp.methods.blocks import Block
+from spark_featimp.methods.engine import aggregate
+from spark_featimp.methods.refits.baseline_check import RESEEDED, BaselineCheck
+from spark_featimp.methods.refits.refit import Refit
+from spark_featimp.methods.refits.task import RefitTask
 from spark_featimp.models.refit.arguments import FitArguments, per_row_names
-from tests.local import finished, predictor_of
+from tests.local import predictor_of
 
 COLUMNS = ["a", "zip code", "b"]
 BASELINE = Refit(None, (), 0)
@@ -70,11 +71,11 @@ def refitted(given, refit, arguments=None, *, train=TRAIN, label="y", check=None
     block = Block(train, pd.Series(train.index), given, 0, is_only=True)
     labels = [label] if isinstance(label, str) else label
     job = RefitTask([refit], labels, arguments or FitArguments(), check)
-    return finished(job, [block])[refit].value
+    return aggregate(job, [block])[refit].value
 
 
 def predictions(predictor, rows=TEST):
-    return predictor.ask(predictor.conform(rows), "prediction")
+    return predictor.predict(predictor.conform(rows), "prediction")
 
 
 def own_predictions(model, rows):
@@ -211,7 +212,7 @@ def test_catboost_keeps_its_probability_threshold():
     model = catboost.CatBoostClassifier(iterations=10, verbose=0, allow_writing_files=False)
     model.fit(TRAIN[COLUMNS], TRAIN.sold).set_probability_threshold(0.65)
     baseline = refitted(predictor_of(model, TRAIN), BASELINE, label="sold")
-    labels = baseline.ask(TEST[COLUMNS], "label").ravel()
+    labels = baseline.predict(TEST[COLUMNS], "label").ravel()
     assert list(labels) == list(model.predict(TEST[COLUMNS]))
     assert list(labels) != list(model.predict_proba(TEST[COLUMNS]).argmax(axis=1))
 

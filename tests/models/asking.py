@@ -1,13 +1,13 @@
 """A predictor as a run opens it, and its answers, for tests of the models layer."""
 
-from spark_featimp.api.opening import open_model
-from spark_featimp.methods.options import CommonOptions
+from spark_featimp.execution.model import open_model
+from spark_featimp.options import RunOptions
 from tests import local
 
 
 def opened(model, X, *, targets=(), **common):
     """`common` are a run's shared options. The inputs are all columns of `X`."""
-    model = open_model(model, CommonOptions(**common))
+    model = open_model(model, RunOptions(**common))
     return local.predictor_of(model, X, feature_cols=list(X), targets=targets)
 
 

@@ -49,7 +49,7 @@ def assert_predicts(model, data, expected):
     assert predictor.path == "trees", predictor.why_not_fast
     rows = predictor.conform(data)
     assert_allclose(predictor.bind(rows).predict(["raw"])["raw"][:, 0], expected, atol=1e-5)
-    assert_allclose(predictor.ask(rows, "prediction")[:, 0], expected, atol=1e-5)
+    assert_allclose(predictor.predict(rows, "prediction")[:, 0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("declared", ["auto", ["floor"], ["floor", "size"]], ids=str)

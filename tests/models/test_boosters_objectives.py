@@ -16,10 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import spark_featimp as sfi
-from spark_featimp.api.opening import open_model
-from spark_featimp.methods.options import CommonOptions
+from spark_featimp.execution.model import open_model
 from spark_featimp.models.formats import load_file
 from spark_featimp.models.links import MeanAndVariance
+from spark_featimp.options import RunOptions
 from tests import local
 from tests.models.families import make_data
 
@@ -476,7 +476,7 @@ def test_a_saved_ranker_still_stops_early(tmp_path):
 @pytest.mark.parametrize("name", ["xgboost hinge", "xgboost logitraw", "lightgbm multiclass"])
 def test_the_first_class_can_be_the_positive_one(name):
     case, model = CASES[name], fitted(name)
-    opened = open_model(model, CommonOptions(positive_class=0))
+    opened = open_model(model, RunOptions(positive_class=0))
     predictor, own = local.predictor_of(opened, X), case.prediction(model)
     assert predictor.path == "trees", predictor.why_not_fast
     expected = -own if case.scale == "decision" else 1 - own

@@ -16,9 +16,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from threadpoolctl import threadpool_limits
 
 import spark_featimp as sfi
-from spark_featimp.api.guards import Guards
+from spark_featimp.execution.guards import Guards
 from spark_featimp.models.cores import LinearCore, TreeCore
-from spark_featimp.models.cross_checks import Reference
 from tests import faults, local
 from tests.models.families import FAMILIES, fitted
 
@@ -31,22 +30,16 @@ X = pd.DataFrame({"a": RANDOM.normal(size=300), "shop": RANDOM.integers(40, size
 def guarded(model, rows=X, **options):
     """A predictor, its guards after the checks on the driver, and what a worker must answer."""
     predictor = local.predictor_of(model, rows, feature_cols=list(rows), **options)
-    guards = Guards(predictor, len(rows))
-    guards.try_batches(rows)
-    return predictor, guards, reference_of(predictor, guards, rows)
-
-
-def reference_of(predictor, guards, rows):
-    return Reference.of(predictor, guards.trial_rows(rows), is_random=guards.is_random)
+    guards = Guards(predictor, len(rows)).tried_on(rows)
+    return predictor, guards, guards.reference
 
 
 def check_shap(model, rows=X, **options):
-    predictor, guards, reference = guarded(model, rows)
+    predictor, guards, _ = guarded(model, rows)
     options = {"background": rows[-4:]} | options
     result = local.run(model, rows[:30], "shap", options, predictor=predictor)
     response = "prediction" if options.get("model_output") == "probability" else "raw"
-    guards.check_shap(rows[:30], list(result.method.chunks(result.block)), response, reference)
-    return guards
+    return guards.with_shap_checked(rows[:30], list(result.method.chunks(result.block)), response)
 
 
 BY_BATCH = {
@@ -145,7 +138,7 @@ def test_ties_that_go_by_the_number_of_threads_stop_nothing():
     with threadpool_limits(3):
         predictor, guards, reference = guarded(model, rows.sample(300, random_state=0))
     with threadpool_limits(1):
-        is_other = predictor.ask(reference.rows, "prediction") != reference.answers[0]
+        is_other = predictor.predict(reference.rows, "prediction") != reference.answers[0]
         reference.check_worker(predictor)
     assert is_other.mean() > 0.1
     assert reference.is_confirmed
@@ -165,7 +158,7 @@ def test_no_guard_stops_a_family_or_costs_it_its_fast_path(name):
 def test_a_worker_that_answers_otherwise_is_caught(name):
     predictor, _, reference = guarded((RANDOM_BY_DESIGN | STEADY)[name])
     shift = 100 if name == "noise" else 0.01
-    on_worker = replace(predictor, ask=lambda *question: predictor.ask(*question) + shift)
+    on_worker = replace(predictor, ask=lambda *question: predictor.predict(*question) + shift)
     with pytest.raises(sfi.SetupError, match="worker's predictions differ from the driver's"):
         reference.check_worker(on_worker)
 
@@ -174,7 +167,8 @@ def test_a_leaf_that_the_first_rows_never_reach_costs_the_fast_path(monkeypatch)
     model, rows = faults.misread_tree(monkeypatch, 1000)
     predictor = local.predictor_of(model, rows)
     assert predictor.path == "trees"
-    Guards(predictor, len(rows)).verify_early(rows.sample(frac=1, random_state=0))
+    sample = rows.sample(frac=1, random_state=0)
+    predictor = Guards(predictor, len(rows)).tried_on_sample(sample).predictor
     assert "seeded sample" in predictor.why_not_fast
     answers = predictor.bind(rows).predict(["prediction"])
     assert_allclose(answers["prediction"].ravel(), model.predict(rows))
@@ -198,12 +192,12 @@ def test_shap_values_that_do_not_add_up_are_caught(monkeypatch, name, task, core
 
 
 def test_a_black_boxs_shap_values_are_checked_too():
-    predictor, guards, reference = guarded(function := lambda f: f["a"] * f["shop"])
+    predictor, guards, _ = guarded(function := lambda f: f["a"] * f["shop"])
     result = local.run(function, X[:30], "shap", {"background": X[-4:]}, predictor=predictor)
     (chunk,) = result.method.chunks(result.block)
     chunk.columns["base_value"] += 1
     with pytest.raises(sfi.ModelError, match="for 30 of 30 rows"):
-        guards.check_shap(X[:30], [chunk], "raw", reference)
+        guards.with_shap_checked(X[:30], [chunk], "raw")
 
 
 NUMBERS = np.arange(300) % 4 + 1

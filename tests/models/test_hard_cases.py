@@ -335,7 +335,7 @@ def test_a_black_box_behind_a_scaler_answers_an_array_as_it_does_a_frame(output)
     chosen = make_column_transformer(("passthrough", ["c", "a"] if output == "pandas" else [2, 0]))
     model = make_pipeline(StandardScaler().set_output(transform=output), chosen, SVR()).fit(X, y)
     result = local.run(model, X.assign(y=y), "permutation", label_col="y")
-    assert result.block.predictor.original.model.prefers_arrays
+    assert result.block.predictor.model.prefers_arrays
     expected = permutation_importance(model, X, y, random_state=0).importances_mean
     assert_allclose(result.by_feature(), expected, atol=1e-12)
 

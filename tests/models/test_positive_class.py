@@ -11,7 +11,7 @@ from sklearn import linear_model as lm
 from sklearn.metrics import average_precision_score
 
 import spark_featimp as sfi
-from spark_featimp.models.readers import read
+from spark_featimp.models.readers.registry import read
 from tests import local
 from tests.models.asking import answer, opened, shap_totals
 from tests.models.families import FAMILIES, fitted, own_raw

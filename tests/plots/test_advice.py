@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from spark_featimp.plots.data.bars import metric_name
+from spark_featimp.methods.metrics.names import metric_name
 from spark_featimp.plots.data.choices import Output
 from spark_featimp.plots.importance import ExplanationPlots
 from spark_featimp.report.page import render

@@ -11,7 +11,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import spark_featimp as sfi
-from spark_featimp import tables
+from spark_featimp.methods.importance import IMPORTANCE
 from spark_featimp.report.findings import Findings
 from tests.conftest import ROOT
 from tests.plots.data import SCRIPT
@@ -39,7 +39,9 @@ def test_disagreements_are_large_gaps_in_share_or_rank():
         {"method": method, "metric": "m", "feature": [*"abcdefgh"], "mean": values}
         for method, values in means.items()
     ]
-    run = SimpleNamespace(table={"importance": tables.summary("importance", parts)}.get)
+    run = SimpleNamespace(
+        table=IMPORTANCE.of(parts).get, record=SimpleNamespace(advice=None, methods=means)
+    )
     found = [
         (name, high.method, high.rank, low.rank)
         for name, high, low in Findings(run).disagreements()

@@ -17,10 +17,10 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import spark_featimp as sfi
-from spark_featimp.spark.identity import GENERATED_ID
-from spark_featimp.spark.pandas_frames import column_of
-from spark_featimp.spark.typed_tables import from_table, to_table
-from spark_featimp.spark.wire import Layout
+from spark_featimp.data.identity import GENERATED_ID
+from spark_featimp.data.pandas_frames import column_of
+from spark_featimp.data.typed_tables import from_table, to_table
+from spark_featimp.data.wire import Layout
 from spark_featimp.storage import Location
 from tests import local
 
@@ -137,7 +137,7 @@ def test_a_live_results_background_is_used_without_computing_that_result(spark):
     typed = LOANS.astype({"region": pd.CategoricalDtype(["west", "east", "south", "north"])})
     lazy = sfi.shap_values(risk, typed, feature_cols=list(typed))
     again = sfi.shap_values(risk, typed[:2], feature_cols=list(typed), background=lazy)
-    assert not lazy.run.finished
+    assert not lazy.run.is_computed
     rows = lazy.background_rows.to_pandas().astype(typed.dtypes)
     assert_allclose(again.sample["base_value"], risk(rows).mean())
 

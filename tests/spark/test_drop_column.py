@@ -25,8 +25,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import spark_featimp as sfi
 from spark_featimp import limits
-from spark_featimp.api import refitting
-from spark_featimp.methods import job
+from spark_featimp.data import dataset
+from spark_featimp.methods import drop_column
+from spark_featimp.methods.refits import refitters
 from tests.spark.ml import FEATURES, houses, means, pipeline, to_spark, transformed
 
 TRAIN, TEST = houses(), houses(200, seed=1)
@@ -59,8 +60,8 @@ def test_a_scikit_learn_pipeline_equals_the_loop(spark):
 
 @pytest.mark.slow
 def test_an_unfitted_classifier_over_many_blocks_and_waves(spark, monkeypatch):
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 64)
-    monkeypatch.setattr(refitting, "_WAVE_BYTES", 1)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 64)
+    monkeypatch.setattr(refitters, "_WAVE_BYTES", 1)
     forest = RandomForestClassifier(5, random_state=0)
 
     def score_with(kept):
@@ -106,8 +107,8 @@ def test_weight_col_weighs_the_refits_and_the_score(spark, is_fitted):
 
 
 def test_forgotten_weights_stop_the_run_before_any_scoring(spark, monkeypatch):
-    monkeypatch.setattr(refitting, "RESEEDED", refitting.RESEEDED[:2])
-    monkeypatch.setattr(refitting, "Testing", None)  # nothing may be scored
+    monkeypatch.setattr(refitters, "RESEEDED", refitters.RESEEDED[:2])
+    monkeypatch.setattr(drop_column, "ScoreRefitsTask", None)  # nothing may be scored
     model = Ridge().fit(TRAIN[NUMBERS], TRAIN.price, sample_weight=np.exp(TRAIN.price))
     with pytest.raises(sfi.ModelError, match=r"does not give this model back.*weight_col"):
         sfi.drop_column_importance(model, TRAIN, TEST, "price")

@@ -16,11 +16,15 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
 import spark_featimp as sfi
-from spark_featimp.api.live import LiveRun
-from spark_featimp.methods import job
+from spark_featimp.data import dataset
+from spark_featimp.execution.passes import Passes
+from spark_featimp.execution.planned_run import PlannedRun
+from spark_featimp.execution.sink import FolderSink
 from spark_featimp.methods import shap as shap_method
+from spark_featimp.methods.blocks import Aggregation
 from spark_featimp.methods.partials import Reduced
-from spark_featimp.spark import fanout, row_tables
+from spark_featimp.spark import engine, row_tables
+from spark_featimp.spark.dataset import SparkDataset
 from spark_featimp.spark.preflight import modules_of
 from spark_featimp.storage import Location
 from tests import faults
@@ -33,7 +37,7 @@ TREE = DecisionTreeRegressor(max_depth=2).fit(ROWS[["x"]], ROWS["x"])
 @pytest.fixture
 def large(spark, monkeypatch):
     """Makes 600 rows stay in Spark, and makes Spark write their SHAP values."""
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 250)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 250)
     monkeypatch.setattr(shap_method, "_MOST_SAMPLE_ROWS", 200)
 
 
@@ -68,7 +72,7 @@ def test_a_random_model_runs_and_is_recorded(spark, tmp_path):
 
 
 def test_a_function_that_depends_on_the_batch_is_refused_before_any_pass(spark, monkeypatch):
-    monkeypatch.delattr(fanout.Engine, "run")
+    monkeypatch.delattr(engine.SparkEngine, "run")
     with pytest.raises(sfi.ModelError, match="depends on the batch"):
         sfi.permutation_importance(lambda f: f["x"].rank(), ROWS, "key", feature_cols=["x"])
 
@@ -94,7 +98,7 @@ def test_a_spark_ml_model_is_compared_with_its_transform_on_the_driver(spark):
     result = sfi.partial_dependence(
         after_sql(spark, "2 * x"), ROWS, feature_cols=["x"], ice_rows="all"
     )
-    result.run.study.engine.reference.answers[0] += 1
+    result.run.plan.guards.reference.answers[0] += 1
     with pytest.raises(sfi.SetupError, match="worker's predictions differ from the driver's"):
         result.run.compute()
 
@@ -151,7 +155,7 @@ def lose_a_file(monkeypatch, where):
 
 def test_an_output_that_only_some_executors_share_is_refused_at_once(large, monkeypatch, tmp_path):
     lose_a_file(monkeypatch, "_staging")
-    monkeypatch.delattr(LiveRun, "write")
+    monkeypatch.delattr(PlannedRun, "write")
     with pytest.raises(sfi.SetupError, match=r"wrote 2 files .* finds 1.*all executors share"):
         sfi.explain(TREE, ROWS, methods=["shap"], output=tmp_path)
     assert list(tmp_path.iterdir()) == []
@@ -176,7 +180,7 @@ def test_rows_lost_on_the_way_fail_the_run_and_resuming_writes_them(large, monke
         with pytest.raises(sfi.SetupError, match=r"holds \d+ rows, though 600 were written"):
             run.write(tmp_path)
     assert_nothing_published(tmp_path)
-    folder = run.write(str(run.started_folder), resume=True)
+    folder = run.write_to(FolderSink(Location.of(next(tmp_path.iterdir())), resume=True))
     assert len(pd.read_parquet(f"{folder}/shap_values")) == N_ROWS
 
 
@@ -201,13 +205,13 @@ def test_ids_that_double_after_their_check_fail_the_run(
     rows.to_parquet(file, **plain)
     data = spark.read.parquet(str(file))
 
-    def head(dataset, honest=fanout.Dataset.head):  # the step after the check of the ids
+    def head(checked, honest=SparkDataset.head):  # the step after the check of the ids
         rows.assign(key=rows["key"].where(rows.index != 7, rows["key"][8])).to_parquet(
             file, **plain
         )
-        return honest(dataset)
+        return honest(checked)
 
-    monkeypatch.setattr(fanout.Dataset, "head", head)
+    monkeypatch.setattr(SparkDataset, "head", head)
     method = "permutation" if first_pass == "dealt" else "shap"
     with pytest.raises(sfi.DataError, match="input changed"):
         sfi.explain(TREE, data, "y", methods=[method], id_col="key", output=tmp_path / "out")
@@ -230,7 +234,7 @@ def test_unchanged_ids_of_other_types_pass_for_unchanged(spark, large, monkeypat
 
 @pytest.fixture
 def no_task_context(monkeypatch):
-    def apply(rows, udf, schema, honest=fanout.apply):
+    def apply(rows, udf, schema, honest=engine.apply):
         def without(batches):
             from pyspark import TaskContext
 
@@ -240,25 +244,24 @@ def no_task_context(monkeypatch):
 
         return honest(rows, without, schema)
 
-    monkeypatch.setattr(fanout, "apply", apply)
+    monkeypatch.setattr(engine, "apply", apply)
 
 
 @pytest.mark.parametrize("driver_bytes", [10**9, 0], ids=["on the driver", "on the executors"])
 def test_blocks_merge_in_their_order_without_a_task_context(
     large, no_task_context, monkeypatch, driver_bytes
 ):
-    class Numbers(job.Aggregation):
+    class Numbers(Aggregation):
         shuffle_scopes = (None,)
         most_parts = 1
 
         def run(self, block):
             yield "numbers", Reduced([block.number] * 5_000, list.__add__)  # several packets
 
-    monkeypatch.setattr(fanout, "_DRIVER_MERGE_BYTES", driver_bytes)
-    tokens = fanout.partitioning._tokens
-    monkeypatch.setattr(fanout.dealing, "_tokens", lambda n: tokens(n)[::-1])
-    study = sfi.shap_values(TREE, ROWS).run.study
-    (results,) = study.engine.run(study.dataset, [Numbers()], "numbers")
+    monkeypatch.setattr(engine, "_DRIVER_MERGE_BYTES", driver_bytes)
+    tokens = engine.partitioning._tokens
+    monkeypatch.setattr(engine.dealing, "_tokens", lambda n: tokens(n)[::-1])
+    results = Passes(sfi.shap_values(TREE, ROWS).run.plan).run(Numbers(), "numbers")
     assert results["numbers"].value == sorted([0, 1, 2] * 5_000)
 
 
@@ -283,7 +286,7 @@ def test_modules_are_found_in_globals_and_past_what_does_not_pickle(monkeypatch)
 @pytest.mark.filterwarnings("ignore")
 def test_a_pyfunc_needs_mlflow_and_its_libraries_but_not_its_own_code(tmp_path, monkeypatch):
     pyfunc = pytest.importorskip("mlflow.pyfunc")
-    from spark_featimp.models.readers import read
+    from spark_featimp.models.readers.registry import read
     from spark_featimp.spark.preflight import modules_of_model
 
     monkeypatch.chdir(tmp_path)

@@ -14,7 +14,8 @@ from pyspark.sql import functions as F
 from sklearn.inspection import permutation_importance
 
 import spark_featimp as sfi
-from spark_featimp.methods import dependence, job
+from spark_featimp.data import dataset
+from spark_featimp.methods import dependence
 from spark_featimp.methods import shap as shap_method
 from tests import oracles
 from tests.models.families import FAMILIES, fitted, make_data, own_prediction, own_raw
@@ -45,7 +46,7 @@ def table(spark, frame, tmp_path_factory):
 @pytest.fixture
 def many_blocks(monkeypatch):
     """Makes the 3,000 rows behave as large data: four blocks, and samples smaller than tables."""
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 800)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 800)
     monkeypatch.setattr(shap_method, "_MOST_SAMPLE_ROWS", 100)
     monkeypatch.setattr(dependence, "_MOST_SAMPLE_ROWS", 100)
 
@@ -217,7 +218,7 @@ def test_max_samples_is_one_seeded_sample(model, table, request, is_large):
 
 
 def test_text_columns_and_ids_that_span_several_arrow_batches(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 24_000)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 24_000)
     model, X, _ = fitted("one-hot linear", "regression")
     X = X.sample(50_000, replace=True, random_state=0, ignore_index=True)
     X.assign(key=X.index.astype(str)).to_parquet(tmp_path / "rows.parquet")
@@ -276,7 +277,7 @@ def test_strata_of_20_rows_survive_200_blocks(spark, monkeypatch):
         "n_repeats": 3,
     }
     one = sfi.permutation_importance(lambda f: f["x"], rows, "y", **options).table
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 200)  # shared blocks are filled to 60%
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 200)  # shared blocks are filled to 60%
     many = sfi.permutation_importance(lambda f: f["x"], rows, "y", **options).table
     assert one["mean"].item() == pytest.approx(2 * 19 / 20, rel=0.04)
     assert many["mean"].item() == pytest.approx(one["mean"].item(), rel=0.04)

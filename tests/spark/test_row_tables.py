@@ -9,14 +9,14 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 
 import spark_featimp as sfi
-from spark_featimp.methods import job
+from spark_featimp.data import dataset
 from spark_featimp.spark import row_tables
 
 
 @pytest.mark.parametrize("summary", ["beside the rows", "read back"])
 def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
     """For times under any dtype, and where all values that a task sees are null."""
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 8)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 8)
     monkeypatch.setattr("spark_featimp.methods.shap._MOST_SAMPLE_ROWS", 5)
     if summary == "read back":
         monkeypatch.setattr(row_tables, "_ACCUMULATED_BYTES", 0)
@@ -59,12 +59,12 @@ def test_the_default_background_is_one_sample_however_it_is_drawn(spark, monkeyp
 
     on_driver = base_value()
     assert on_driver != pytest.approx(299)  # the mean of all rows
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 150)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 150)
     assert [base_value(), base_value("dependence")] == pytest.approx([on_driver] * 2)
 
 
 def test_distinct_integer_ids_pass_and_a_null_does_not(spark, monkeypatch):
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 16)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 16)
     rows = spark.range(-128, 128).selectExpr(
         "tinyint(id) AS small", "nullif(id, 7) AS holed", "1D x"
     )
@@ -82,7 +82,7 @@ def test_sampled_curves_are_stored_from_kept_rows_or_from_a_pass(
     spark, tmp_path, monkeypatch, ice_rows
 ):
     """Both numbers are past what comes to the driver for plots; only the first fits a block."""
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 50)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 50)
     monkeypatch.setattr("spark_featimp.methods.dependence._MOST_SAMPLE_ROWS", 5)
     result = sfi.partial_dependence(
         lambda X: X["a"] + X["b"],

@@ -8,10 +8,8 @@ from pyspark.ml.evaluation import RegressionEvaluator
 from sklearn.metrics import accuracy_score, r2_score
 
 import spark_featimp as sfi
-from spark_featimp.api.opening import open_model
-from spark_featimp.api.study import Problems, Study
-from spark_featimp.methods.options import CommonOptions
 from tests import oracles
+from tests.data.helpers import opened
 from tests.spark.ml import (
     FEATURES,
     houses,
@@ -31,8 +29,7 @@ def slow(*values):
 
 
 def predictor_for(model, data, **common):
-    options = CommonOptions(**common)
-    return Study(open_model(model, options), data, options, {}, Problems(), None).predictor
+    return opened(model, data, **common)[0]
 
 
 def answers(predictor, frame, *responses):

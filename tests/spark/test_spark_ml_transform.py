@@ -7,7 +7,7 @@ from pyspark.ml import Pipeline, PipelineModel, classification, clustering, feat
 from sklearn.metrics import accuracy_score, log_loss, r2_score
 
 import spark_featimp as sfi
-from spark_featimp.methods import job
+from spark_featimp.data import dataset
 from spark_featimp.models.readers.spark_ml import saved_trees
 from tests.spark.ml import (
     FEATURES,
@@ -51,7 +51,7 @@ def test_permutation_importance_equals_a_loop_over_transform(spark, bayes):
 
 @pytest.mark.parametrize("block_rows", [pytest.param(1000, marks=pytest.mark.slow), 100])
 def test_ice_curves_are_the_models_own(spark, train, bayes, monkeypatch, block_rows):
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", block_rows)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", block_rows)
     cities = ["Oslo", "Rome"]
     result = sfi.partial_dependence(
         bayes, train, ["city"], custom_values={"city": cities}, ice_rows="all", id_col="id"
@@ -70,7 +70,7 @@ def test_shap_is_refused_with_the_reason(bayes):
 @pytest.mark.slow
 def test_over_many_blocks_transform_equals_the_fast_path(train, monkeypatch):
     """A stage that changes nothing hides the same model from its reader."""
-    monkeypatch.setattr(job, "MOST_BLOCK_ROWS", 100)
+    monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 100)
     model = pipeline(regression.DecisionTreeRegressor(), "price").fit(train)
     hidden = PipelineModel([model, feature.SQLTransformer(statement="SELECT * FROM __THIS__")])
     methods = ["permutation", "ale", "interaction_strength"]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from spark_featimp.methods.metrics.base import Measured, Metric, Truth
 from spark_featimp.methods.partials import Reduced
-from spark_featimp.models.original import SerializedModel, model_input, models_own_errors
+from spark_featimp.models.serialized import SerializedModel, model_input, models_own_errors
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Pooled(Metric):
 class ModelInputs:
     """What stands in for the answers when the scorer asks the model itself."""
 
-    original: SerializedModel
+    serialized: SerializedModel
     frames: list[pd.DataFrame]
     """One for each candidate."""
 
@@ -80,22 +80,22 @@ class OnModel(Metric):
     key: Any = None
     """Which of the scores to take, if the function returns a mapping."""
 
-    def call(self, original: SerializedModel, frame: pd.DataFrame, truth: Truth) -> Any:
+    def call(self, serialized: SerializedModel, frame: pd.DataFrame, truth: Truth) -> Any:
         y = np.array(self.labels)[truth.y] if self.labels else _squeezed(truth.y)
         options = {} if truth.weights is None else {"sample_weight": truth.weights}
-        matrix = original.model.own_input(model_input(frame, original.names))
-        with original.calling(f"The scorer {self.name}"):
-            scores = self.function(original.model.original, matrix, y, **options)
+        matrix = serialized.model.own_input(model_input(frame, serialized.names))
+        with serialized.calling(f"The scorer {self.name}"):
+            scores = self.function(serialized.model.original, matrix, y, **options)
             return scores if isinstance(scores, Mapping) else float(scores)
 
     def measure(self, truth: Truth, answers: ModelInputs) -> Measured:
-        scores = [self.call(answers.original, frame, truth) for frame in answers.frames]
+        scores = [self.call(answers.serialized, frame, truth) for frame in answers.frames]
         return Measured(Reduced([one if self.key is None else one[self.key] for one in scores]))
 
     def stacked(self, answers: ModelInputs, candidates: np.ndarray, rows: np.ndarray) -> Any:
         frames = pd.concat(answers.frames, ignore_index=True)
         chosen = frames.iloc[candidates * len(answers.frames[0]) + rows]
-        return ModelInputs(answers.original, [chosen.reset_index(drop=True)])
+        return ModelInputs(answers.serialized, [chosen.reset_index(drop=True)])
 
     def value(self, state: Any) -> np.ndarray:
         return np.array(state.value, float)[:, None]

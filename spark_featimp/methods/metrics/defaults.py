@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from spark_featimp.errors import OptionError
 from spark_featimp.methods.metrics.scorers import calls_the_model, named_scorers, own_score
-from spark_featimp.methods.options import CommonOptions
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.options import RunOptions
 
 _SCORING_BY_R2 = ("sklearn", "xgboost", "lightgbm", "catboost")
 _WITHOUT_A_SCORE = {
@@ -24,24 +24,24 @@ class LabelsFound(NamedTuple):
 
 
 def default_scoring(
-    predictor: Predictor, common: CommonOptions, found: LabelsFound, *, is_one_block: bool
+    predictor: Predictor, run: RunOptions, found: LabelsFound, *, is_one_block: bool
 ) -> Any:
     """Return the score that the model was chosen by, or else the usual one for its kind.
 
     A scorer that calls the model needs all rows at once, so it is no default for more than a block.
     """
-    own = None if common.query_col else _models_own_scoring(predictor)
+    own = None if run.query_col else _models_own_scoring(predictor)
     if own is None or (any(map(calls_the_model, named_scorers(own).values())) and not is_one_block):
-        return usual_scoring(predictor, common, found)
+        return usual_scoring(predictor, run, found)
     return own
 
 
-def usual_scoring(predictor: Predictor, common: CommonOptions, found: LabelsFound) -> Any:
+def usual_scoring(predictor: Predictor, run: RunOptions, found: LabelsFound) -> Any:
     """Return the score for this kind of model.
 
     A classifier's has no threshold: with a rare class, shuffles flip almost no predicted label.
     """
-    if predictor.kind == "ranker" or common.query_col is not None:
+    if predictor.kind == "ranker" or run.query_col is not None:
         return "ndcg"
     if predictor.kind in _WITHOUT_A_SCORE:
         raise OptionError(
@@ -68,7 +68,7 @@ def _regressors_score(predictor: Predictor) -> Any:
     from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
     from sklearn.metrics import d2_tweedie_score, make_scorer
 
-    estimator = predictor.original.model.final.original
+    estimator = predictor.model.final.original
     if isinstance(estimator, TweedieRegressor):
         return make_scorer(d2_tweedie_score, power=estimator.power)
     for kind, power in ((PoissonRegressor, 1), (GammaRegressor, 2)):
@@ -81,7 +81,7 @@ def _models_own_scoring(predictor: Predictor) -> Any:
     """Return a search's `scoring`, or the `score` method of a regressor that has its own."""
     from sklearn.base import BaseEstimator
 
-    model = predictor.original.model
+    model = predictor.model
     if model.own_scoring is not None:
         return model.own_scoring
     estimator = model.final.original

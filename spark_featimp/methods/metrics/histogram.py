@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from spark_featimp.trees.jit import kernel, step
+from spark_featimp.trees.jit import inlined, kernel
 
 _SIGN = np.uint64(1 << 63)
 
@@ -107,7 +107,7 @@ def _tally(
     return keys[:n_bins], sums, bins
 
 
-@step
+@inlined
 def _below_prefix(first: np.uint64, second: np.uint64) -> np.uint64:
     """Return a mask of the bits that follow the prefix which two keys share."""
     mask = first ^ second

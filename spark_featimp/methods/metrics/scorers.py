@@ -18,9 +18,9 @@ from spark_featimp.methods.metrics.base import Metric
 from spark_featimp.methods.metrics.curves import AveragePrecision, RocAuc
 from spark_featimp.methods.metrics.custom import OnModel, Pooled
 from spark_featimp.methods.metrics.ndcg import Ndcg
-from spark_featimp.methods.options import CommonOptions
 from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.options import RunOptions
 
 _SHORT_NAMES = {
     "rmse": "neg_root_mean_squared_error", "mse": "neg_mean_squared_error",
@@ -124,11 +124,11 @@ def calls_the_model(scorer: Any) -> bool:
 
 
 def build_metric(
-    name: str, scorer: Any, predictor: Predictor, labels: list[Any], common: CommonOptions
+    name: str, scorer: Any, predictor: Predictor, labels: list[Any], run: RunOptions
 ) -> Metric:
     """Return the metric for a scorer. `labels` are the model's classes, then any others."""
     if isinstance(scorer, Ndcg):
-        _check_ndcg(name, predictor, common)
+        _check_ndcg(name, predictor, run)
         return replace(scorer, name=name, labels=labels)
     if calls_the_model(scorer):
         own = predictor.own_labels or []  # it compares them with the model's own predictions
@@ -140,7 +140,7 @@ def build_metric(
     if labels and is_sklearns:
         _check_averaging(name, function, options, labels)
     if len(labels) == 2 and "pos_label" in (defaults := _defaults(function)):
-        is_chosen = common.positive_class is not None
+        is_chosen = run.positive_class is not None
         options["pos_label"] = _pos_label(options, defaults["pos_label"], labels, is_chosen)
     shared = {
         "name": name,
@@ -153,7 +153,7 @@ def build_metric(
     if labels and known == "accuracy_score" and not options:
         return cl.Accuracy(**shared)
     if labels and known.endswith("_likelihood_ratio"):
-        in_order = labels if common.positive_class is not None else None
+        in_order = labels if run.positive_class is not None else None
         return cl.FromConfusion(function=partial(_likelihood_ratio, known, in_order), **shared)
     if labels and known in _ON_CONFUSION:
         return cl.FromConfusion(function=function, **shared)
@@ -173,8 +173,8 @@ def build_metric(
     return pooled
 
 
-def _check_ndcg(name: str, predictor: Predictor, common: CommonOptions) -> None:
-    if common.query_col is None:
+def _check_ndcg(name: str, predictor: Predictor, run: RunOptions) -> None:
+    if run.query_col is None:
         raise OptionError(
             f"{predictor.description} is scored by {name}, which compares rows within each query. "
             "Name the column that tells the queries apart in query_col (--query-col on the "

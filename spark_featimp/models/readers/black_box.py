@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import pandas as pd
 from spark_featimp.errors import ModelError, listing
 from spark_featimp.models.classes import class_positions
 from spark_featimp.models.model import ColumnSpec, Kind, Model, parts_of
-from spark_featimp.models.readers import is_fitted, read
+from spark_featimp.models.readers.registry import is_fitted, read
 from spark_featimp.models.structure import Matrix
 
 _ONLY_NUMBERS = ("svm", "neural_network", "neighbors", "gaussian_process", "naive_bayes")
@@ -63,40 +63,36 @@ class BlackBoxModel(Model):
         is_pair = len(self.classes or []) == 2 and scores.shape[1:] == (2,)
         return scores[:, 1] - scores[:, 0] if is_pair else scores
 
-    def settle_outputs(self, sample: Matrix) -> None:
+    def bind_sample(self, sample: Matrix) -> Self:
         if self.kind not in ("regressor", "classifier"):
-            return
+            return self
+        model = self
         if self.has_probability and len(self.classes or []) <= 2:
-            self._settle_probabilities(np.asarray(self.original.predict_proba(sample.copy())))
+            model = self._with_probabilities(np.asarray(self.original.predict_proba(sample.copy())))
         if self._is_sklearns or not (hasattr(self.original, "predict") or callable(self.original)):
-            return
-        if self.kind == "classifier":
-            self._settle_predict(np.asarray(self.predict(sample.copy())))
-        elif self.kind == "regressor" and not self._is_declared_regressor:
-            self._look_for_labels(sample)
+            return model
+        if model.kind == "classifier":
+            return model._with_predictions(np.asarray(self.predict(sample.copy())))
+        is_declared = any(base.__name__ == "RegressorMixin" for base in type(self.original).__mro__)
+        return model if model.kind != "regressor" or is_declared else model._with_labels_in(sample)
 
-    @property
-    def _is_declared_regressor(self) -> bool:
-        return any(base.__name__ == "RegressorMixin" for base in type(self.original).__mro__)
-
-    def _settle_probabilities(self, answer: np.ndarray) -> None:
+    def _with_probabilities(self, answer: np.ndarray) -> Self:
         width = answer.shape[1] if answer.ndim == 2 else 1
         if self.classes is not None:
             self._require_one_label(answer)
-        elif _are_of_several_labels(answer):
-            self.classes_by_label = [[0, 1]] * width
-        else:
-            self.classes = list(range(max(2, width)))
+            return self
+        if _are_of_several_labels(answer):
+            return self.changed(classes_by_label=[[0, 1]] * width)
+        return self.changed(classes=list(range(max(2, width))))
 
-    def _settle_predict(self, answer: np.ndarray) -> None:
+    def _with_predictions(self, answer: np.ndarray) -> Self:
         if self.has_probability or self.has_decision:  # `predict` may have a threshold of its own
             is_whole = answer.dtype.kind != "f" or bool((answer % 1 == 0).all())
-            self.predicts_labels = answer.size == len(answer) and is_whole
-            return
+            return self.changed(predicts_labels=answer.size == len(answer) and is_whole)
         meaning = _meaning_of(answer, self._own_classes or self.classes or [])
-        self.predicts_labels, self.has_decision = meaning == "labels", meaning == "scores"
         if meaning == "probabilities":
             self._require_one_label(answer)
+        return self.changed(predicts_labels=meaning == "labels", has_decision=meaning == "scores")
 
     def _require_one_label(self, probabilities: np.ndarray) -> None:
         """Only the second of two classes is kept, which would lose the first of two labels."""
@@ -108,12 +104,12 @@ class BlackBoxModel(Model):
                 "feature_cols= and without classes=."
             )
 
-    def _look_for_labels(self, sample: Matrix) -> None:
+    def _with_labels_in(self, sample: Matrix) -> Self:
         """Keep labels that are numbers from being averaged as if they were a quantity."""
         answer = np.asarray(self.predict(sample.copy()))
         values = np.unique(answer).tolist() if answer.dtype.kind in "biuf" else []
         if not 0 < len(values) <= _MOST_LABELS or not all(value % 1 == 0 for value in values):
-            return
+            return self
         if answer.dtype.kind == "f":
             are_labels = any(set(values) <= classes for classes in _classes_held_by(self.original))
         else:
@@ -125,8 +121,9 @@ class BlackBoxModel(Model):
                 "classes=. If they are a quantity, pass a function that returns them as floats."
             )
         if are_labels and answer.dtype.kind != "f" and answer.size == len(answer):
-            self.classes = [False, True] if answer.dtype == bool else [0, 1]
-            self.predicts_labels = True
+            classes = [False, True] if answer.dtype == bool else [0, 1]
+            return self.changed(classes=classes, predicts_labels=True)
+        return self
 
     def _computes_with_integers(self, sample: Matrix) -> bool:
         """Arithmetic on integer columns gives floats once they are floats; labels do not change."""
@@ -165,9 +162,10 @@ class BoundMethod(BlackBoxModel):
     def prediction_scale(self) -> str:
         return self._owner_scale if self.classes is None else super().prediction_scale
 
-    def settle_outputs(self, sample: Matrix) -> None:
-        if self.classes is not None and not self.has_decision:
-            self._settle_predict(np.asarray(self.predict(sample.copy())))
+    def bind_sample(self, sample: Matrix) -> Self:
+        if self.classes is None or self.has_decision:
+            return self
+        return self._with_predictions(np.asarray(self.predict(sample.copy())))
 
 
 def _meaning_of(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,40 +52,42 @@ class BoosterModel(Model):
             self.classes = None
         elif self.classes is None:
             self.classes = list(range(max(2, objective.n_margins)))
-        self._settle_responses()
+        self.has_probability, self.has_decision = self._responses()
 
     def margins(self, matrix: Matrix) -> np.ndarray:
-        """Ask the library for its sums of trees."""
+        """Predict the library for its sums of trees."""
         raise NotImplementedError
 
     def linked(self, matrix: Matrix) -> np.ndarray:
-        """Ask the library for its margins after the inverse link: values or probabilities."""
+        """Predict the library for its margins after the inverse link: values or probabilities."""
         raise NotImplementedError
 
     def margin_structure(self, sample: Matrix) -> Structure:
         """Read the trees, with one output for each margin."""
         raise NotImplementedError
 
-    def _settle_responses(self) -> None:
-        """Go by the objective: under some, the libraries' `predict_proba` returns margins."""
-        classifies = self.kind in ("classifier", "multilabel")
-        self.has_probability = classifies and isinstance(self._objective.link, Sigmoid | Softmax)
-        self.has_decision = classifies and (
-            not self.has_probability or hasattr(self.original, "decision_function")
-        )
+    def _responses(self) -> tuple[bool, bool]:
+        """Tell whether it has probabilities, and whether it has decision values.
 
-    def rename_classes(self, labels: list[Any]) -> None:
-        was_classifier = self.classes is not None
-        super().rename_classes(labels)
-        if not was_classifier:
-            self._settle_responses()
+        This goes by the objective: under some, the libraries' `predict_proba` returns margins.
+        """
+        if self.kind not in ("classifier", "multilabel"):
+            return False, False
+        has_probability = isinstance(self._objective.link, Sigmoid | Softmax)
+        return has_probability, not has_probability or hasattr(self.original, "decision_function")
 
-    def bind_labels(self, label_cols: Sequence[str]) -> None:
+    def with_classes(self, labels: list[Any]) -> Self:
+        renamed = super().with_classes(labels)
+        if self.classes is not None:
+            return renamed
+        has_probability, has_decision = renamed._responses()
+        return renamed.changed(has_probability=has_probability, has_decision=has_decision)
+
+    def bind_labels(self, label_cols: Sequence[str]) -> Self:
         """Keep only the mean or median, where several outputs describe the run's one label."""
         statistics = self._objective.statistics
-        self._centre = None
         if len(label_cols) != 1 or len(statistics) < 2:
-            return
+            return self
         centres = [i for i, name in enumerate(statistics) if name in ("mean", "median")]
         if not centres:
             raise OptionError(
@@ -94,7 +96,7 @@ class BoosterModel(Model):
                 "as lambda rows: model.predict(rows)[:, 0], with feature_cols=. Or leave "
                 "label_col out, to explain them all."
             )
-        self._centre = centres[0]
+        return self.changed(_centre=centres[0])
 
     @property
     def description(self) -> str:

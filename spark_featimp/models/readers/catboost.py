@@ -6,7 +6,7 @@ import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import catboost
 import numpy as np
@@ -77,8 +77,8 @@ class CatBoostModel(BoosterModel):
         self._threads = -1
         self.predicts_labels = self.kind == "classifier"
 
-    def use_threads(self, n_threads: int) -> None:
-        self._threads = n_threads
+    def with_threads(self, n_threads: int) -> Self:
+        return self.changed(_threads=n_threads)
 
     def _predict(self, matrix: Matrix, kind: str) -> Any:
         return catboost.CatBoost.predict(self.original, matrix, kind, thread_count=self._threads)

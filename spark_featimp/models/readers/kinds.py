@@ -9,11 +9,12 @@ import numpy as np
 from spark_featimp.errors import ModelError
 from spark_featimp.models.model import Kind, Model
 from spark_featimp.models.readers.black_box import BlackBoxModel
+from spark_featimp.models.readers.registry import PREDICTING
 from spark_featimp.models.structure import Matrix
 
 
-def read_by_kind(original: Any) -> Model | None:
-    """Return the reader for the object's kind, or None if it is of none of these kinds."""
+def read_by_kind(original: Any) -> Model:
+    """Read an object that no library's reader knows: as one of these kinds, or as a black box."""
     marks = {base.__name__ for base in type(original).__mro__}
     marks.add(str(getattr(original, "_estimator_type", "")))
     if marks & {"OutlierMixin", "outlier_detector"} or _is_like_pyod(original):
@@ -22,7 +23,12 @@ def read_by_kind(original: Any) -> Model | None:
         return Clusterer(original)
     if "SurvivalAnalysisMixin" in marks or hasattr(original, "predict_survival_function"):
         return SurvivalModel(original)
-    return None
+    if not (callable(original) or any(hasattr(original, name) for name in PREDICTING)):
+        raise ModelError(
+            f"The model is a {type(original).__name__}, which has no predict or predict_proba. "
+            "Pass a fitted model or a function; load a saved one with load_model(path)."
+        )
+    return BlackBoxModel(original)
 
 
 def _is_like_pyod(original: Any) -> bool:

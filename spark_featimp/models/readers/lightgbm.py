@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import lightgbm
 import numpy as np
@@ -80,9 +80,8 @@ class LightGBMModel(BoosterModel):
             return 1
         return max(self._booster.best_iteration, 0) or self._booster.current_iteration()
 
-    def use_threads(self, n_threads: int) -> None:
-        super().use_threads(n_threads)
-        self._options = {"num_threads": n_threads}
+    def with_threads(self, n_threads: int) -> Self:
+        return super().with_threads(n_threads).changed(_options={"num_threads": n_threads})
 
     def predict(self, matrix: Matrix) -> Any:
         return self.original.predict(matrix, **self._options)

@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.errors import DataError, ModelError
-from spark_featimp.models.loading import temporary_folder
 from spark_featimp.models.model import ColumnSpec, Model
-from spark_featimp.models.readers import read
 from spark_featimp.models.readers.black_box import BlackBoxModel
+from spark_featimp.models.readers.registry import read
 from spark_featimp.models.structure import Impurity, Matrix, Structure
 from spark_featimp.models.wrapper import Wrapper
+from spark_featimp.storage import temporary_folder
 
 # By loader module, the attribute in which its wrapper keeps the library's own model.
 _FLAVOURS = {
@@ -31,13 +31,6 @@ _FLAVOURS = {
     "mlflow.spark": "spark_model",
 }
 _FOLDER = "_featimp_folder"
-_KINDS: dict[str, Any] = {
-    "i": "number",
-    "u": "number",
-    "f": "number",
-    "U": "text",
-    "M": "timestamp",
-}
 
 
 def remember_folder(pyfunc: Any, folder: Path) -> Any:
@@ -86,7 +79,9 @@ class Signature:
         return Signature(names, [spec.type for spec in schema.inputs])
 
     def column_specs(self) -> dict[int, ColumnSpec]:
-        return {i: ColumnSpec(_KINDS.get(dtype.kind, "any")) for i, dtype in enumerate(self.dtypes)}
+        # MLflow's objects may be anything, and its booleans are cast from numbers too.
+        types = enumerate(self.dtypes)
+        return {i: ColumnSpec() if t.kind in "bO" else ColumnSpec.of_dtype(t) for i, t in types}
 
     def enforced(self, matrix: Matrix) -> Matrix:
         """MLflow refuses most conversions, even from long to double."""

@@ -5,15 +5,15 @@ from __future__ import annotations
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from spark_featimp.errors import ModelError
 from spark_featimp.models.model import ColumnSpec, Model
-from spark_featimp.models.original import models_own_errors
-from spark_featimp.models.readers import read
 from spark_featimp.models.readers.lineage import Lineage, Origin, Origins
+from spark_featimp.models.readers.registry import read
+from spark_featimp.models.serialized import models_own_errors
 from spark_featimp.models.structure import MIXED, Impurity, Matrix, NoFastPath, Structure
 from spark_featimp.models.wrapper import Wrapper
 
@@ -56,9 +56,9 @@ class PipelineModel(Wrapper):
         steps = self._steps.transformers
         return bool(steps) and type(steps[0]).__module__ in _SCALERS_AND_IMPUTERS
 
-    def use_threads(self, n_threads: int) -> None:
-        Model.use_threads(self, n_threads)  # for the steps
-        self.inner.use_threads(n_threads)
+    def with_threads(self, n_threads: int) -> Self:
+        Model.with_threads(self, n_threads)  # for the steps
+        return super().with_threads(n_threads)
 
     def inner_input(self, matrix: Matrix) -> Matrix:
         return self._steps(matrix)

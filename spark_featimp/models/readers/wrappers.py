@@ -7,8 +7,8 @@ from typing import Any
 from spark_featimp.errors import ModelError
 from spark_featimp.models.classes import label_probabilities
 from spark_featimp.models.model import Model
-from spark_featimp.models.readers import read
 from spark_featimp.models.readers.black_box import BlackBoxModel, BoundMethod
+from spark_featimp.models.readers.registry import PREDICTING, read
 from spark_featimp.models.structure import Matrix
 
 
@@ -22,8 +22,7 @@ def read_search(search: Any) -> Model:
     if search.multimetric_:  # `refit` names the one that chose, or is a function of them all
         is_named = isinstance(search.refit, str) and not callable(scoring)
         scoring = {search.refit: search.scorer_[search.refit]} if is_named else None
-    model.own_scoring = scoring
-    return model
+    return model.changed(own_scoring=scoring)
 
 
 def read_frozen(frozen: Any) -> Model:
@@ -32,11 +31,11 @@ def read_frozen(frozen: Any) -> Model:
 
 def read_method(method: Any) -> Model:
     """Read `predict`, `predict_proba` or `decision_function` with what its owner knows."""
-    owner, name = read(method.__self__), method.__name__
-    if (
-        isinstance(owner, BlackBoxModel) and owner.kind == "regressor"
-    ):  # it knows no more than we do
+    if method.__name__ not in PREDICTING or isinstance(method.__self__, type):
         return BlackBoxModel(method)
+    owner, name = read(method.__self__), method.__name__
+    if isinstance(owner, BlackBoxModel) and owner.kind == "regressor":
+        return BlackBoxModel(method)  # its owner knows no more than we do
     if owner.kind in ("multilabel", "anomaly_detector"):
         is_explained = name == ("predict_proba" if owner.has_probability else "decision_function")
         return owner if is_explained else BlackBoxModel(method)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -91,9 +91,9 @@ class XGBoostModel(BoosterModel):
         is_classifier = isinstance(original, xgboost.XGBClassifier)
         self.predicts_labels = is_classifier and self._objective.n_margins != 2
 
-    def use_threads(self, n_threads: int) -> None:
-        super().use_threads(n_threads)
+    def with_threads(self, n_threads: int) -> Self:
         self._booster.set_param("nthread", n_threads)
+        return super().with_threads(n_threads)
 
     @property
     def _orders_outputs(self) -> bool:

@@ -14,10 +14,10 @@ import pandas as pd
 from spark_featimp.errors import DataError, ModelError, OptionError
 from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.hashing import hash_rows
-from spark_featimp.models.original import models_own_errors
 from spark_featimp.models.refit.boosters import Params
 from spark_featimp.models.refit.copies import MEMBERS, UnfittedCopy, step_prefix
 from spark_featimp.models.refit.narrowing import ABOUT_COLUMNS
+from spark_featimp.models.serialized import models_own_errors
 from spark_featimp.models.structure import Matrix
 
 _PER_ROW = ("sample_weight", "init_score", "base_margin", "baseline", "groups")

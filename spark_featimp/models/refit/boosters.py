@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spark_featimp.errors import ModelError
-from spark_featimp.models import original
-from spark_featimp.models.readers import is_fitted
+from spark_featimp.models.readers.registry import is_fitted
 from spark_featimp.models.refit.narrowing import VALIDATION_ROWS
 
 Params = dict[str, Any]
@@ -112,7 +111,7 @@ def _lightgbm_categories(booster: Any) -> list[int]:
 
 
 def _catboost(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params]:
-    own = given.get_params() | {"thread_count": original.n_threads, "allow_writing_files": False}
+    own = given.get_params() | {"thread_count": 1, "allow_writing_files": False}
     if "random_state" not in own:  # it lists only what was set, and a refit may be reseeded
         own.setdefault("random_seed", 0)
     if is_fitted(given):

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from spark_featimp.plots.style import MISSING, short_labels, shorten, spell
 
@@ -71,9 +72,8 @@ def number_axis(name: str, numbers: np.ndarray, *, is_time: bool = False) -> Axi
 def _round_ticks(low: float, high: float) -> tuple[list[float], list[str]]:
     if low == high:
         return [low], [spell(low)]
-    power = 10 ** np.floor(np.log10((high - low) / 6))
-    step = next(power * size for size in (1, 2, 5, 10) if power * size * 6 >= high - low)
-    ticks = list(np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step)
+    steps = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ticks = [tick for tick in map(float, steps) if low <= tick <= high]
     return ticks, [spell(tick, 10) for tick in ticks]
 
 

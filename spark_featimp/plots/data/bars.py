@@ -4,34 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from spark_featimp.errors import OptionError
+from spark_featimp.methods import ranking
+from spark_featimp.methods.importance import REPEATS
+from spark_featimp.methods.registry import method_named
 from spark_featimp.plots.data import choices
 from spark_featimp.plots.data.choices import Output
-from spark_featimp.plots.style import SERIES, method_name, short_labels, shorten
-from spark_featimp.results.runs import RunTables
+from spark_featimp.plots.style import SERIES, short_labels, shorten
+from spark_featimp.runs import RunTables
 from spark_featimp.tables import RunRecord
 
-METHOD_ORDER = ("drop_column", "permutation", "shap", "impurity")
-"""The first of these that a run has orders its features, unless it has a `ranking` table."""
-
-_METRIC_WORDS = {
-    "auc": "AUC",
-    "brier": "Brier",
-    "d2": "D²",
-    "f1": "F1",
-    "ndcg": "NDCG",
-    "ovo": "one-vs-one",
-    "ovr": "one-vs-rest",
-    "poisson": "Poisson",
-    "r2": "R²",
-    "roc": "ROC",
-    "tweedie": "Tweedie",
-}
 _MOST_SEGMENTS = 6
 _RUN_AGAIN = "Add an importance method, or shap, to its methods."
 
@@ -60,23 +47,12 @@ def _top(values: pd.DataFrame, by: pd.Series, most: int) -> pd.DataFrame:
 
 
 def measured(record: RunRecord, method: str, metric: str, output: Any = None) -> str:
-    """What a method's importance is measured in."""
-    if method == "impurity":
-        return f"share of the splits' gain ({metric.replace('_', ' ')})"
-    if method == "shap":
-        scale = record.methods[method].scale
-        if output is not None:
-            return f"mean |SHAP value| ({Output.of(record, output).unit(scale)})"
-        summed = ", summed over outputs" if len(record.outputs) > 1 else ""
-        return f"mean |SHAP value| ({choices.shared_unit(record, scale)}{summed})"
-    change = "rise" if metric.startswith("neg_") else "drop"
-    cause = "when shuffled" if method == "permutation" else "when refitted without it"
-    return f"{change} in {metric_name(metric)} {cause}"
-
-
-def metric_name(metric: str) -> str:
-    words = metric.removeprefix("neg_").split("_")
-    return " ".join(_METRIC_WORDS.get(word, word) for word in words)
+    """Say what a method's importance is measured in."""
+    scale = record.methods[method].scale
+    if output is not None:
+        return method_named(method).unit(metric, Output.of(record, output).unit(scale))
+    summed = ", summed over outputs" if len(record.outputs) > 1 else ""
+    return method_named(method).unit(metric, choices.shared_unit(record, scale) + summed)
 
 
 def method_rows(
@@ -108,9 +84,9 @@ def importance(
         by_output = rows.pivot(index="feature", columns="output", values="mean")
         top = _top(by_output[run.record.outputs], totals, most)
         return Bars(top, unit, len(totals), is_stacked=True)
-    top = _top(totals.to_frame(method_name(method)), totals, most)
-    # SHAP's spread is that of the rows, and says nothing about how sure the mean is.
-    if method == "shap":
+    top = _top(totals.to_frame(method_named(method).label), totals, most)
+    # A spread over the rows, such as SHAP's, says nothing about how sure the mean is.
+    if rows["n_repeats"].isna().all() and rows["n_rows"].notna().all():
         return Bars(top, unit, len(totals))
     shown = rows.set_index("feature").loc[top.index]
     if shown["ci_low"].notna().any():
@@ -118,14 +94,15 @@ def importance(
         return Bars(top, f"{unit} (95% interval)", len(totals), whiskers.clip(min=0))
     if not (rows["std"] > 0).any():
         return Bars(top, unit, len(totals))
-    over = "trees" if method == "impurity" else f"{rows['n_repeats'].iloc[0]:.0f} repeats"
+    n_repeats = rows["n_repeats"].iloc[0]
+    over = "trees" if pd.isna(n_repeats) else f"{n_repeats:.0f} repeats"
     whiskers = np.array([shown["std"], shown["std"]])
     return Bars(top, f"{unit} (±1 std over {over})", len(totals), whiskers)
 
 
 def repeats(run: RunTables, method: str, *, metric: str | None, segment: Any, most: int) -> Bars:
     """A column per repeat."""
-    if method not in ("permutation", "drop_column"):
+    if REPEATS not in method_named(method).summaries:
         raise OptionError(f"Method {method} has no repeats; permutation and drop_column do.")
     rows = method_rows(run, method, metric, table="importance_repeats")
     drops = choices.in_segment(rows, segment).pivot(
@@ -157,27 +134,19 @@ def legend_title(record: RunRecord, n_shown: int, n_segments: int) -> str:
     return shorten(str(record.options.get("by")), 30) + note
 
 
-def method_means(run: RunTables) -> pd.DataFrame:
-    """A column per method, and a row per feature or group, best first."""
-    present = set(choices.small_table(run, "importance", _RUN_AGAIN)["method"])
-    means = {
-        method: _totals(choices.in_segment(method_rows(run, method, None), None))
-        for method in METHOD_ORDER
-        if method in present
-    }
-    table = pd.concat(means, axis=1)
-    if (ranking := run.table("ranking")) is not None:
-        return table.loc[ranking["feature"].to_pylist()]
-    return table.sort_values(list(means), ascending=False, kind="stable")
-
-
-def shares_of(means: pd.DataFrame) -> pd.DataFrame:
-    useful = means.clip(lower=0)
-    return useful / useful.sum().replace(0, 1)
+def standings(run: RunTables, measure: Literal["rank", "share"]) -> pd.DataFrame:
+    """Return the ranking's ranks or shares: a column per method, the most trusted first."""
+    table, advice = run.table("ranking"), run.record.advice
+    if table is None:  # only `explain` stores one
+        by_method = ranking.overall(choices.small_table(run, "importance", _RUN_AGAIN))
+        table = ranking.side_by_side(by_method, advice, pd.DataFrame())["ranking"]
+    rows = table.to_pandas().set_index("feature").rename_axis(None)
+    present = [name for name in ranking.by_trust(advice) if name in run.record.methods]
+    return pd.DataFrame({method_named(name).label: rows[f"{name}_{measure}"] for name in present})
 
 
 def methods(run: RunTables, most: int) -> Bars:
-    shares = shares_of(method_means(run)).rename(columns=method_name)
+    shares = standings(run, "share")
     top = shares.head(choices.positive(most, "max_display"))
     return Bars(top, "share of the method's total importance", len(shares), is_share=True)
 

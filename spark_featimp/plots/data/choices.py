@@ -12,7 +12,7 @@ import pandas as pd
 
 from spark_featimp.errors import OptionError, listing, near_matches
 from spark_featimp.plots.style import shorten
-from spark_featimp.results.runs import RunTables
+from spark_featimp.runs import RunTables
 from spark_featimp.tables import RunRecord
 
 _CLASS_UNITS = {"log_odds": "log-odds of", "probability": "probability of"}

@@ -16,7 +16,7 @@ from spark_featimp.plots.data import choices
 from spark_featimp.plots.data.axis import Axis, as_numbers, category_codes, value_axis
 from spark_featimp.plots.data.choices import Output
 from spark_featimp.plots.style import short_labels, shorten, spell
-from spark_featimp.results.runs import RunTables
+from spark_featimp.runs import RunTables
 
 _PARTNER_CANDIDATES = 30
 _COLORED_LEVELS = 6

@@ -16,7 +16,7 @@ from spark_featimp.plots.data import axis as axes
 from spark_featimp.plots.data import choices
 from spark_featimp.plots.data.axis import Axis
 from spark_featimp.plots.data.choices import Output
-from spark_featimp.results.runs import RunTables
+from spark_featimp.runs import RunTables
 
 
 @dataclass(frozen=True)

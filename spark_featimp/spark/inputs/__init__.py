@@ -1,1 +1,1 @@
-"""Files, tables and Spark frames become typed rows here."""
+"""Files, tables and frames become typed rows here, behind `opening.open_source`."""

@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 
 from spark_featimp.errors import DataError
 from spark_featimp.models.columns import folded
-from spark_featimp.spark.wire import TIME_ZONE, spark_type
+from spark_featimp.spark.wire_types import TIME_ZONE, spark_type
 from spark_featimp.storage import Location
 
 _UNSIGNED = {8: T.ShortType(), 16: T.IntegerType(), 32: T.LongType(), 64: T.DecimalType(20, 0)}

@@ -11,9 +11,9 @@ from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import types as T
 
 from spark_featimp.errors import DataError, OptionError
-from spark_featimp.methods.options import DataSpec
 from spark_featimp.models.columns import folded
 from spark_featimp.models.model import ColumnSpec
+from spark_featimp.options import DataSpec
 from spark_featimp.redaction import reader_secrets
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.inputs import folders

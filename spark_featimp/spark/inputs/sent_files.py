@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import atexit
-from typing import Any
 
 import msgspec
 
-from spark_featimp.methods.options import DataSpec
+from spark_featimp.options import DataSpec
 from spark_featimp.spark.platform import is_connect, is_local
 from spark_featimp.spark.session import get_session
-from spark_featimp.spark.shipping import new_staging_name
-from spark_featimp.storage import Location
+from spark_featimp.storage import Location, new_staging_name
 
 
-def shared_with_executors(data: Any, staging: Location | None) -> Any:
+def shared_with_executors(data: DataSpec, staging: Location | None) -> DataSpec:
     """Return `data`, or for a file sent with `--files`, a copy of it in `staging`.
 
     Each executor has such a file too, but in a folder of its own, whereas Spark's readers open one
     path on every machine. The copy lasts as long as this process, since lazy tables read it.
     """
-    if staging is None or not isinstance(data, DataSpec) or data.path is None:
+    if staging is None or data.path is None:
         return data
     file = Location.of(data.path)
     if not (file.is_on_driver_disk and file.exists() and file.name in _sent_names()):

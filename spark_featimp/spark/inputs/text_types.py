@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from spark_featimp.errors import DataError, OptionError, listing
 from spark_featimp.models.model import ColumnSpec
 from spark_featimp.spark.inputs.csv_header import ENCODING_REMEDY
-from spark_featimp.spark.wire import TIME_ZONE
+from spark_featimp.spark.wire_types import TIME_ZONE
 
 logger = logging.getLogger(__name__)
 

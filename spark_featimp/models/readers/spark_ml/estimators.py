@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -284,11 +284,11 @@ class XGBoost(Estimator):
 
     precision = np.float32
 
-    @cached_property
-    def _inner(self) -> Model:
+    def __init__(self, stage: Stage) -> None:
         from spark_featimp.models.readers.xgboost import XGBoostModel
 
-        return XGBoostModel(self.original._xgb_sklearn_model)
+        self._inner = XGBoostModel(stage._xgb_sklearn_model)
+        super().__init__(stage)
 
     def _n_classes(self) -> int:
         return len(self._inner.classes or [])
@@ -305,9 +305,8 @@ class XGBoost(Estimator):
     def link(self) -> Link | None:
         return self._inner.link
 
-    def mirror(self) -> None:
-        super().mirror()
-        self._inner.mirror()
+    def mirrored(self) -> Self:
+        return super().mirrored().changed(_inner=self._inner.mirrored())
 
     def state(self) -> Any:
         return bytes(self.original.get_booster().save_raw("json"))

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_featimp.errors import DataError, ModelError
-from spark_featimp.models.formats import first_cause
+from spark_featimp.jvm import arrow_transfers, first_cause
 from spark_featimp.models.model import Response
 from spark_featimp.models.readers.spark_ml.stages import quoted
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 POSITION = "featimp_position"
 """Numbers the rows, since a stage may drop or reorder them."""
-
-_ARROW = "spark.sql.execution.arrow.pyspark.enabled"
 
 
 @dataclass(frozen=True)
@@ -99,13 +97,9 @@ def _local_frame(table: pa.Table) -> DataFrame:
     schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
     if not spark.version.startswith("3."):
         return spark.createDataFrame(table, schema)
-    before = spark.conf.get(_ARROW)  # Spark 3.5 takes Arrow only from pandas, and when told to
-    spark.conf.set(_ARROW, "true")
-    try:
+    with arrow_transfers(spark):  # Spark 3.5 takes Arrow only from pandas
         longs = {pa.int64(): pd.Int64Dtype()}  # with nulls, they would become floats
         return spark.createDataFrame(table.to_pandas(types_mapper=longs.get), schema)
-    finally:
-        spark.conf.set(_ARROW, before)
 
 
 def require_in_order(positions: pd.Series, first: int, n_rows: int) -> None:

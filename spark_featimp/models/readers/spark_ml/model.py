@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from spark_featimp.errors import DataError, ModelError
@@ -46,35 +45,37 @@ class SparkModel(Wrapper):
         if last.classes is not None and self.graph.labels is not None:
             # An indexer with handleInvalid="keep" adds a class of this name.
             labels = [*self.graph.labels, "__unknown"][: len(last.classes)]
-            last.classes = labels if len(labels) == len(last.classes) else last.classes
+            if len(labels) == len(last.classes):
+                last = last.changed(classes=labels)
         super().__init__(original, last)
-        self._asked: tuple[pa.Table, pd.DataFrame] | None = None
-        self._use(Sources(self.graph, last.width))
+        self.sources = Sources(self.graph, last.width)
+        self.names, self.n_inputs = self.sources.names, self.sources.n_inputs
 
-    def _use(self, sources: Sources) -> None:
-        self.sources, self.names, self.n_inputs = sources, sources.names, sources.n_inputs
-        vars(self).pop("_steps_or_reason", None)
+    def _with_sources(self, sources: Sources) -> Self:
+        return self.changed(sources=sources, names=sources.names, n_inputs=sources.n_inputs)
 
     def bind_schema(
         self, vectors: Mapping[str, list[str]] | None, staging: Location | None
-    ) -> None:
-        self.inner.staging = staging
-        self._use(Sources(self.graph, self.inner.width, vectors))
+    ) -> Self:
+        staged = self.around(self.inner.changed(staging=staging))
+        return staged._with_sources(Sources(self.graph, self.inner.width, vectors))
 
-    def bind_types(self, types: Mapping[str, pa.DataType]) -> None:
-        self._use(self.sources.typed(types))
+    def bind_types(self, types: Mapping[str, pa.DataType]) -> Self:
+        return self._with_sources(self.sources.typed(types))
 
-    def settle_outputs(self, sample: Matrix) -> None:
-        """Its stages' parameters have said all."""
+    def bind_sample(self, sample: Matrix) -> Self:
+        return self  # its stages' parameters have said all
 
     def like_this(self, refitted: Stage) -> SparkModel:
-        """Another fit of the same pipeline, to be given the same inputs and class names."""
-        other = SparkModel(refitted)
-        other._use(self.sources)
-        other._steps_or_reason = "it is only scored"
+        """Describe another fit of the same pipeline, with the same inputs and class names."""
+        other = SparkModel(refitted)._with_sources(self.sources)
         if self.classes and self.own_labels:
-            other.take_classes(self.classes, self.own_labels)
-        return other
+            other = other.with_classes_of_run(self.classes, self.own_labels)
+        return other.changed(_steps_or_reason="it is only scored")
+
+    @cached_property
+    def _last_call(self) -> dict[str, Any]:
+        return {}
 
     @property
     def description(self) -> str:
@@ -159,12 +160,13 @@ class SparkModel(Wrapper):
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
         """One `transform` gives all responses, so the last rows' answers are kept."""
         table = self.sources.feed.table(matrix)
-        if self._asked is None or not self._asked[0].equals(table):
+        last = self._last_call
+        if not last or not last["rows"].equals(table):
             if not isinstance(self._steps_or_reason, str):
                 self._steps(matrix)  # names the column at fault, where Spark would not
             answers = partial(self.answers, carried=[frames.POSITION])
-            self._asked = table, frames.ask_on_driver(table, answers)
-        answer = frames.response_in(self._asked[1], response)
+            last.update(answers=frames.ask_on_driver(table, answers), rows=table)
+        answer = frames.response_in(last["answers"], response)
         return answer if response == "label" else answer.astype(self.inner.precision)
 
     def answers(self, rows: DataFrame, carried: list[str]) -> DataFrame:

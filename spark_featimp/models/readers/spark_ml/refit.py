@@ -26,10 +26,10 @@ _SINGLES = ("inputCol", "featuresCol")
 
 def fit_without(
     estimator: Stage,
-    train: DataFrame,
     places: Mapping[str, int | range],
     dropped: Collection[int],
     seed: int | None,
+    train: DataFrame,
 ) -> Stage:
     """`places` locates each source column among the inputs, of which `dropped` are left out."""
     from pyspark.ml import Pipeline

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_featimp.errors import SetupError
-from spark_featimp.models.formats import first_cause
+from spark_featimp.jvm import first_cause
 from spark_featimp.models.readers.spark_ml.stages import Stage
 from spark_featimp.models.structure import NoFastPath
 from spark_featimp.storage import Location

@@ -1,0 +1,159 @@
+"""From a model, data and options to a `Plan`: check all that can be, profile, then plan."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from spark_featimp.data.dataset import MemoryDataset
+from spark_featimp.data.typed_tables import to_table
+from spark_featimp.errors import OptionError, Problems
+from spark_featimp.execution.backgrounds import read_background
+from spark_featimp.execution.guards import Guards
+from spark_featimp.execution.inputs import DataReader
+from spark_featimp.execution.model import open_model
+from spark_featimp.execution.plan import Plan
+from spark_featimp.execution.profiling import profile_data
+from spark_featimp.execution.records import described, new_record
+from spark_featimp.methods.base import Method
+from spark_featimp.methods.context import PlanContext
+from spark_featimp.methods.engine import Engine
+from spark_featimp.methods.registry import METHODS, Chosen, chosen_methods, options_of
+from spark_featimp.methods.shapley_base import BackgroundOptions, background_rows
+from spark_featimp.options import HANDED_TO_METHODS, RunOptions
+from spark_featimp.tables import background_table_name
+
+Requests = dict[type[Method], tuple[Any, PlanContext]]
+"""For each method of a run, its options and its context."""
+
+
+def prepare(
+    given: Any,
+    data: Any,
+    run: RunOptions,
+    engine: Engine,
+    *,
+    has_ranking: bool = False,
+    problems: Problems | None = None,
+) -> Plan:
+    """Check a run and plan its methods. This reads the data only to count and to profile it.
+
+    `problems` that the caller has found already are raised together with those found here.
+    """
+    started, problems, named = datetime.now(UTC), problems or Problems(), chosen_methods(run)
+    with problems.noted():
+        check_options(named, run)
+    candidates = named or {method: options_of(method, run, {}) for method in METHODS}
+    others: dict[str, str] = {}
+    for method, options in candidates.items():
+        others |= method.roles(options, run).columns()
+    with problems.fatal():
+        reader, fitted = DataReader(run, engine), given
+        for method, options in {} if problems.found else named.items():
+            fitted = method.fitted_model(fitted, options, run, engine)
+        predictor, dataset, head = reader.read_data(open_model(fitted, run), data, others)
+        guards = Guards(predictor, dataset.n_rows)
+        if isinstance(dataset, MemoryDataset) and guards.wanted_rows:
+            guards = guards.tried_on_sample(dataset.sample(guards.wanted_rows).head())
+        else:
+            guards = guards.tried_on(head)
+
+    def requests_for(guards: Guards) -> tuple[Requests, Guards]:
+        read_table, requests = partial(reader.read_table, guards.predictor), {}
+        for method, options in candidates.items():
+            roles = method.roles(options, run)
+            context = PlanContext(given, guards.predictor, dataset, roles, run, engine, read_table)
+            if named or method.is_default(options, context):
+                requests[method] = options, context
+        return _checked(requests, run, guards, problems)
+
+    requests, guards = requests_for(guards)
+    profile, checksums = profile_data(requests, has_ranking)
+    if len(profile.sample) and not isinstance(dataset, MemoryDataset):
+        checked, guards = guards.predictor, guards.tried_on_sample(profile.sample)
+        if guards.predictor is not checked:  # it lost its fast path, so other methods may apply
+            requests, guards = requests_for(guards)
+
+    methods: list[Method] = []
+    for method, (options, context) in requests.items():
+        requests[method] = options, replace(context, profile=profile)
+        with problems.noted():
+            methods += method.plan(*requests[method])
+    problems.raise_any()
+
+    asked = {method.name: candidates[method] for method in requests}
+    backgrounds = {
+        background_table_name(method.name, asked): background_rows(options, context)
+        for method, (options, context) in requests.items()
+        if isinstance(options, BackgroundOptions)
+    }
+    record = new_record(
+        guards.predictor.model,
+        started_at=started,
+        why_not_fast=guards.predictor.why_not_fast,
+        n_rows=dataset.n_rows,
+        id_col=dataset.layout.id.name,
+        features=predictor.features,
+        outputs=predictor.outputs,
+        options=described(msgspec.structs.replace(run, methods=asked)) | {"data": described(data)},
+        unseen=profile.unseen,
+    )
+    return Plan(
+        options=run,
+        engine=engine,
+        dataset=dataset,
+        guards=guards,
+        methods=tuple(methods),
+        requests={method.name: request for method, request in requests.items()},
+        has_ranking=has_ranking,
+        record=record.with_methods({one.name: one.record for one in methods}, model=guards.notes),
+        backgrounds={
+            name: to_table(rows) for name, rows in backgrounds.items() if rows is not None
+        },
+        checksums=checksums,
+    )
+
+
+def check_options(chosen: Chosen, run: RunOptions) -> None:
+    """Make the checks that need neither model nor data, and report all their problems at once."""
+    problems = Problems()
+    for method, options in chosen.items():
+        with problems.noted():
+            method.check_options(options, method.roles(options, run))
+            if method.row_table and (run.id_col or "").lower() in method.row_table.column_names():
+                raise OptionError(
+                    f"id_col is {run.id_col!r}, which is also a column of method {method.name}'s "
+                    "per-row table. Rename the id column."
+                )
+    shared = msgspec.structs.asdict(run)
+    for option in ("by", "query_col", *HANDED_TO_METHODS) if chosen else ():
+        if shared[option] is not None and not any(method.honours(option) for method in chosen):
+            takers = ", ".join(method.name for method in METHODS if method.honours(option))
+            with problems.noted():
+                raise OptionError(
+                    f"No method of this run can honour {option}, which is for {takers}. Leave it "
+                    "out, or run one of those; a method that scores the model needs label_col."
+                )
+    problems.raise_any()
+
+
+def _checked(
+    requests: Requests, run: RunOptions, guards: Guards, problems: Problems
+) -> tuple[Requests, Guards]:
+    """Check the methods against the model, and put each background's rows in its options."""
+    with problems.noted():
+        check_options({method: options for method, (options, _) in requests.items()}, run)
+    for method, (options, context) in requests.items():
+        with problems.noted():
+            method.check_options(options, context.roles)
+            method.check_model(options, context)
+            if isinstance(options, BackgroundOptions) and options.background is not None:
+                rows = read_background(options.background, context)
+                guards = guards.tried_on_background(rows)
+                requests[method] = msgspec.structs.replace(options, background=rows), context
+    problems.raise_any()
+    return requests, guards

@@ -1,0 +1,1 @@
+"""Fitting the user's model again, without some of its columns."""

@@ -1,0 +1,40 @@
+"""Rough costs of the three questions, in seconds per row. They size tasks and give estimates."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from spark_featimp.models import coalitions
+from spark_featimp.models.predictor import Predictor
+from spark_featimp.models.rows import ShapQuestion
+from spark_featimp.trees.shap_subtrees import cut
+
+
+def replacement_seconds(predictor: Predictor, n_candidates: int = 1) -> float:
+    """Estimate one row under one replacement, when `n_candidates` are asked for together."""
+    if predictor.fast is None:
+        return predictor.seconds_per_row + 1e-7
+    per_value = 8e-9 * len(predictor.outputs)
+    if (ensemble := predictor.ensemble) is None:
+        return per_value
+    depth = np.log2(len(ensemble.nodes) / len(ensemble.roots) + 1)
+    per_row = 2.5e-9 * depth**2 * len(ensemble.roots)
+    return float(per_value + per_row / len(predictor.columns) / min(n_candidates, 50))
+
+
+def shap_seconds(predictor: Predictor, question: ShapQuestion, n_rows: int) -> float:
+    """Estimate one row's Shapley values, when `n_rows` are asked for together."""
+    n_players, n_outputs = len(predictor.columns), len(predictor.outputs)
+    n_background = 0 if question.background is None else len(question.background)
+    ensemble = predictor.ensemble
+    if question.is_rescaled and n_background and ensemble is None:
+        return n_background * n_outputs * (3e-8 + 2e-10 * n_outputs * n_players)
+    if question.is_rescaled and n_background and ensemble is not None:
+        return n_background * 1.5e-10 * n_outputs * len(ensemble.nodes) * len(ensemble.values)
+    if question.algorithm == "linear":
+        return 2e-8 * n_players * n_outputs
+    if question.algorithm == "trees" and ensemble is not None:
+        return cut(ensemble, n_rows)[1] / n_rows
+    least = coalitions.rounds_range(n_background)[0]
+    calls = 2**n_players if question.algorithm == "enumeration" else 2 * least * n_players
+    return calls * n_background * (predictor.seconds_per_row + 1e-8 * n_players) + 2e-3

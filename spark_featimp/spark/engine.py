@@ -1,0 +1,218 @@
+"""Running aggregations on Spark: ship, partition, map with a pandas UDF, merge."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import cloudpickle
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from spark_featimp.data.dataset import Dataset, MemoryDataset
+from spark_featimp.data.sources import Source
+from spark_featimp.data.wire import ID
+from spark_featimp.methods.blocks import Aggregation, Results
+from spark_featimp.methods.checksums import ID_HASH
+from spark_featimp.methods.engine import Engine
+from spark_featimp.models.cross_checks import Reference
+from spark_featimp.models.model import ColumnSpec, Model
+from spark_featimp.models.predictor import Predictor
+from spark_featimp.options import RunOptions
+from spark_featimp.spark import partitioning, platform, preflight, transform
+from spark_featimp.spark.dataset import SparkDataset
+from spark_featimp.spark.failures import relayed_errors
+from spark_featimp.spark.inputs.opening import open_source
+from spark_featimp.spark.partitioning import Units
+from spark_featimp.spark.progress import progress
+from spark_featimp.spark.session import get_session
+from spark_featimp.spark.shipping import Shipment, Shipper
+from spark_featimp.spark.training import SparkTraining
+from spark_featimp.spark.worker import (
+    PACKETS,
+    Consumer,
+    Finished,
+    Frames,
+    Packer,
+    Task,
+    apply,
+    merge_packets,
+    run_aggregations,
+)
+from spark_featimp.storage import Location
+
+_DRIVER_MERGE_BYTES = 120_000_000
+_BUCKET_BYTES = 30_000_000
+_MERGE_ORDER = ("block", "source", "position")
+_SECONDS_PER_CELL = 5e-8  # to pass through a UDF
+
+
+class SparkEngine(Engine):
+    """Fans the work of one run out over Spark's executors."""
+
+    def __init__(self, data: Any, staging_dir: Location | None) -> None:
+        self._data, self.staging_dir = data, staging_dir
+        self.shipper = Shipper(lambda: self.spark, staging_dir)
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        """The session of the run's data, or else one that is started on first use."""
+        return (
+            self._data.sparkSession if hasattr(type(self._data), "mapInPandas") else get_session()
+        )
+
+    @cached_property
+    def n_cores(self) -> int:  # type: ignore[override]
+        return platform.n_cores(self.spark)
+
+    def open(self, data: Any, expected: Mapping[str, ColumnSpec], wants_vectors: bool) -> Source:
+        return open_source(data, expected, wants_vectors, self.staging_dir)
+
+    def check_workers(self, model: Model) -> None:
+        preflight.check_workers(self.spark, model)
+
+    def spark_training(self, data: Any, max_samples: float | None, run: RunOptions) -> Any:
+        return SparkTraining(self.open(data, {}, wants_vectors=False), max_samples, run)
+
+    @contextmanager
+    def staging_in(self, folder: Location | None) -> Iterator[str]:
+        self.shipper.staging_dir = folder or self.staging_dir
+        try:
+            yield self.shipper.folder_name
+        finally:
+            self.shipper.clean_up()
+            self.shipper.staging_dir = self.staging_dir
+
+    def run(
+        self,
+        dataset: Dataset,
+        aggregations: Sequence[Aggregation],
+        title: str,
+        predictor: Predictor,
+        reference: Reference | None = None,
+    ) -> list[Results]:
+        rows, units = self.partitioned(dataset, aggregations)
+        n_sources = len(units) if units else max(self.n_cores, dataset.n_rows // dataset.block_rows)
+
+        def packets(n_buckets: int) -> DataFrame:
+            task = self.task(dataset, units, (aggregations, n_buckets), predictor, reference)
+            return self.map(dataset, rows, task, predictor, run_aggregations, PACKETS)
+
+        is_one_block = isinstance(dataset, MemoryDataset)  # whose results need no merging
+        return self.merged(aggregations, packets, 0 if is_one_block else n_sources, title)
+
+    def merged(
+        self,
+        aggregations: Sequence[Aggregation],
+        packets: Callable[[int], DataFrame],
+        n_sources: int,
+        title: str,
+    ) -> list[Results]:
+        """Merge on the driver what is small in total, and otherwise on the executors first."""
+        state_bytes = sum(one.state_bytes for one in aggregations) + 20_000
+        if state_bytes * n_sources <= _DRIVER_MERGE_BYTES:
+            frame = _with_source(packets(1))
+        else:
+            n_buckets = math.ceil(state_bytes / _BUCKET_BYTES)
+            frame = packets(n_buckets := max(n_buckets, min(n_sources, 8)))
+            frame = _with_source(frame).repartition(n_buckets, "bucket")
+            frame = frame.sortWithinPartitions("bucket", *_MERGE_ORDER)
+            frame = frame.mapInPandas(
+                partial(_reduce, self.shipper.ship("merging", aggregations)), PACKETS
+            )
+            frame = _with_source(frame)
+        with progress(self.spark, title):
+            table = platform.collect_arrow(frame)
+        table = table.sort_by([(name, "ascending") for name in _MERGE_ORDER])
+        results: list[Results] = [{} for _ in aggregations]
+        packed = ((0, 0, 0, content.as_py()) for content in table["content"])
+        for (number, key), result in merge_packets(aggregations, packed):
+            results[number][key] = result
+        return results
+
+    def partitioned(
+        self, dataset: Dataset, aggregations: Sequence[Aggregation]
+    ) -> tuple[DataFrame, Units | None]:
+        """Return the UDF's input. Work that takes rows in any grouping uses the others' blocks."""
+        width = len(dataset.layout.fields) + 1
+        seconds = dataset.n_rows * sum(one.seconds_per_row for one in aggregations)
+        scopes = max((one.shuffle_scopes for one in aggregations), key=len)
+        most_parts = max((one.most_parts for one in aggregations if one.seconds_per_row), default=1)
+        if not isinstance(dataset, SparkDataset):
+            return partitioning.over_one_block(self.spark, len(scopes) or 1, seconds, most_parts)
+        if scopes:
+            return partitioning.shuffle_into_blocks(dataset, scopes, seconds, most_parts)
+        rows, largest = dataset.rows, dataset.largest_partition
+        if seconds == 0 and not partitioning.is_wide(self.spark, width):
+            return rows, None  # a shuffle would cost more than the work itself
+        seconds += dataset.n_rows * width * _SECONDS_PER_CELL
+        return partitioning.spread(rows, dataset.n_rows, width, seconds, largest), None
+
+    def task(
+        self,
+        dataset: Dataset,
+        units: Units | None,
+        payload: Any,
+        predictor: Predictor,
+        reference: Reference | None,
+    ) -> Task:
+        """Ship all that a pass needs, and return the small object that finds it on a worker."""
+        ship, model = self.shipper.ship, None
+        if not predictor.runs_in_spark:
+            model = ship("model", predictor.serialized, lambda serialized: serialized.pickled)
+        return Task(
+            predictor=ship("model's structure", predictor, _pickled_without_model),
+            model=model,
+            in_memory=ship("data", dataset.wire) if isinstance(dataset, MemoryDataset) else None,
+            payload=ship("job", (dataset.layout, payload)),
+            reference=None if reference is None else ship("trial rows", reference),
+            seed=dataset.seed,
+            block_rows=dataset.block_rows,
+            units=units,
+        )
+
+    def map(
+        self,
+        dataset: Dataset,
+        rows: DataFrame,
+        task: Task,
+        predictor: Predictor,
+        consumer: Consumer,
+        schema: StructType | str,
+    ) -> DataFrame:
+        """Return the lazy table that `consumer` makes of the blocks of `rows`."""
+        if dataset.id_digest is not None:
+            rows = rows.withColumn(ID_HASH, F.hash(ID))
+        if task.reference is not None and predictor.path == "transform":
+            return transform.map_through(predictor, rows, task, consumer, schema)
+        return apply(rows, partial(_consume, task, consumer), schema)
+
+
+def _pickled_without_model(predictor: Predictor) -> bytes:
+    return cloudpickle.dumps(predictor.with_model(predictor.serialized.fetched_by(None)))
+
+
+def _with_source(packets: DataFrame) -> DataFrame:
+    """Mark each packet with its task's number, which a worker without a TaskContext cannot know."""
+    return packets.withColumn("source", F.spark_partition_id())
+
+
+def _consume(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
+    with task.opened() as (predictor, layout, payload):
+        if task.reference is not None:
+            task.expected().check_worker(predictor)
+        blocks = (task.block(sent, layout, predictor) for sent in task.wire_blocks(batches))
+        yield from consumer(payload, blocks)
+
+
+def _reduce(aggregations: Shipment, batches: Frames) -> Frames:
+    with relayed_errors():
+        packets = (packet for batch in batches for packet in batch.itertuples(index=False))
+        finished = (
+            (key, Finished(value)) for key, value in merge_packets(aggregations.get(), packets)
+        )
+        yield from Packer(1).add_all(finished)

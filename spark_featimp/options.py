@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 
 def means(description: str, **constraints: Any) -> Meta:
@@ -49,9 +49,13 @@ class RunOptions(Options, kw_only=True, frozen=True):
 
     methods: Annotated[
         Any,
-        means("Names, or names with their options. Default: all that apply without a refit."),
+        means(
+            "The methods to run. Default: impurity, permutation, dependence, shap, if they apply."
+        ),
     ] = None
-    label_col: Annotated[_Names, means("The target column, or several for as many targets.")] = None
+    label_col: Annotated[_Names, means("The target column; one for each of several targets.")] = (
+        None
+    )
     id_col: Annotated[
         str | None, means("A unique column that orders rows and joins results back.")
     ] = None
@@ -69,9 +73,15 @@ class RunOptions(Options, kw_only=True, frozen=True):
     query_col: Annotated[str | None, means("The column that tells a ranker's queries apart.")] = (
         None
     )
+    weight_col: WeightCol = None
+    offset_col: Annotated[
+        str | None, means("A column that is added to the margin, as `base_margin` was in training.")
+    ] = None
+    max_samples: MaxSamples = None
     by: Annotated[str | None, means("Also give results for each value of this column.")] = None
     scoring: Scorers = None
     n_repeats: Annotated[Repeats | None, means("How many shuffles or refits per feature.")] = None
+    background: Background = None
     dtypes: Annotated[
         dict[str, Any] | None,
         means("By column, the pandas dtype, or list of levels, that it was trained as."),
@@ -86,8 +96,23 @@ class RunOptions(Options, kw_only=True, frozen=True):
     ] = 0.01
 
 
-HANDED_TO_METHODS = ("scoring", "n_repeats")
+class RowOptions(Options, kw_only=True, frozen=True):
+    """The options of every method that averages over rows."""
+
+    weight_col: WeightCol = None
+    max_samples: MaxSamples = None
+
+
+HANDED_TO_METHODS = ("weight_col", "max_samples", "scoring", "n_repeats", "background")
 """The run's options that go to each method that takes them, unless it is given its own."""
+ABOUT_THE_ROWS = ("weight_col", "offset_col", "by", "max_samples")
+"""The run's options that every method either honours, or is said not to."""
+
+
+def given_options(run: RunOptions) -> dict[str, Any]:
+    """Return the options that the user has set for all methods, and that a method may not take."""
+    values, names = structs.asdict(run), (*ABOUT_THE_ROWS, *HANDED_TO_METHODS, "query_col")
+    return {name: values[name] for name in names if values[name] is not None}
 
 
 def as_list(names: str | list[Any] | None) -> list[Any]:

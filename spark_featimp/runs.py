@@ -34,6 +34,8 @@ class RunTables(Protocol):
 class Run(RunTables, Protocol):
     """A run that a result can show: stored, finished or still to be computed."""
 
+    is_computed: bool
+
     @property
     def folder(self) -> Location | None:
         """Where it was last written."""
@@ -111,6 +113,7 @@ class FinishedRun:
     record: RunRecord
     tables: Tables
     folder: Location | None = None
+    is_computed: bool = True
 
     def table(self, name: str) -> pa.Table | None:
         return self.tables.get(name)
@@ -133,7 +136,7 @@ class StoredRun:
     """A complete run in a folder. It is read without Spark."""
 
     def __init__(self, folder: Location) -> None:
-        self.folder = folder
+        self.folder, self.is_computed = folder, True
         self._tables: dict[str, pa.Table | None] = {}
 
     @cached_property

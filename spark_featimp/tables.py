@@ -106,6 +106,8 @@ class MethodRecord(msgspec.Struct, kw_only=True):
     """Every sample and approximation, in words. Empty when there is none."""
     background: BackgroundRecord | None = None
     """Of a SHAP method. Path-dependent tree values have none."""
+    not_honoured: list[str] = []
+    """The run's options, such as `weight_col`, that have no effect on this method."""
 
 
 class Advice(msgspec.Struct, kw_only=True):
@@ -155,6 +157,15 @@ class RunRecord(msgspec.Struct, kw_only=True, frozen=True):
     """By column, the rows with a category or label that the model never saw."""
     advice: Advice | None = None
     versions: dict[str, str] = {}
+
+    @property
+    def caveats(self) -> list[str]:
+        """A sentence for each method that could not honour some of the run's options."""
+        return [
+            f"Method {name} cannot honour {', '.join(made.not_honoured)}, and ran without."
+            for name, made in self.methods.items()
+            if made.not_honoured
+        ]
 
     def with_methods(self, methods: Mapping[str, MethodRecord], **notes: list[str]) -> RunRecord:
         """Return the record with these methods, and with `notes` on samples outside of them."""

@@ -1,1 +1,1 @@
-"""The public functions, and the steps that join models, methods and Spark behind them."""
+"""The public functions. docs/methods.md defines what they compute."""

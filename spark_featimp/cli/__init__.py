@@ -58,7 +58,6 @@ def _messages(verbose: bool) -> Iterator[None]:
         # py4j logs Ctrl-C with a stack trace, on the root logger.
         logging.root.addFilter(_is_not_interrupt)
         undo.callback(logging.root.removeFilter, _is_not_interrupt)
-        warnings.filterwarnings("ignore", message="PySpark does not yet fully support pandas")
         if not verbose:
             warnings.filterwarnings("ignore", module="pyspark")
         yield

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Callable
 from typing import Any, NoReturn
 
+from msgspec import structs
+
 from spark_featimp.errors import near_matches
+from spark_featimp.options import RunOptions
 from spark_featimp.redaction import redact
 from spark_featimp.version import __version__
 
@@ -92,30 +96,44 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
     add("--format", metavar="NAME", help="any Spark format (default: by file name, or parquet)")
     add("--data-option", metavar="KEY=VALUE", action="append", help="a reader option; repeatable")
     add("--where", metavar="SQL", help="a condition that rows must meet")
-    add("--label-col", metavar="NAME", action="append", help="the target; repeat for several")
-    add("--id-col", metavar="NAME", help="a unique column that orders rows and joins results back")
-    add("--feature-cols", **_LIST, help="the inputs of a model that was fitted without names")
-    add("--classes", **_LIST, help="the labels of a classifier that does not list its own")
-    add("--positive-class", metavar="LABEL", help="the class of a binary model to explain")
-    add("--query-col", metavar="NAME", help="for a ranker, the column that tells queries apart")
+    _add_option(add, "label_col", metavar="NAME", action="append")
+    _add_option(add, "feature_cols", **_LIST)
+    _add_option(add, "classes", **_LIST)
+    _add_option(add, "positive_class", metavar="LABEL")
+    for column in ("id_col", "query_col", "weight_col", "offset_col"):
+        _add_option(add, column, metavar="NAME")
 
 
 def _add_methods(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("methods (a job file has more options)").add_argument
+    _add_option(add, "methods", **_LIST)
+    _add_option(add, "by", metavar="NAME")
+    _add_option(add, "max_samples", metavar="N", type=number)
+    _add_option(add, "scoring", **_LIST)
+    _add_option(add, "n_repeats", metavar="N", type=int)
+    _add_option(add, "background", metavar="PATH")
+    _add_option(add, "random_state", metavar="N", type=int)
+    _add_option(add, "prune_share", metavar="X", type=float)
+
+
+def _add_option(add: Callable[..., Any], name: str, **how: Any) -> None:
+    """Add the flag for one of the run's options, with that option's description and default."""
+    field = next(field for field in structs.fields(RunOptions) if field.name == name)
+    default = "" if field.default is None else f" Default: {field.default}."
     add(
-        "--methods", **_LIST, help="default: impurity, permutation, dependence, shap, if they apply"
+        f"--{name.replace('_', '-')}", help=field.type.__metadata__[-1].description + default, **how
     )
-    add("--by", metavar="NAME", help="also give results for each value of this column")
-    add("--scoring", **_LIST, help="scikit-learn scorer names for permutation importance")
-    add("--n-repeats", metavar="N", type=int, help="shuffles per feature (default: 5)")
-    add("--random-state", metavar="N", type=int, help="the seed (default: 0)")
-    add("--prune-share", metavar="X", type=float, help="what pruning may cost (default: 0.01)")
+
+
+def number(text: str) -> float:
+    """Read a count or a fraction. argparse calls the type by this function's name."""
+    return int(text) if text.isdecimal() else float(text)
 
 
 def _add_outputs(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("output").add_argument
     add("--output", metavar="FOLDER", help="each run gets a new folder in it")
-    add("--staging-dir", metavar="FOLDER", help="shared storage for a large model")
+    _add_option(add, "staging_dir", metavar="FOLDER")
     add("--no-report", dest="report", **_OFF, help="do not write report.html")
     add("--log-to-mlflow", **_ON, help="attach the small tables and the report to an MLflow run")
     add("--mlflow-experiment", metavar="NAME", help="attach them to a run in this experiment")

@@ -23,6 +23,8 @@ def publish(result: Explanation, job: JobFile) -> None:
     advice = result.info.advice
     if advice is not None and advice.warning:
         print(f"\nWarning: {advice.warning}")
+    for caveat in result.info.caveats:
+        print(f"\n{caveat}")
     _print_ranking(result)
     _print_pruning(result)
     print(f"\nTables: {result.run.folder}", flush=True)

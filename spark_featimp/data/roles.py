@@ -16,6 +16,7 @@ class Roles:
     segment: str | None = None
     query: str | None = None
     weight: str | None = None
+    offset: str | None = None
     strata: tuple[str, ...] = ()
 
     def columns(self) -> dict[str, str]:
@@ -26,5 +27,6 @@ class Roles:
             "query_col": as_list(self.query),
             "weight_col": as_list(self.weight),
             "within": list(self.strata),
+            "offset_col": as_list(self.offset),
         }
         return {name: option for option, names in by_option.items() for name in names}

@@ -110,6 +110,8 @@ class Guards:
             np.stack([chunk.columns[name][..., :most] for chunk in chunks], axis=-1)
             for name in ("base_value", "shap")
         )
+        if predictor.offset is not None:  # the model itself is asked without it
+            base = base - predictor.offset.changes(sample.iloc[:most])
         check = partial(check_additivity, predictor, rows, response, base, shap)
         return self._checked(check, len(rows))
 

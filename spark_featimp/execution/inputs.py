@@ -10,6 +10,7 @@ import pandas as pd
 
 from spark_featimp import limits
 from spark_featimp.data.dataset import Dataset, block_rows
+from spark_featimp.data.frames import as_frame, has_only_features
 from spark_featimp.data.sources import Request, Source
 from spark_featimp.errors import DataError, LimitError, OptionError, Problems, listing, near_matches
 from spark_featimp.methods.engine import Engine
@@ -36,7 +37,7 @@ class DataReader:
     ) -> tuple[Predictor, Dataset, pd.DataFrame]:
         """Return the model's predictor, the run's rows, and the first of them."""
         run, labels, problems = self._run, as_list(self._run.label_col), Problems()
-        source = self._open(model, data, "data", others)
+        source = self._open(model, data, "data", others, as_list(run.feature_cols))
         finder, found = NameFinder(source.names), {}
         for name, option in (dict(others) | dict.fromkeys(as_list(run.id_col), "id_col")).items():
             with problems.noted():
@@ -44,6 +45,10 @@ class DataReader:
         with problems.noted():
             model = model.bind_schema(source.vectors, self._engine.staging_dir)
             given = [source.vectors.get(name, [name]) for name in as_list(run.feature_cols)]
+            if not given and model.names is None and has_only_features(data):
+                given = [
+                    [n] for n in source.names if n not in {*found.values(), *source.index_names}
+                ]
             names = input_names(model, [name for elements in given for name in elements] or None)
             reserved = [found[name] for name in [*labels, run.id_col] if name in found]
             columns = match_columns(model, names, source.names, reserved)
@@ -65,14 +70,15 @@ class DataReader:
             )
         model = model.bind_types({c.model_name: layout.by_name[c.name].stored for c in columns})
         head = dataset.head()
-        return build_predictor(model, columns, head, targets=labels), dataset, head
+        predictor = build_predictor(model, columns, head, targets=labels)
+        return predictor.with_offset(run.offset_col), dataset, head
 
     def read_table(
         self, predictor: Predictor, data: Any, where: str, others: Mapping[str, str]
     ) -> Dataset:
         """Read a second table, which the option `where` gave."""
         try:
-            source = self._open(predictor.model, data, where, others)
+            source = self._open(predictor.model, data, where, others, predictor.features)
             finder, id_col = NameFinder(source.names), self._run.id_col
             named = dict.fromkeys(predictor.features, "the model") | dict(others)
             wanted = {name: finder.require(name, option) for name, option in named.items()}
@@ -84,7 +90,7 @@ class DataReader:
     def _request(self, columns: dict[str, str], id_col: str | None, n_rows: int) -> Request:
         tables = [method.row_table for method in METHODS if method.row_table]
         reserved = {name for table in tables for name in table.column_names()}
-        reserved |= {"rank", "category"}  # of `top_reasons`
+        reserved |= {"rank", "category", "weight", "offset"}  # which some results add
         return Request(columns, id_col, n_rows, self._run.random_state, self._dtypes, (), reserved)
 
     def _check_dtypes(self, used: list[str]) -> None:
@@ -94,8 +100,11 @@ class DataReader:
                 f"{near_matches(min(unknown), used)}. Correct or remove them."
             )
 
-    def _open(self, model: Model, data: Any, where: str, others: Mapping[str, str]) -> Source:
-        names = model.names or as_list(self._run.feature_cols)
+    def _open(
+        self, model: Model, data: Any, where: str, others: Mapping[str, str], features: list[str]
+    ) -> Source:
+        names = model.names or features
+        data = as_frame(data, names, as_list(self._run.label_col))
         limits.FEATURES.check(max(len(names), model.n_inputs or 0))
         is_whole = len(names) == model.n_inputs  # not so if a name stands for a vector
         specs = model.column_specs(None) if is_whole else {}
@@ -118,7 +127,7 @@ class DataReader:
 
 def _spec_for(option: str, model: Model) -> ColumnSpec:
     """Say what the model expects in the column that `option` names."""
-    if option == "weight_col" or (option == "label_col" and model.classes is None):
+    if option in ("weight_col", "offset_col") or (option == "label_col" and model.classes is None):
         return NUMBER
     classes = ColumnSpec.of_levels(model.classes or []) if option == "label_col" else ColumnSpec()
     # Any spelling of 1 or true finds its class, so only text classes constrain the column.

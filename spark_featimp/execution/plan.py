@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from spark_featimp.data.dataset import Dataset
 from spark_featimp.execution.guards import Guards
 from spark_featimp.methods.base import Method, OnePassMethod
 from spark_featimp.methods.context import PlanContext
-from spark_featimp.methods.engine import Engine
+from spark_featimp.methods.engine import Engine, estimated_seconds
 from spark_featimp.methods.row_tables import PerRowMethod
 from spark_featimp.options import RunOptions
 from spark_featimp.spelling import duration
 from spark_featimp.tables import RunRecord, Tables
-
-_SECONDS_PER_PASS = 1.0
-_SECONDS_PER_CELL = 1.5e-7
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,12 +53,11 @@ class Plan:
         ]
         if record.why_not_fast:
             lines.append(f"No fast path: {record.why_not_fast}.")
-        passing = len(self.dataset.layout.fields) * _SECONDS_PER_CELL
         for method in self.methods:
             cost = method.cost
             if isinstance(method, OnePassMethod):
-                seconds = method.n_rows * (method.seconds_per_row + passing) / cores
-                cost = duration(_SECONDS_PER_PASS + seconds)
+                rows = replace(self.dataset, n_rows=method.n_rows)
+                cost = duration(estimated_seconds(rows, [method], cores))
             lines.append(f"  {method.name:<21} path: {method.record.path:<22} {cost}")
             lines += [f"      note: {note}" for note in method.record.sampling]
         return "\n".join(lines)

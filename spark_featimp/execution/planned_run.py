@@ -6,7 +6,9 @@ import copy
 from typing import Any
 
 import pyarrow as pa
+from msgspec import structs
 
+from spark_featimp.data.frames import separate_labels
 from spark_featimp.errors import OptionError
 from spark_featimp.execution.passes import Passes
 from spark_featimp.execution.plan import Plan
@@ -15,6 +17,7 @@ from spark_featimp.execution.runner import execute, with_fingerprint
 from spark_featimp.execution.sink import FolderSink
 from spark_featimp.methods.row_tables import PerRowMethod
 from spark_featimp.options import RunOptions
+from spark_featimp.parsing import parse
 from spark_featimp.runs import FinishedRun, StoredRun, new_run_id
 from spark_featimp.spark.engine import SparkEngine
 from spark_featimp.spark.preflight import check_output
@@ -35,6 +38,17 @@ def start(
     if output is not None:
         planned.check_output(Location.of(output))
     return planned
+
+
+def start_call(
+    model: Any, data: Any, run: RunOptions, output: PathLike | None = None, **how: Any
+) -> PlannedRun:
+    """Do the same for a Python call, whose options are unchecked and may hold the labels."""
+    data, label_col = separate_labels(data, run.label_col)
+    run = parse(RunOptions, structs.replace(run, label_col=label_col), "this call")
+    if output is not None:
+        Location.of(output).check_writable()
+    return start(model, data, run, output, **how)
 
 
 class PlannedRun:

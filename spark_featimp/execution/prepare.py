@@ -22,9 +22,11 @@ from spark_featimp.execution.records import described, new_record
 from spark_featimp.methods.base import Method
 from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.engine import Engine
+from spark_featimp.methods.metrics.scorers import named_scorers
 from spark_featimp.methods.registry import METHODS, Chosen, chosen_methods, options_of
+from spark_featimp.methods.row_tables import carried_columns
 from spark_featimp.methods.shapley_base import BackgroundOptions, background_rows
-from spark_featimp.options import HANDED_TO_METHODS, RunOptions
+from spark_featimp.options import ABOUT_THE_ROWS, RunOptions, given_options
 from spark_featimp.tables import background_table_name
 
 Requests = dict[type[Method], tuple[Any, PlanContext]]
@@ -82,7 +84,12 @@ def prepare(
     for method, (options, context) in requests.items():
         requests[method] = options, replace(context, profile=profile)
         with problems.noted():
-            methods += method.plan(*requests[method])
+            for planned in method.plan(*requests[method]):
+                left_out = (name for name in ABOUT_THE_ROWS if not method.honours(name))
+                planned.record.not_honoured = [
+                    name for name in left_out if name in given_options(run)
+                ]
+                methods.append(planned)
     problems.raise_any()
 
     asked = {method.name: candidates[method] for method in requests}
@@ -99,7 +106,7 @@ def prepare(
         id_col=dataset.layout.id.name,
         features=predictor.features,
         outputs=predictor.outputs,
-        options=described(msgspec.structs.replace(run, methods=asked)) | {"data": described(data)},
+        options=described(msgspec.structs.replace(run, methods=asked)) | described({"data": data}),
         unseen=profile.unseen,
     )
     return Plan(
@@ -121,17 +128,24 @@ def prepare(
 def check_options(chosen: Chosen, run: RunOptions) -> None:
     """Make the checks that need neither model nor data, and report all their problems at once."""
     problems = Problems()
+    with problems.noted():
+        if run.scoring is not None:  # even while the default methods are still unknown
+            named_scorers(run.scoring)
     for method, options in chosen.items():
         with problems.noted():
-            method.check_options(options, method.roles(options, run))
-            if method.row_table and (run.id_col or "").lower() in method.row_table.column_names():
+            roles = method.roles(options, run)
+            method.check_options(options, roles)
+            table = method.row_table
+            if table and (run.id_col or "").lower() in [
+                *table.column_names(),
+                *carried_columns(roles),
+            ]:
                 raise OptionError(
                     f"id_col is {run.id_col!r}, which is also a column of method {method.name}'s "
                     "per-row table. Rename the id column."
                 )
-    shared = msgspec.structs.asdict(run)
-    for option in ("by", "query_col", *HANDED_TO_METHODS) if chosen else ():
-        if shared[option] is not None and not any(method.honours(option) for method in chosen):
+    for option in given_options(run) if chosen else ():
+        if not any(method.honours(option) for method in chosen):
             takers = ", ".join(method.name for method in METHODS if method.honours(option))
             with problems.noted():
                 raise OptionError(

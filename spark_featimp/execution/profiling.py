@@ -15,7 +15,7 @@ from spark_featimp.methods.base import Method
 from spark_featimp.methods.checksums import Checksums, first_checksums, with_seen
 from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.engine import Engine
-from spark_featimp.methods.labels import unseen_labels
+from spark_featimp.methods.labels import check_weights_and_offsets, unseen_labels
 from spark_featimp.methods.profile import SAMPLE_ROWS, DataProfile, Profiling, SeededRows
 from spark_featimp.options import as_list
 
@@ -32,7 +32,7 @@ def profile_data(
     for method, (options, context) in requests.items():
         needs = method.needs(options, context)
         features |= {name: max(n, features.get(name, 0)) for name, n in needs.features.items()}
-        others += needs.columns
+        others += [*needs.columns, *as_list(context.roles.weight), *as_list(context.roles.offset)]
         is_judge = has_ranking and method.ranks_by == "score"  # pruning is checked on the sample
         n_sampled = max(n_sampled, SAMPLE_ROWS if is_judge else needs.sample_rows)
     dataset, predictor, by = context.dataset, context.predictor, context.run.by
@@ -55,6 +55,8 @@ def profile_data(
     results, drawn, seen = engine.run(rows, work, "profiling the data", predictor)
     checksums = with_seen(checksums, seen)
     profile = profiling.profile(results, drawn["rows"].parts["rows"] if drawn else pd.DataFrame())
+    for _, of_method in requests.values():
+        check_weights_and_offsets(of_method.roles, profile.others)
     _check(profile, context)
     return profile, checksums
 

@@ -77,6 +77,8 @@ def _described_entry(name: Any, value: Any) -> Any:
             redact(str(key)): described(item) if is_public_option(str(key), item) else BLANK
             for key, item in value.items()
         }
+    if name in ("data", "train_data", "background") and isinstance(value, tuple | list):
+        return "rows in memory"
     if name == "fit_params" and isinstance(value, Mapping):
         return _described_arguments(value)
     return described(value)

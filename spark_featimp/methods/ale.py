@@ -7,6 +7,7 @@ combinations far from the data. The mean changes are summed along the feature, a
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import product
 from typing import Annotated
 
 import numpy as np
@@ -18,17 +19,17 @@ from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.on_grids import GridMethod, batch_rows, curves, grid_features
 from spark_featimp.methods.partials import Reduced
 from spark_featimp.models.costs import replacement_seconds
-from spark_featimp.options import Options, Resolution, means
+from spark_featimp.options import Resolution, RowOptions, means
 from spark_featimp.tables import COUNT, NUMBER, TEXT, Summary, Tables
 
 ALE = Summary(
     "ale",
     {"feature": TEXT, "output": TEXT, "grid_index": COUNT, "value": NUMBER},
-    {"effect": NUMBER, "n_rows": COUNT},
+    {"effect": NUMBER, "n_rows": COUNT, "segment": TEXT},
 )
 
 
-class AleOptions(Options, kw_only=True, frozen=True):
+class AleOptions(RowOptions, kw_only=True, frozen=True):
     """The options of accumulated local effects."""
 
     features: Annotated[str | list[str] | None, means("Default: each numeric column.")] = None
@@ -58,7 +59,7 @@ class LocalEffects(GridMethod):
             )
         grids = [builder.of(name, "percentile", options.grid_resolution) for name in numeric]
         self._grids = [Grid(grid.values.dropna(), grid.kind, grid.notes) for grid in grids]
-        self._plan_grids(grids, [len(grid) for grid in grids], context)
+        self._plan_grids(options, grids, [len(grid) for grid in grids], context)
         # Each row is moved to two points of a grid only.
         self.batch_rows = batch_rows(max(2, len(grids) // 4), predictor)
         self.seconds_per_row = 2 * len(grids) * replacement_seconds(predictor, 4)
@@ -72,18 +73,23 @@ class LocalEffects(GridMethod):
                 upper = np.searchsorted(grid.numbers(grid.values), numbers).clip(1, len(grid) - 1)
                 picks = np.array([(upper - 1).clip(0), upper], np.int32)
                 replacements.append(replace(grid.replacement, picks=picks))
-                intervals.append((upper, np.isfinite(numbers)))
-            answers = curves(batch, replacements)
-            for grid, (upper, counts), ends in zip(self._grids, intervals, answers, strict=True):
-                changes = [counts, *(ends[:, 1] - ends[:, 0])]
-                sums = [np.bincount(upper[counts], change[counts], len(grid)) for change in changes]
-                yield grid.name, Reduced(np.array(sums, float))
+                intervals.append((upper.clip(0), np.isfinite(numbers)))
+            segments, answers = (
+                batch.weighted_segments(self.column_roles),
+                curves(batch, replacements),
+            )
+            for grid, (upper, is_in), ends in zip(self._grids, intervals, answers, strict=True):
+                amounts = [is_in, *np.where(is_in, ends[:, 1] - ends[:, 0], 0.0)]
+                for segment in segments:
+                    counts = np.bincount(upper[segment.rows], is_in[segment.rows], len(grid))
+                    sums = [segment.counts(upper, amount, len(grid)) for amount in amounts]
+                    yield (segment.name, grid.name), Reduced(np.array([counts, *sums]))
 
     def tables(self, results: Results) -> Tables:
         parts = []
-        for grid in self._grids:
-            counts, *sums = results[grid.name].value
-            effects = np.cumsum(sums / np.maximum(counts, 1), axis=1)
+        for segment, grid in product(self._segments_in(results), self._grids):
+            counts, weights, *sums = results[segment, grid.name].value
+            effects = np.cumsum(sums / np.where(weights > 0, weights, 1), axis=1)
             midpoints = (effects[:, 1:] + effects[:, :-1]) / 2
             parts.append(
                 {
@@ -91,8 +97,10 @@ class LocalEffects(GridMethod):
                     "output": np.array(self._outputs, object)[:, None],
                     "grid_index": np.arange(len(grid)),
                     "value": grid.numbers(grid.values),
-                    "effect": effects - (midpoints @ counts[1:] / counts.sum())[:, None],
+                    "effect": effects
+                    - (midpoints @ weights[1:] / (weights.sum() or np.nan))[:, None],
                     "n_rows": counts.astype(int),
+                    "segment": segment,
                 }
             )
         return ALE.of(parts)

@@ -12,7 +12,7 @@ from spark_featimp.methods.blocks import Aggregation, Results
 from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.engine import Engine
 from spark_featimp.models.predictor import Predictor
-from spark_featimp.options import Options, RunOptions, as_list
+from spark_featimp.options import Options, RowOptions, RunOptions, as_list, sample_size
 from spark_featimp.tables import MethodRecord, RowTable, Summary, Tables
 
 
@@ -58,7 +58,8 @@ class Method:
     """How to read its chart, for the report."""
     options: ClassVar[type[Options]] = Options
     shared: ClassVar[frozenset[str]] = frozenset()
-    """Which of `by` and `query_col` it honours. It honours other shared options by having them."""
+    """Which of `by`, `offset_col` and `query_col` it honours. It honours the run's other options,
+    such as `weight_col`, by having them among its own."""
     summaries: ClassVar[tuple[Summary, ...]] = ()
     row_table: RowTable | None = None
     ranks_by: ClassVar[Literal["score", "use"] | None] = None
@@ -85,6 +86,7 @@ class Method:
             segment=run.by if cls.honours("by") else None,
             query=run.query_col if cls.honours("query_col") else None,
             weight=options.weight_col if cls.honours("weight_col") else None,
+            offset=run.offset_col if cls.honours("offset_col") else None,
         )
 
     @classmethod
@@ -132,8 +134,22 @@ class Method:
 class OnePassMethod(Method, Aggregation):
     """A method that is one aggregation. All such methods of a run share a pass over the rows."""
 
+    shared = frozenset({"by", "offset_col"})
+    column_roles: Roles
     n_rows: int
     """Fewer than the data has, if it runs on a sample."""
+
+    def _plan_rows(self, options: RowOptions, context: PlanContext) -> list[str]:
+        """Settle which rows it runs on, and return a line for the record if they are a sample."""
+        self.n_rows = sample_size(options.max_samples, context.n_rows)
+        self.column_roles, self._segments = context.roles, context.segments
+        note = f"computed on a seeded sample of {self.n_rows:,} rows (max_samples)"
+        return [note] if self.n_rows < context.n_rows else []
+
+    def _segments_in(self, results: Results) -> list[str | None]:
+        """Return the segments that the keys of `results` start with. A sample may lack some."""
+        found = {key[0] for key in results}
+        return [segment for segment in self._segments if segment in found]
 
     def tables(self, results: Results) -> Tables:
         """Turn the finished results into its small tables."""

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from spark_featimp.data.dataset import MemoryDataset
 from spark_featimp.data.identity import row_keys
+from spark_featimp.data.roles import Roles
 from spark_featimp.methods.partials import Partial
 from spark_featimp.methods.strata import Strata
 from spark_featimp.models.columns import as_numbers
+from spark_featimp.models.offsets import OffsetRows
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.models.rows import Rows
 from spark_featimp.spelling import spelled
 
 Partials = Iterator[tuple[Hashable, Partial]]
@@ -23,6 +26,25 @@ Results = dict[Any, Any]
 """An aggregation's finished results, by key."""
 
 MISSING_SEGMENT = "(missing)"
+
+
+class Segment(NamedTuple):
+    """Some rows of a block, over which a method averages."""
+
+    name: str | None
+    """None for all rows."""
+    rows: slice | np.ndarray
+    weights: np.ndarray | None
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Return the weighted sum of its rows of `values`, which has the rows on its last axis."""
+        own = values[..., self.rows]
+        return own.sum(axis=-1) if self.weights is None else own @ self.weights
+
+    def counts(self, bins: np.ndarray, amounts: np.ndarray, n_bins: int) -> np.ndarray:
+        """Return the weighted sum of its rows' `amounts` in each of their `bins`."""
+        own = amounts[self.rows] if self.weights is None else amounts[self.rows] * self.weights
+        return np.bincount(bins[self.rows], own, n_bins)
 
 
 @dataclass(eq=False)
@@ -60,6 +82,11 @@ class Block:
     def features(self) -> pd.DataFrame:
         return self.predictor.conform(self.frame)
 
+    def bound(self) -> Rows:
+        """Prepare the rows for the model's answers, which include the run's offset."""
+        rows, offset = self.predictor.bind(self.features), self.predictor.offset
+        return rows if offset is None else OffsetRows(rows, offset, self.frame)
+
     def numbers(self, column: str | None) -> np.ndarray | None:
         """Return a column such as the weights as floats, or None if the run has no such column."""
         return None if column is None else as_numbers(self.frame[column]).to_numpy()
@@ -82,6 +109,14 @@ class Block:
         if by is not None:
             yield from groups_of(segment_names(self.frame[by]))
 
+    def weighted_segments(self, roles: Roles) -> list[Segment]:
+        """Return the same for a method's segment column, with the weights of each one's rows."""
+        weights = self.numbers(roles.weight)
+        return [
+            Segment(name, rows, None if weights is None else weights[rows])
+            for name, rows in self.segments(roles.segment)
+        ]
+
 
 def segment_names(values: pd.Series) -> pd.Categorical:
     """Name each row's segment. A name depends on its value alone, so every block agrees on it."""
@@ -101,6 +136,8 @@ class Aggregation:
 
     seconds_per_row: float = 0.0
     """A rough cost, which sets the number of tasks."""
+    has_estimate: bool = True
+    """Whether that cost is worth showing to the user."""
     state_bytes: int = 0
     """A rough size of one task's partial results."""
     shuffle_scopes: Sequence[Strata | None] = ()

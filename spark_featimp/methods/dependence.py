@@ -11,13 +11,13 @@ from msgspec import Meta
 from spark_featimp import limits
 from spark_featimp.data.roles import Roles
 from spark_featimp.methods.base import Method
-from spark_featimp.methods.blocks import Block, Partials, Results
+from spark_featimp.methods.blocks import Block, Partials, Results, Segment
 from spark_featimp.methods.context import PlanContext, check_features
 from spark_featimp.methods.grids import Grid, Grids, point_columns
 from spark_featimp.methods.on_grids import GridMethod, SurfaceMethod, curves, split_features
 from spark_featimp.methods.partials import Moments
 from spark_featimp.methods.row_tables import Chunk, PerRowMethod
-from spark_featimp.options import Options, Resolution, means
+from spark_featimp.options import Resolution, RowOptions, means
 from spark_featimp.tables import COUNT, NUMBER, PAIR, TEXT, RowTable, Summary, Tables
 
 PDP = Summary(
@@ -38,7 +38,7 @@ _SAMPLE_CELLS = 3_000_000
 _MOST_SAMPLE_ROWS = 1_000
 
 
-class DependenceOptions(Options, kw_only=True, frozen=True):
+class DependenceOptions(RowOptions, kw_only=True, frozen=True):
     """The options of partial dependence and ICE."""
 
     features: Annotated[
@@ -65,7 +65,7 @@ class PartialDependence(GridMethod, PerRowMethod):
 
     name, label = "dependence", "partial dependence"
     aliases = ("pdp", "ice", "partial_dependence")
-    options, shared = DependenceOptions, frozenset({"by"})
+    options = DependenceOptions
     summaries, row_table = (PDP, PDP_2D), ICE
 
     @classmethod
@@ -95,7 +95,7 @@ class PartialDependence(GridMethod, PerRowMethod):
         builder, (singles, _) = Grids(context), split_features(options.features, context)
         self._grids = grids = [_grid(builder, name, options) for name in singles]
         self._centered, sizes = options.centered, [len(grid) for grid in grids]
-        self._plan_grids(grids, sizes, context)
+        self._plan_grids(options, grids, sizes, context)
         self.state_bytes += 1_000 * len(grids) * len(self._segments)
         self.chunk_labels = [(grid.name, output) for grid in grids for output in self._outputs]
         self._shares = [grid.shares_of(builder.sample[grid.name]) for grid in grids]
@@ -119,9 +119,9 @@ class PartialDependence(GridMethod, PerRowMethod):
                 shown = predictions - predictions[0] if self._centered else predictions
                 yield Chunk((grid.name, output), {"predictions": shown})
 
-    def summarise(self, chunk: Chunk, segments: list[tuple[str | None, Any]]) -> Partials:
-        for segment, rows in segments:
-            yield (segment, *chunk.labels), Moments.of(chunk.columns["predictions"][:, rows])
+    def summarise(self, chunk: Chunk, segments: list[Segment]) -> Partials:
+        for name, rows, weights in segments:
+            yield (name, *chunk.labels), Moments.of(chunk.columns["predictions"][:, rows], weights)
 
     def tables(self, results: Results) -> Tables:
         points = [grid.columns() for grid in self._grids]
@@ -130,13 +130,13 @@ class PartialDependence(GridMethod, PerRowMethod):
                 "feature": grid.name,
                 "output": output,
                 **columns,
-                "mean": (moments := results[segment, grid.name, output]).mean,
+                "mean": (moments := results[segment, grid.name, output]).mean_or_nan,
                 "variance": moments.variance,
-                "n_rows": int(moments.weight),
+                "n_rows": moments.n_rows,
                 "data_share": shares if segment is None else np.nan,
                 "segment": segment,
             }
-            for segment in self._segments
+            for segment in self._segments_in(results)
             for grid, columns, shares in zip(self._grids, points, self._shares, strict=True)
             for output in self._outputs
         )
@@ -152,13 +152,13 @@ class PartialDependence2D(SurfaceMethod):
         builder, most_levels = Grids(context), max(options.grid_resolution, 50)
         _, pairs = split_features(options.features, context)
         axes = [[_grid(builder, name, options, most_levels) for name in pair] for pair in pairs]
-        self._plan_surfaces(axes, context)
+        self._plan_surfaces(options, axes, context)
 
     def tables(self, results: Results) -> Tables:
         parts = []
-        for segment in self._segments:
+        for segment in self._segments_in(results):
             for number, (x, y) in enumerate(self.axes):
-                n_rows, shares, heights = self.surface(results, number, segment)
+                surface = self.surface(results, number, segment)
                 parts.append(
                     {
                         "feature_x": x.name,
@@ -166,9 +166,9 @@ class PartialDependence2D(SurfaceMethod):
                         "output": np.array(self._outputs, object)[:, None, None],
                         **{name: column[:, None] for name, column in x.columns("_x").items()},
                         **y.columns("_y"),
-                        "mean": heights,
-                        "n_rows": n_rows,
-                        "data_share": shares,
+                        "mean": surface.means,
+                        "n_rows": surface.n_rows,
+                        "data_share": surface.row_shares,
                         "segment": segment,
                     }
                 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from spark_featimp.data.roles import Roles
@@ -48,7 +48,7 @@ class DropColumn(ScoredMethod):
         "other features can stand in for it."
     )
     cause = "when refitted without it"
-    options, shared = DropColumnOptions, frozenset({"query_col"})
+    options, shared = DropColumnOptions, frozenset({"by", "offset_col", "query_col"})
 
     @classmethod
     def check_options(cls, options: Any, roles: Roles) -> None:
@@ -68,6 +68,14 @@ class DropColumn(ScoredMethod):
                 "Use SHAP values or partial dependence, which explain it as it is."
             )
         self._groups, self._outputs = feature_groups(options.features, predictor), predictor.outputs
+        if context.roles.offset and any(
+            len(g) == len(predictor.columns) for g in self._groups.values()
+        ):
+            raise OptionError(
+                "With offset_col, a refit needs at least one column left. Name smaller groups in "
+                "features."
+            )
+        self._by, self._segments = context.roles.segment, context.segments
         self._refits = [
             Refit(group, dropped, repeat)
             for repeat in range(options.n_repeats)
@@ -88,17 +96,23 @@ class DropColumn(ScoredMethod):
         for wave in self._refitter.waves(self._refits, passes):
             # Workers cannot call a Spark ML model, so the pass itself has to run it.
             in_spark = next((one for one in wave.values() if one.runs_in_spark), None)
-            task = ScoreRefitsTask(self._scoring, dict.fromkeys(wave) if in_spark else {**wave})
+            task = ScoreRefitsTask(
+                self._scoring,
+                dict.fromkeys(wave) if in_spark else {**wave},
+                self._by,
+                len(self._segments),
+            )
             results |= passes.run(task, "drop_column: scoring", predictor=in_spark)
 
         table = ScoreDrops(self.name, list(self._groups), self._outputs)
-        for i, yardstick in enumerate(self._scoring.yardsticks(results[_REFERENCE])):
-            repeats: dict[str | None, list[Values]] = {}
-            for refit in self._refits:
-                repeats.setdefault(refit.group, []).append(results[refit][i])
-            baseline, *others = map(Values.joined, repeats.values())
-            drops = [yardstick.drop_between_models(baseline, other) for other in others]
-            table.add(yardstick, None, drops)
+        for segment in self._segments:
+            for i, yardstick in enumerate(self._scoring.yardsticks(results[segment, _REFERENCE])):
+                repeats: dict[str | None, list[Values]] = {}
+                for refit in self._refits:
+                    repeats.setdefault(refit.group, []).append(results[segment, refit][i])
+                baseline, *others = map(Values.joined, repeats.values())
+                drops = [yardstick.drop_between_models(baseline, other) for other in others]
+                table.add(yardstick, segment, drops)
         return table.tables()
 
 
@@ -108,24 +122,28 @@ class ScoreRefitsTask(Aggregation):
 
     scoring: Scoring
     refitted: dict[Refit, Predictor | None]
+    by: str | None
+    n_segments: int
 
     def __post_init__(self) -> None:
         models = [model for model in self.refitted.values() if model is not None]
         self.seconds_per_row = sum(model.seconds_per_row for model in models) or 5e-6
-        self.state_bytes = len(self.refitted) * self.scoring.state_bytes
+        self.state_bytes = len(self.refitted) * self.scoring.state_bytes * self.n_segments
         # Whole blocks, which keep ranking metrics exact on small data.
         self.shuffle_scopes = [self.scoring.whole_queries]
         self.most_parts = len(self.refitted)
 
     def run(self, block: Block) -> Partials:
-        truth = self.scoring.truth(block)
-        if block.part == 0:
-            yield _REFERENCE, self.scoring.reference_state(truth)
-        for refit, model in list(self.refitted.items())[block.part :: block.n_parts]:
-            trials = self.scoring.plain_trials(truth, block, model or block.predictor)
-            yield refit, self.scoring.state(truth, trials)
+        scoring, mine = self.scoring, list(self.refitted.items())[block.part :: block.n_parts]
+        for segment, rows in block.segments(self.by):
+            part = block if segment is None else replace(block.take(rows), is_only=block.is_only)
+            truth = scoring.truth(part)
+            if block.part == 0:
+                yield (segment, _REFERENCE), scoring.reference_state(truth)
+            for refit, model in mine:
+                trials = scoring.plain_trials(truth, part, model or block.predictor)
+                yield (segment, refit), scoring.state(truth, trials)
 
     def finish(self, key: Any, partial: Any) -> Any:
-        return (
-            self.scoring.references(partial) if key == _REFERENCE else self.scoring.values(partial)
-        )
+        scoring = self.scoring
+        return scoring.references(partial) if key[1] == _REFERENCE else scoring.values(partial)

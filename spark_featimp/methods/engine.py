@@ -20,6 +20,9 @@ from spark_featimp.models.predictor import Predictor
 from spark_featimp.options import RunOptions
 from spark_featimp.storage import Location
 
+_PASS_SECONDS = 1.0
+_CELL_SECONDS = 1.5e-7
+
 
 def aggregate(aggregation: Aggregation, blocks: Iterable[Block]) -> Results:
     """Run an aggregation on blocks in this process, and finish its results."""
@@ -27,6 +30,12 @@ def aggregate(aggregation: Aggregation, blocks: Iterable[Block]) -> Results:
     for block in blocks:
         merge_into(merged, aggregation.run(block))
     return {key: aggregation.finish(key, partial) for key, partial in merged.items()}
+
+
+def estimated_seconds(dataset: Dataset, work: Sequence[Aggregation], n_cores: int) -> float:
+    """Estimate how long a pass takes."""
+    per_row = sum(one.seconds_per_row for one in work) + len(dataset.layout.fields) * _CELL_SECONDS
+    return _PASS_SECONDS + dataset.n_rows * per_row / n_cores
 
 
 class Engine:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 
 from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results
 from spark_featimp.methods.metrics.base import Truth
@@ -15,10 +16,14 @@ _REFERENCE, _MODEL = "reference", "model"
 
 
 class GainOverConstant(Aggregation):
-    """Scores the model, and constant predictions that are fitted to the labels in `truth`."""
+    """Scores the model, and constant predictions that are fitted to the labels of a sample.
 
-    def __init__(self, scoring: Scoring, truth: Truth) -> None:
-        self._scoring = scoring
+    With an offset it is the margin that is constant, so that the offset's own gain is left out.
+    """
+
+    def __init__(self, scoring: Scoring, sample: Block) -> None:
+        self._scoring, truth = scoring, scoring.truth(sample)
+        self._margin = None if sample.predictor.offset is None else _mean_margin(sample, truth)
         self._constants = [metric.constants(truth) for metric in scoring.metrics]
         self._n_constants = max(map(len, self._constants))
         self.shuffle_scopes, self.most_parts = [scoring.whole_queries], 1
@@ -33,6 +38,9 @@ class GainOverConstant(Aggregation):
             trials = []
             for metric, constants in zip(scoring.metrics, self._constants, strict=True):
                 answers = for_all_rows(constants[[number % len(constants)]], truth)
+                if (offset := block.predictor.offset) is not None:
+                    raw = self._margin + offset.changes(block.frame)[None]
+                    answers = offset.answers(raw, [metric.response])[metric.response]
                 trials.append(Trial(answers, metric.measure(truth, answers)))
             yield number, scoring.state(truth, trials)
 
@@ -50,3 +58,16 @@ class GainOverConstant(Aggregation):
             ]
             gains.append(min(drops, key=lambda drop: np.nan_to_num(drop.mean, nan=np.inf)))
         return gains
+
+
+def _mean_margin(sample: Block, truth: Truth) -> Any:
+    """Find the one margin that, with the offsets, gives the model's own mean prediction."""
+    offset = sample.predictor.offset
+    assert offset is not None
+    own, changes = sample.predictor.predict(sample.features, "raw"), offset.changes(sample.frame)
+
+    def mean(margins: Any) -> float:
+        return float(np.average(offset.link(margins + changes).ravel(), weights=truth.weights))
+
+    wanted = mean(own)
+    return brentq(lambda margin: mean(margin) - wanted, own.min() - 1, own.max() + 1)

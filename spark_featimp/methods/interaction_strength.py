@@ -8,7 +8,7 @@ Each partial dependence is centred, and E runs over the rows, each taken at its 
 from __future__ import annotations
 
 from itertools import combinations
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
@@ -20,20 +20,21 @@ from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.grids import Grid, Grids
 from spark_featimp.methods.importance import ranks
 from spark_featimp.methods.on_grids import SurfaceMethod, curves, grid_features, split_features
-from spark_featimp.options import MaxSamples, Options, Resolution, means, sample_size
-from spark_featimp.tables import COUNT, NUMBER, PAIR, Summary, Tables
+from spark_featimp.options import Resolution, RowOptions, means
+from spark_featimp.tables import COUNT, NUMBER, PAIR, TEXT, Summary, Tables
 
 STRENGTH = Summary(
     "interaction_strength",
     PAIR,
     {"h": NUMBER, "h_squared": NUMBER, "strength": NUMBER, "rank": COUNT, "n_rows": COUNT},
+    {"segment": TEXT},
 )
 
 _STRONGEST = 10
 _SCREENING_ROWS = 200
 
 
-class InteractionStrengthOptions(Options, kw_only=True, frozen=True):
+class InteractionStrengthOptions(RowOptions, kw_only=True, frozen=True):
     """The options of Friedman's H."""
 
     features: Annotated[
@@ -41,7 +42,6 @@ class InteractionStrengthOptions(Options, kw_only=True, frozen=True):
         means("Columns (all their pairs), or pairs. Default: the 10 strongest columns."),
     ] = None
     grid_resolution: Resolution = 12
-    max_samples: MaxSamples = None
 
 
 class InteractionStrength(SurfaceMethod):
@@ -74,23 +74,27 @@ class InteractionStrength(SurfaceMethod):
             raise OptionError("Interaction strength needs two features. Name more in features.")
         self._singles = list(dict.fromkeys(name for pair in self._pairs for name in pair))
         axes = [[grids[name]] for name in self._singles]
-        self._plan_surfaces(axes + [[grids[x], grids[y]] for x, y in self._pairs], context)
-        self.n_rows = self.record.n_rows = sample_size(options.max_samples, context.n_rows)
-        if self.n_rows < context.n_rows:
-            notes.append(f"computed on a seeded sample of {self.n_rows:,} rows (max_samples)")
+        self._plan_surfaces(options, axes + [[grids[x], grids[y]] for x, y in self._pairs], context)
         self.record.sampling += notes
 
     def tables(self, results: Results) -> Tables:
-        alone = {name: self.surface(results, i)[2] for i, name in enumerate(self._singles)}
+        segments = self._segments_in(results)
+        return STRENGTH.of(part for one in segments for part in self._ranked_pairs(results, one))
+
+    def _ranked_pairs(self, results: Results, segment: str | None) -> list[dict[str, Any]]:
+        """Return one segment's part of the table, for each output."""
+        alone = {
+            name: self.surface(results, i, segment).means for i, name in enumerate(self._singles)
+        }
         unexplained, total = np.zeros((2, len(self._outputs), len(self._pairs)))
         for i, (x, y) in enumerate(self._pairs):
-            _, shares, joint = self.surface(results, len(alone) + i)
+            n_rows, _, shares, joint = self.surface(results, len(alone) + i, segment)
             rest = joint - alone[x][:, :, None] - alone[y][:, None, :]
             # What is left of an additive pair, or of two unused features, is only rounding.
             noise = (1e-9 * np.abs(joint).max(axis=(1, 2))) ** 2
             variance = _variance(rest, shares)
             unexplained[:, i], total[:, i] = variance * (variance > noise), _variance(joint, shares)
-        h_squared = np.divide(unexplained, total, out=np.zeros_like(total), where=total > 0)
+        h_squared = np.divide(unexplained, total, out=np.zeros_like(total), where=total != 0)
         names, parts = np.array(self._pairs, object), []
         for output, squared, variance in zip(self._outputs, h_squared, unexplained, strict=True):
             order = np.argsort(-squared, kind="stable")
@@ -103,10 +107,11 @@ class InteractionStrength(SurfaceMethod):
                     "h_squared": squared[order],
                     "strength": np.sqrt(variance[order]),
                     "rank": ranks(squared)[order],
-                    "n_rows": self.n_rows,
+                    "n_rows": n_rows,
+                    "segment": segment,
                 }
             )
-        return STRENGTH.of(parts)
+        return parts
 
 
 def _variance(surfaces: np.ndarray, shares: np.ndarray) -> np.ndarray:

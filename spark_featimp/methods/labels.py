@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp import limits
+from spark_featimp.data.roles import Roles
 from spark_featimp.errors import DataError, LimitError, OptionError, listing
 from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.metrics.base import Metric
@@ -78,8 +79,8 @@ def check_scorable(metrics: list[Metric], context: PlanContext, n_rows: int) -> 
         else:
             _check_classes(metric, context.predictor.classes, context)
         _check_size(metric, context, n_rows)
-    if (weight_col := context.roles.weight) is not None:
-        _check_weights(weight_col, profiles[weight_col], metrics, context.predictor)
+    if context.roles.weight is not None:
+        _check_weighable(metrics, context.predictor)
 
 
 def _check_numeric_labels(metric: Metric, context: PlanContext) -> None:
@@ -123,6 +124,11 @@ def _check_size(metric: Metric, context: PlanContext, n_rows: int) -> None:
         )
         limits.POOLED_PREDICTIONS.check(n_rows * width)
         metric.state_bytes = 24 * n_rows
+    if isinstance(metric, OnModel) and context.roles.offset is not None:
+        raise OptionError(
+            f"The scorer {metric.name} calls the model itself, and so would leave offset_col out. "
+            "Wrap a function of labels and predictions in make_scorer."
+        )
     if isinstance(metric, OnModel) and context.predictor.runs_in_spark:
         raise OptionError(
             f"The scorer {metric.name} calls the model on a worker, which Spark ML does not "
@@ -146,15 +152,23 @@ def _check_complete(role: str, name: str, profile: ColumnProfile, *, is_number: 
         as_numbers(pd.Series(list(profile.counts), name=name))
 
 
-def _check_weights(
-    name: str, profile: ColumnProfile, metrics: list[Metric], predictor: Predictor
-) -> None:
-    _check_complete("weight", name, profile, is_number=True)
-    if profile.ends and (profile.ends[0] < 0 or profile.ends[1] == 0):
+def check_weights_and_offsets(roles: Roles, profiles: dict[str, ColumnProfile]) -> None:
+    """Refuse weights and offsets that are not finite numbers, and weights that weigh nothing."""
+    if roles.offset is not None:
+        _check_complete("offset", roles.offset, profiles[roles.offset], is_number=True)
+    if roles.weight is None:
+        return
+    profile = profiles[roles.weight]
+    _check_complete("weight", roles.weight, profile, is_number=True)
+    values = profile.ends or as_numbers(pd.Series(list(profile.counts or [1]))).tolist()
+    if min(values) < 0 or max(values) == 0:
         raise DataError(
-            f"The weights in {name!r} run from {profile.ends[0]} to {profile.ends[1]}. They must "
+            f"The weights in {roles.weight!r} run from {min(values)} to {max(values)}. They must "
             "not be negative, nor all zero."
         )
+
+
+def _check_weighable(metrics: list[Metric], predictor: Predictor) -> None:
     for metric in metrics:
         if isinstance(metric, Pooled | OnModel):
             function = metric.function

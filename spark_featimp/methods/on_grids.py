@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from spark_featimp.methods.base import Needs, OnePassMethod
 from spark_featimp.methods.blocks import Block, Partials, Results
 from spark_featimp.methods.context import PlanContext, check_features
 from spark_featimp.methods.grids import Grid
-from spark_featimp.methods.partials import Reduced
+from spark_featimp.methods.partials import Reduced, Several
 from spark_featimp.methods.profile import MOST_LEVELS, SAMPLE_ROWS
 from spark_featimp.models.costs import replacement_seconds
 from spark_featimp.models.predictor import Predictor
@@ -42,8 +42,7 @@ def grid_features(features: Any, context: PlanContext) -> list[str]:
 
 def curves(block: Block, replacements: Sequence[Replacement]) -> Iterator[np.ndarray]:
     """Yield for each replacement its predictions, of shape (outputs, candidates, rows)."""
-    rows = block.predictor.bind(block.features)
-    for answers in rows.replaced(replacements, ["prediction"]):
+    for answers in block.bound().replaced(replacements, ["prediction"]):
         yield answers["prediction"].transpose(2, 0, 1)
 
 
@@ -71,12 +70,11 @@ class GridMethod(OnePassMethod):
         return Needs(features, sample_rows=SAMPLE_ROWS)
 
     def _plan_grids(
-        self, grids: Sequence[Grid], sizes: Sequence[int], context: PlanContext
+        self, options: Any, grids: Sequence[Grid], sizes: Sequence[int], context: PlanContext
     ) -> None:
         """Set what follows from the grids. `sizes` are each replacement's number of candidates."""
         predictor = context.predictor
-        self.n_rows, self.column_roles = context.n_rows, context.roles
-        self._outputs, self._segments = predictor.outputs, context.segments
+        self._outputs, sampled = predictor.outputs, self._plan_rows(options, context)
         self.batch_rows = batch_rows(max(sizes), predictor)
         self.seconds_per_row = sum(size * replacement_seconds(predictor, size) for size in sizes)
         n_cells = sum(sizes) * len(self._outputs) * len(self._segments)
@@ -87,7 +85,7 @@ class GridMethod(OnePassMethod):
             path=predictor.path,
             n_rows=self.n_rows,
             scale=predictor.prediction_scale,
-            sampling=notes,
+            sampling=sampled + notes,
         )
 
 
@@ -97,20 +95,34 @@ def batch_rows(n_candidates: int, predictor: Predictor) -> int:
     return int(np.clip(n_rows, 1, _MOST_BATCH_ROWS))
 
 
+class Surface(NamedTuple):
+    """Mean predictions on a product of grids."""
+
+    n_rows: int
+    row_shares: np.ndarray
+    """The share of the rows that lie nearest each point."""
+    weight_shares: np.ndarray
+    """The same for their weight."""
+    means: np.ndarray
+    """With the outputs on the first axis."""
+
+
 class SurfaceMethod(GridMethod):
     """Finds mean predictions on products of grids, and how many rows lie nearest each point."""
 
-    def _plan_surfaces(self, axes: Sequence[Sequence[Grid]], context: PlanContext) -> None:
+    def _plan_surfaces(
+        self, options: Any, axes: Sequence[Sequence[Grid]], context: PlanContext
+    ) -> None:
         self.axes = axes
         sizes = [int(np.prod([len(grid) for grid in grids])) for grids in axes]
         limits.GRID_POINTS.check(max(sizes))
-        self._plan_grids([grid for grids in axes for grid in grids], sizes, context)
+        self._plan_grids(options, [grid for grids in axes for grid in grids], sizes, context)
 
     def run(self, block: Block) -> Partials:
         replacements = [_product(grids) for grids in self.axes]
         distinct = {id(grid): grid for grids in self.axes for grid in grids}
         for batch in block.batches(self.batch_rows):
-            segments = list(batch.segments(self.column_roles.segment))
+            segments = batch.weighted_segments(self.column_roles)
             nearest = {
                 key: grid.nearest(batch.features[grid.name]) for key, grid in distinct.items()
             }
@@ -119,20 +131,24 @@ class SurfaceMethod(GridMethod):
                 points = np.array([nearest[id(grid)] for grid in self.axes[number]])
                 cells = np.ravel_multi_index(tuple(points), shape, mode="clip")
                 is_on_grid = (points >= 0).all(axis=0)
-                for segment, rows in segments:
-                    counts = np.bincount(cells[rows], is_on_grid[rows], predictions.shape[1])
-                    n_rows = np.full_like(counts, len(cells[rows]))
-                    sums = predictions[..., rows].sum(axis=-1)
-                    yield (segment, number), Reduced(np.vstack([n_rows, counts, sums]))
+                n_cells, ones = predictions.shape[1], np.ones(len(batch))
+                for segment in segments:
+                    sums = (
+                        len(cells[segment.rows]),
+                        segment.total(ones),
+                        np.bincount(cells[segment.rows], is_on_grid[segment.rows], n_cells),
+                        segment.counts(cells, is_on_grid, n_cells),
+                        segment.total(predictions),
+                    )
+                    yield (segment.name, number), Several(list(map(Reduced, sums)))
 
-    def surface(
-        self, results: Results, number: int, segment: str | None = None
-    ) -> tuple[int, Any, Any]:
-        """Return the number of rows, their share by point, and the mean by output and point."""
-        n_rows, counts, *sums = results[segment, number].value
-        shape = [len(grid) for grid in self.axes[number]]
-        means = (np.array(sums) / n_rows).reshape(-1, *shape)
-        return int(n_rows[0]), (counts / n_rows).reshape(shape), means
+    def surface(self, results: Results, number: int, segment: str | None) -> Surface:
+        """Return the finished surface on the grids `axes[number]`."""
+        parts = results[segment, number].parts
+        n_rows, weight, counts, weights, sums = (part.value for part in parts)
+        shape, weight = [len(grid) for grid in self.axes[number]], weight or np.nan
+        shares = (counts / n_rows).reshape(shape), (weights / weight).reshape(shape)
+        return Surface(n_rows, *shares, (sums / weight).reshape(-1, *shape))
 
 
 def _product(grids: Sequence[Grid]) -> Replacement:

@@ -46,6 +46,7 @@ class Moments:
     mean: np.ndarray
     squares: np.ndarray
     """The weighted sum of squared deviations from the mean."""
+    n_rows: int = 0
 
     @staticmethod
     def of(values: np.ndarray, weights: np.ndarray | None = None) -> Moments:
@@ -53,10 +54,16 @@ class Moments:
         if weights is None:
             mean = values.mean(axis=-1)
             deviations = values - mean[..., None]
-            return Moments(values.shape[-1], mean, np.einsum("...i,...i", deviations, deviations))
+            squares = np.einsum("...i,...i", deviations, deviations)
+            return Moments(values.shape[-1], mean, squares, values.shape[-1])
         total = float(weights.sum())
         mean = values @ weights / (total or 1.0)
-        return Moments(total, mean, (values - mean[..., None]) ** 2 @ weights)
+        return Moments(total, mean, (values - mean[..., None]) ** 2 @ weights, len(weights))
+
+    @property
+    def mean_or_nan(self) -> np.ndarray:
+        """The mean, which rows without any weight do not have."""
+        return self.mean if self.weight else np.full_like(self.mean, np.nan)
 
     @property
     def variance(self) -> np.ndarray:
@@ -66,7 +73,7 @@ class Moments:
         total = self.weight + other.weight
         gap, share = other.mean - self.mean, other.weight / (total or 1.0)
         squares = self.squares + other.squares + gap**2 * self.weight * share
-        return Moments(total, self.mean + gap * share, squares)
+        return Moments(total, self.mean + gap * share, squares, self.n_rows + other.n_rows)
 
 
 @dataclass

@@ -59,7 +59,7 @@ class Permutation(ScoredMethod, OnePassMethod):
         "well without its real values."
     )
     cause = "when shuffled"
-    options, shared = PermutationOptions, frozenset({"by", "query_col"})
+    options, shared = PermutationOptions, frozenset({"by", "offset_col", "query_col"})
 
     @classmethod
     def roles(cls, options: PermutationOptions, run: RunOptions) -> Roles:
@@ -130,7 +130,7 @@ class Permutation(ScoredMethod, OnePassMethod):
 
     def run(self, block: Block) -> Partials:
         scoring, frame = self._scoring, block.features
-        truth, rows = scoring.truth(block), block.predictor.bind(frame)
+        truth, rows = scoring.truth(block), block.bound()
         # The first scope scores all rows together; the second shuffles within segments.
         everyone, *segments = block.segments(self._by if block.scope else None)
         truths = [(name, at, truth.take(at)) for name, at in (segments or [everyone])]

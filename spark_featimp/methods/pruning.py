@@ -121,7 +121,7 @@ class Pruning:
             # A user's own function may be undefined for a constant, and AUC for a rare class.
             with suppress(FeatimpError):
                 scoring = Scoring({name: scorer}, self.context, self.rows.n_rows)
-                job = GainOverConstant(scoring, scoring.truth(self._sample))
+                job = GainOverConstant(scoring, self._sample)
                 (drop,) = job.gains(self.rows.run(job))
                 gains += [_Gain(scoring.metrics[0], scorer, drop)] if np.isfinite(drop.low) else []
         return gains

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 from pandas.api.types import is_list_like
 
 from spark_featimp.errors import OptionError, Problems, listing, near_matches
@@ -20,7 +19,7 @@ from spark_featimp.methods import (
     shap_interactions,
 )
 from spark_featimp.methods.base import Method
-from spark_featimp.options import HANDED_TO_METHODS, Options, RunOptions
+from spark_featimp.options import HANDED_TO_METHODS, Options, RunOptions, given_options
 from spark_featimp.parsing import parse
 
 METHODS: list[type[Method]] = [
@@ -77,9 +76,9 @@ def chosen_methods(run: RunOptions) -> Chosen:
 def options_of(method: type[Method], run: RunOptions, own: Any) -> Options:
     """Check a method's own options, and fill in those that the run hands to all its methods."""
     if own is None or isinstance(own, Mapping):
-        shared = msgspec.structs.asdict(run)
-        handed = [key for key in HANDED_TO_METHODS if method.honours(key)]
-        own = {key: shared[key] for key in handed if shared[key] is not None} | dict(own or {})
+        given = given_options(run)
+        handed = [key for key in given if key in HANDED_TO_METHODS and method.honours(key)]
+        own = {key: given[key] for key in handed} | dict(own or {})
     return parse(method.options, own, f"method {method.name}")
 
 

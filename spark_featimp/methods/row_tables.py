@@ -13,12 +13,22 @@ import pyarrow as pa
 from spark_featimp.data.roles import Roles
 from spark_featimp.data.wire import Layout
 from spark_featimp.methods.base import OnePassMethod
-from spark_featimp.methods.blocks import Block, Partials, groups_of, segment_names
+from spark_featimp.methods.blocks import Block, Partials, Segment, groups_of, segment_names
 from spark_featimp.methods.partials import Sample, key_bound, rows_of
+from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.model import Response
 from spark_featimp.tables import RowTable
 
 _SEGMENT = "segment"
+
+
+def carried_columns(roles: Roles) -> dict[str, str]:
+    """Return the columns that a per-row table adds for these roles, each with the data's name.
+
+    With them, the table's summary can be made from the table alone.
+    """
+    named = {_SEGMENT: roles.segment, "weight": roles.weight, "offset": roles.offset}
+    return {name: column for name, column in named.items() if column is not None}
 
 
 class Chunk(NamedTuple):
@@ -42,7 +52,6 @@ class PerRowMethod(OnePassMethod):
     """
 
     row_table: RowTable
-    column_roles: Roles
     chunk_labels: list[tuple[str, ...]]
     """The labels of all chunks, in the table's order."""
     batch_rows: int
@@ -59,8 +68,8 @@ class PerRowMethod(OnePassMethod):
         """Compute the per-row table for a block."""
         raise NotImplementedError
 
-    def summarise(self, chunk: Chunk, segments: list[tuple[str | None, Any]]) -> Partials:
-        """Yield what a chunk adds to the summary, for each (segment, its rows)."""
+    def summarise(self, chunk: Chunk, segments: list[Segment]) -> Partials:
+        """Yield what a chunk adds to the summary, for each segment."""
         raise NotImplementedError
 
     def run(self, block: Block) -> Partials:
@@ -71,11 +80,10 @@ class PerRowMethod(OnePassMethod):
 
     def summariser(self, block: Block) -> Callable[[Chunk], Partials]:
         """Return a function for what each chunk of this block adds to summary and sample."""
-        by = self.column_roles.segment
-        segments = list(block.segments(by))
+        segments = block.weighted_segments(self.column_roles)
         rows = np.flatnonzero(block.keys <= key_bound(self.sample_rows, self.n_rows))
         kept = block.predictor.features if self.row_table.has_values else []
-        kept = list(dict.fromkeys([*kept, *([by] if by else [])]))
+        kept = list(dict.fromkeys([*kept, *carried_columns(self.column_roles).values()]))
 
         def partials(chunk: Chunk) -> Partials:
             yield from self.summarise(chunk, segments)
@@ -122,8 +130,8 @@ class RowCodec:
         types |= {name: shapes[shape] for name, shape in table.columns.items()}
         if table.has_values:
             types["value"] = pa.struct([(n, layout.by_name[n].stored) for n in self.features])
-        if self.method.column_roles.segment is not None:
-            types[_SEGMENT] = pa.string()
+        for name in carried_columns(self.method.column_roles):
+            types[name] = pa.string() if name == _SEGMENT else pa.float64()
         return pa.schema(types.items())
 
     def batches(
@@ -134,8 +142,11 @@ class RowCodec:
         if table.has_values:
             values = [layout.by_name[name].to_arrow(frame[name]) for name in self.features]
             of_rows["value"] = pa.StructArray.from_arrays(values, self.features)
-        if (by := self.method.column_roles.segment) is not None:
-            of_rows[_SEGMENT] = pa.array(np.asarray(segment_names(frame[by]), object))
+        for name, column in carried_columns(self.method.column_roles).items():
+            carried = (
+                segment_names(frame[column]) if name == _SEGMENT else as_numbers(frame[column])
+            )
+            of_rows[name] = pa.array(np.asarray(carried))
         id_column = {layout.id.name: layout.id.to_arrow(ids)}
         for labels, columns in chunks:
             texts = zip(table.labels, labels, strict=True)
@@ -164,7 +175,7 @@ class RowCodec:
 
     def chunks(self, stored: pa.RecordBatch) -> Iterator[tuple[Chunk, pd.DataFrame, pd.Series]]:
         """Undo `batches`, for rows in any order: yield each chunk, its frame and its ids."""
-        table, layout, by = self.method.row_table, self.layout, self.method.column_roles.segment
+        table, layout = self.method.row_table, self.layout
         labels = pd.DataFrame({name: stored[name].to_pandas() for name in table.labels})
         for _, rows in groups_of(labels.groupby(list(labels), sort=False).ngroup().to_numpy()):
             part = stored if len(rows) == len(stored) else stored.take(rows)
@@ -172,8 +183,9 @@ class RowCodec:
             values = part["value"].flatten() if table.has_values else []
             named = dict(zip(self.value_fields, values, strict=True))
             frame, ids = layout.restore(layout.to_wire(named, part[0]))
-            if by is not None and by not in frame:
-                frame[by] = part[_SEGMENT].to_pandas()
+            for name, column in carried_columns(self.method.column_roles).items():
+                if column not in frame:
+                    frame[column] = part[name].to_pandas()
             yield Chunk(tuple(labels.iloc[rows[0]]), columns), frame, ids
 
 

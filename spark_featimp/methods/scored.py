@@ -15,10 +15,15 @@ from spark_featimp.methods.metrics.defaults import LabelsFound, default_scoring
 from spark_featimp.methods.metrics.names import metric_name
 from spark_featimp.methods.metrics.scorers import build_metric, calls_the_model, named_scorers
 from spark_featimp.methods.profile import SAMPLE_ROWS
-from spark_featimp.options import MaxSamples, Options, Repeats, Scorers, WeightCol, means
+from spark_featimp.options import (
+    Repeats,
+    RowOptions,
+    Scorers,
+    means,
+)
 
 
-class ScoredOptions(Options, kw_only=True, frozen=True):
+class ScoredOptions(RowOptions, kw_only=True, frozen=True):
     """The options of every method that scores the model."""
 
     features: Annotated[
@@ -27,8 +32,6 @@ class ScoredOptions(Options, kw_only=True, frozen=True):
     ] = None
     scoring: Scorers = None
     n_repeats: Repeats = 5
-    weight_col: WeightCol = None
-    max_samples: MaxSamples = None
 
 
 class ScoredMethod(Method):

@@ -135,9 +135,9 @@ class Scoring:
 
     def plain_trials(self, truth: Truth, block: Block, predictor: Predictor) -> list[Trial]:
         """Measure a model on all rows of a block, as they are."""
-        frame = predictor.conform(block.frame)
-        answers = as_one_candidate(predictor.bind(frame).predict(self.responses))
-        return self.trials(truth, answers, slice(None), predictor, lambda: [frame])
+        block = block if predictor is block.predictor else replace(block, predictor=predictor)
+        answers = as_one_candidate(block.bound().predict(self.responses))
+        return self.trials(truth, answers, slice(None), predictor, lambda: [block.features])
 
     def state(
         self,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from spark_featimp.errors import OptionError
-from spark_featimp.methods.blocks import Block, Partials, Results
+from spark_featimp.methods.blocks import Block, Partials, Results, Segment
 from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.importance import IMPORTANCE, importance_rows
 from spark_featimp.methods.partials import Moments
@@ -61,7 +61,7 @@ class Shap(ShapleyMethod):
     name, label = "shap", "SHAP"
     aliases = ("shap_values",)
     reading = "How far the feature moves a prediction, up or down, on average over all rows."
-    options, shared = ShapOptions, frozenset({"by"})
+    options = ShapOptions
     summaries, row_table, ranks_by = (IMPORTANCE,), SHAP_VALUES, "use"
 
     @classmethod
@@ -85,6 +85,11 @@ class Shap(ShapleyMethod):
             raise OptionError(
                 "model_output='probability' needs a model that predicts probabilities, which "
                 f"{predictor.description} does not. Use model_output='raw'."
+            )
+        if options.model_output == "probability" and context.roles.offset is not None:
+            raise OptionError(
+                "offset_col is added to the margin, so SHAP values with it are the margin's. Use "
+                "model_output='raw'."
             )
 
     @classmethod
@@ -124,22 +129,24 @@ class Shap(ShapleyMethod):
         shapley = block.predictor.shap(block.features, self._question, block.keys)
         for i, output in enumerate(self._outputs):
             base, values = np.full(len(block), shapley.base[i]), shapley.values[i]
+            if block.predictor.offset is not None:
+                base += block.predictor.offset.changes(block.frame)[:, 0]
             columns = {"base_value": base, "prediction": base + values.sum(axis=0), "shap": values}
             if shapley.stderr is not None:
                 columns["stderr"] = shapley.stderr[i]
             yield Chunk((output,), columns)
 
-    def summarise(self, chunk: Chunk, segments: list[tuple[str | None, Any]]) -> Partials:
+    def summarise(self, chunk: Chunk, segments: list[Segment]) -> Partials:
         sizes = np.abs(chunk.columns["shap"])
-        for segment, rows in segments:
-            yield (segment, *chunk.labels), Moments.of(sizes[:, rows])
+        for name, rows, weights in segments:
+            yield (name, *chunk.labels), Moments.of(sizes[:, rows], weights)
 
     def tables(self, results: Results) -> Tables:
         parts = []
-        for segment in self._segments:
+        for segment in self._segments_in(results):
             for output in self._outputs:
                 moments = results[segment, output]
-                rows = importance_rows(self._features, moments.mean, moments.variance)
+                rows = importance_rows(self._features, moments.mean_or_nan, moments.variance)
                 rows |= {"method": self.name, "metric": "mean_abs_shap", "output": output}
-                parts.append(rows | {"n_rows": int(moments.weight), "segment": segment})
+                parts.append(rows | {"n_rows": moments.n_rows, "segment": segment})
         return IMPORTANCE.of(parts)

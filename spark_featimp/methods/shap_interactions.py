@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from itertools import product
+from typing import Annotated
 
 import numpy as np
 
 from spark_featimp import limits
-from spark_featimp.methods.blocks import Block, Partials, Results
+from spark_featimp.methods.blocks import Block, Partials, Results, Segment
 from spark_featimp.methods.context import PlanContext
 from spark_featimp.methods.importance import ranks
-from spark_featimp.methods.partials import Reduced
+from spark_featimp.methods.partials import Reduced, Several
 from spark_featimp.methods.row_tables import Chunk
 from spark_featimp.methods.shapley_base import BackgroundOptions, ShapleyMethod, batch_rows
 from spark_featimp.models.costs import shap_seconds
 from spark_featimp.options import means
-from spark_featimp.tables import COUNT, NUMBER, PAIR, RowTable, Summary, Tables
+from spark_featimp.tables import COUNT, NUMBER, PAIR, TEXT, RowTable, Summary, Tables
 
 INTERACTIONS = Summary(
-    "shap_interactions", PAIR, {"mean_abs": NUMBER, "mean": NUMBER, "rank": COUNT, "n_rows": COUNT}
+    "shap_interactions",
+    PAIR,
+    {"mean_abs": NUMBER, "mean": NUMBER, "rank": COUNT, "n_rows": COUNT, "segment": TEXT},
 )
 VALUES = RowTable("shap_interaction_values", ("output", "feature"), {"interactions": "struct"})
 
@@ -48,7 +51,9 @@ class ShapInteractions(ShapleyMethod):
     def __init__(self, options: ShapInteractionOptions, context: PlanContext) -> None:
         predictor = context.predictor
         n_players, n_outputs = len(predictor.features), len(predictor.outputs)
-        limits.RESULT_CELLS.check(n_players * (n_players + 1) // 2 * n_outputs)
+        limits.RESULT_CELLS.check(
+            n_players * (n_players + 1) // 2 * n_outputs * len(context.segments)
+        )
         self._plan_question(options, context)
         first, second = predictor.interacting_pairs(self._question).T
         self._slots = np.full((n_players, n_players), -1)
@@ -59,7 +64,7 @@ class ShapInteractions(ShapleyMethod):
         self.table_rows, self.table_width = self.n_rows if options.per_row else 0, n_players
         n_at_once = min(self.batch_rows, self.n_rows)
         self.seconds_per_row = 4 * shap_seconds(predictor, self._question, n_at_once)
-        self.state_bytes = 16 * n_players**2 * n_outputs
+        self.state_bytes = 16 * n_players**2 * n_outputs * len(self._segments)
 
     def chunks(self, block: Block) -> Iterator[Chunk]:
         values = block.predictor.shap_interactions(block.features, self._question)
@@ -69,16 +74,21 @@ class ShapInteractions(ShapleyMethod):
                 line[slots >= 0] = of_output[slots[slots >= 0]]
                 yield Chunk((output, feature), {"interactions": line})
 
-    def summarise(self, chunk: Chunk, segments: list[tuple[str | None, Any]]) -> Partials:
+    def summarise(self, chunk: Chunk, segments: list[Segment]) -> Partials:
         line = chunk.columns["interactions"]
-        yield chunk.labels, Reduced(np.array([np.abs(line).sum(axis=1), line.sum(axis=1)]))
+        sizes, ones = np.abs(line), np.ones(line.shape[1])
+        for segment in segments:
+            sums = np.array([segment.total(sizes), segment.total(line)])
+            counts = np.array([len(ones[segment.rows]), segment.total(ones)])
+            yield (segment.name, *chunk.labels), Several([Reduced(sums), Reduced(counts)])
 
     def tables(self, results: Results) -> Tables:
         names, parts = np.array(self._features, object), []
         first, second = np.triu_indices(len(names))
-        for output in self._outputs:
-            sums = np.array([results[output, feature].value for feature in names])
-            mean_abs, mean = sums[first, :, second].T / self.n_rows
+        for segment, output in product(self._segments_in(results), self._outputs):
+            lines = [results[segment, output, feature].parts for feature in names]
+            sums, (n_rows, weight) = np.array([line[0].value for line in lines]), lines[0][1].value
+            mean_abs, mean = sums[first, :, second].T / (weight or np.nan)
             rank = ranks(np.where(first == second, np.nan, mean_abs))
             order = np.lexsort([-mean_abs, first == second])  # pairs first, then main effects
             parts.append(
@@ -89,7 +99,8 @@ class ShapInteractions(ShapleyMethod):
                     "mean_abs": mean_abs[order],
                     "mean": mean[order],
                     "rank": np.where(first == second, np.nan, rank)[order],
-                    "n_rows": self.n_rows,
+                    "n_rows": int(n_rows),
+                    "segment": segment,
                 }
             )
         return INTERACTIONS.of(parts)

@@ -10,9 +10,10 @@ import pandas as pd
 from spark_featimp.errors import ModelError, OptionError
 from spark_featimp.methods.base import Needs
 from spark_featimp.methods.context import PlanContext
+from spark_featimp.methods.profile import SAMPLE_ROWS
 from spark_featimp.methods.row_tables import PerRowMethod
 from spark_featimp.models.hashing import hash_rows, mix
-from spark_featimp.options import Background, Options
+from spark_featimp.options import Background, RowOptions
 from spark_featimp.tables import BackgroundRecord, MethodRecord
 
 BACKGROUND_ROWS = 100
@@ -20,7 +21,7 @@ _BATCH_CELLS = 4_000_000
 _MOST_BATCH_ROWS = 65_536
 
 
-class BackgroundOptions(Options, kw_only=True, frozen=True):
+class BackgroundOptions(RowOptions, kw_only=True, frozen=True):
     """The options of a method with a background, which is read before the method is planned."""
 
     background: Background = None
@@ -51,7 +52,14 @@ def background_rows(options: BackgroundOptions, context: PlanContext) -> pd.Data
             "background to rows that stand for the whole population, such as a sample of the "
             "training data, or to an earlier result."
         )
-    return context.profile.sample.iloc[:BACKGROUND_ROWS][predictor.features]
+    sample = context.sample_block()
+    weights = sample.numbers(context.roles.weight)
+    if weights is None or np.ptp(weights) == 0:
+        return sample.frame.iloc[:BACKGROUND_ROWS][predictor.features]
+    # Even steps along the cumulative weight draw each row in proportion to its own.
+    steps = (np.arange(BACKGROUND_ROWS) + 0.5) * weights.sum() / BACKGROUND_ROWS
+    drawn = sample.frame.take(np.searchsorted(weights.cumsum(), steps))
+    return drawn[predictor.features].reset_index(drop=True)
 
 
 class ShapleyMethod(PerRowMethod):
@@ -73,14 +81,15 @@ class ShapleyMethod(PerRowMethod):
 
     @classmethod
     def needs(cls, options: BackgroundOptions, context: PlanContext) -> Needs:
-        return Needs(sample_rows=BACKGROUND_ROWS if draws_background(options, context) else 0)
+        if not draws_background(options, context):
+            return Needs()
+        return Needs(sample_rows=SAMPLE_ROWS if context.roles.weight else BACKGROUND_ROWS)
 
     def _plan_question(self, options: BackgroundOptions, context: PlanContext, **how: Any) -> None:
         """Choose the background and the algorithm. `how` goes to `Predictor.shap_question`."""
         predictor, rows = context.predictor, background_rows(options, context)
-        self.n_rows, self.column_roles = context.n_rows, context.roles
         self._features, self._outputs = predictor.features, predictor.outputs
-        self._segments = context.segments
+        sampled = self._plan_rows(options, context)
         conformed = None if rows is None else predictor.conform(rows)
         self._question = question = predictor.shap_question(conformed, **how)
         self.record = MethodRecord(
@@ -88,6 +97,7 @@ class ShapleyMethod(PerRowMethod):
             n_rows=self.n_rows,
             scale=question.scale,
             definition=question.definition,
+            sampling=sampled,
         )
         if rows is not None:
             self.record.background = BackgroundRecord(
@@ -96,7 +106,7 @@ class ShapleyMethod(PerRowMethod):
                 # Mixing before the sum tells apart backgrounds that pair values differently.
                 digest=f"{int(mix(hash_rows(rows)).sum()):016x}",
             )
-            if options.background is None and len(rows) < context.n_rows:
-                self.record.sampling.append(
-                    f"the background is a seeded sample of {len(rows)} rows"
-                )
+            if options.background is None and (len(rows) < context.n_rows or context.roles.weight):
+                by_weight = ", drawn by weight" if context.roles.weight else ""
+                note = f"the background is a seeded sample of {len(rows)} rows{by_weight}"
+                self.record.sampling.append(note)

@@ -82,6 +82,16 @@ _KIND_OF_DTYPE: dict[str, Any] = {"b": "boolean", "M": "timestamp", "O": "text",
 _KIND_OF_DTYPE |= dict.fromkeys("iuf", "number")
 
 
+@dataclass(frozen=True)
+class Margin:
+    """Describes a raw output that an offset can be added to."""
+
+    replaced_by_offset: float = 0.0
+    """XGBoost drops its own base margin when it is given one for each row."""
+    cutoff: float = 0.0
+    """A binary classifier picks its second class when the margin is above this."""
+
+
 class _FrozenAfterInit(type):
     """Lets a reader's `__init__` set attributes in the plain way, and nobody after it."""
 
@@ -171,6 +181,11 @@ class Model(metaclass=_FrozenAfterInit):
     def link(self) -> Link | None:
         """From raw outputs to predictions; None when the reader does not know it."""
         return Link()
+
+    @property
+    def margin(self) -> Margin | None:
+        """How an offset enters its raw output; None when the reader does not know that it can."""
+        return None
 
     @property
     def prediction_scale(self) -> str:

@@ -19,6 +19,7 @@ from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath, FastRows
 from spark_featimp.models.links import Link
 from spark_featimp.models.model import Kind, Model, Response
+from spark_featimp.models.offsets import Offset
 from spark_featimp.models.rows import Rows, Shapley, ShapQuestion
 from spark_featimp.models.serialized import Predict, SerializedModel
 from spark_featimp.trees import shapley
@@ -58,6 +59,8 @@ class Predictor:
     """What the model's own `predict` took on the driver, if there is no fast path."""
     fast: FastPath | None = None
     why_not_fast: str | None = None
+    offset: Offset | None = None
+    """The run's offset. `Block.bound` applies it, since it is not among the model's columns."""
     stand_in: Predict | None = None
     """Answers for a Spark ML model on a Python worker, which cannot call it."""
 
@@ -89,6 +92,12 @@ class Predictor:
         """Return this predictor around another copy of the same model."""
         fast = self.fast and self.fast.with_model(serialized)
         return replace(self, serialized=serialized, fast=fast)
+
+    def with_offset(self, column: str | None) -> Predictor:
+        """Return this predictor for a run whose offsets are in `column`, if it has any."""
+        if column is None:
+            return self
+        return replace(self, offset=Offset.of(self.model, column, len(self.outputs)))
 
     def fingerprint(self) -> str:
         """Return a digest that tells this fitted model from any other."""

@@ -136,16 +136,21 @@ class DependencePlots(Plots):
 
 class AlePlots(Plots):
     def curves(
-        self, feature: str | None = None, *, output: Any = None, ax: Axes | None = None
+        self,
+        feature: str | None = None,
+        *,
+        output: Any = None,
+        segment: Any = None,
+        ax: Axes | None = None,
     ) -> Axes:
         """The accumulated effect, centred on zero, with the data's distribution beneath."""
         effects, record = LocalEffects(self._run), self._run.record
         outputs = _outputs(record, output)
-        curves = {name: effects.curve(feature, wanted) for name, wanted in outputs.items()}
+        curves = {name: effects.curve(feature, wanted, segment) for name, wanted in outputs.items()}
         if len(curves) > 1:
             unit = f"effect on {choices.shared_unit(record, effects.made.scale)}"
             curves = {name: replace(curve, unit=unit) for name, curve in curves.items()}
-        return _draw(curves, "Accumulated local effects", ax)
+        return _draw(curves, in_segment("Accumulated local effects", segment), ax)
 
 
 def _outputs(record: RunRecord, output: Any) -> dict[str, Any]:

@@ -111,16 +111,28 @@ class InteractionStrengthPlots(Plots):
         *,
         measure: Literal["h", "strength"] = "h",
         output: Any = None,
+        segment: Any = None,
         max_display: int = 15,
         ax: Axes | None = None,
     ) -> Axes:
         """Ranked pairs. H is relative to the pair's own effect; `strength` is in output units."""
-        data = bars.interactions(self._run, self._method, output, max_display, measure)
-        return canvas.draw_bars(data, "Interaction strength", ax, label_width=_PAIR_WIDTH)
+        data = bars.interactions(self._run, self._method, output, max_display, measure, segment)
+        return canvas.draw_bars(
+            data, in_segment("Interaction strength", segment), ax, label_width=_PAIR_WIDTH
+        )
 
 
 class ShapInteractionPlots(Plots):
-    def bar(self, *, output: Any = None, max_display: int = 15, ax: Axes | None = None) -> Axes:
+    def bar(
+        self,
+        *,
+        output: Any = None,
+        segment: Any = None,
+        max_display: int = 15,
+        ax: Axes | None = None,
+    ) -> Axes:
         """Pairs, ranked by their mean absolute SHAP interaction value."""
-        data = bars.interactions(self._run, self._method, output, max_display)
-        return canvas.draw_bars(data, "SHAP interactions", ax, label_width=_PAIR_WIDTH)
+        data = bars.interactions(self._run, self._method, output, max_display, segment=segment)
+        return canvas.draw_bars(
+            data, in_segment("SHAP interactions", segment), ax, label_width=_PAIR_WIDTH
+        )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from spark_featimp.plots.embedding import templates
@@ -11,7 +13,9 @@ from spark_featimp.tables import Advice
 _MOST_ROWS = 50
 
 
-def table_view(heading: str, table: pd.DataFrame, advice: Advice | None = None) -> str:
+def table_view(
+    heading: str, table: pd.DataFrame, advice: Advice | None = None, notes: Sequence[str] = ()
+) -> str:
     """Show the advice's warning, then a table with bars in `normalized` and a ranking's shares."""
     shown = table.dropna(axis=1, how="all").head(_MOST_ROWS)
     has_bar = [name == "normalized" or name.endswith("_share") for name in shown]
@@ -26,6 +30,7 @@ def table_view(heading: str, table: pd.DataFrame, advice: Advice | None = None) 
     return view.render(
         warning=advice and advice.warning,
         heading=heading,
+        notes=notes,
         columns=list(shown),
         rows=rows,
         n_rows=len(table),

@@ -78,11 +78,18 @@ def _small_segments(tables: dict[str, pa.Table]) -> list[str]:
     All rows less the segments that are shown would give the hidden ones away. So if those are too
     few even together, the next smallest is hidden with them.
     """
-    columns = ["segment", "n_rows"]
-    sized = [t.select(columns) for t in tables.values() if set(columns) <= set(t.column_names)]
+    sized = []
+    for name, table in tables.items():
+        if {"segment", "n_rows"} <= set(table.column_names):
+            rows = table.to_pandas()
+            if name == "ale":  # which counts the rows of each interval
+                rows = rows.groupby(["segment", "feature", "output"], as_index=False)[
+                    "n_rows"
+                ].sum()
+            sized.append(rows.groupby("segment")["n_rows"].min())
     if not sized:
         return []
-    sizes = pa.concat_tables(sized).to_pandas().groupby("segment")["n_rows"].min()
+    sizes = pd.concat(sized).groupby(level=0).min()
     sizes = sizes.sort_values(kind="stable")
     small = sizes[sizes < FEWEST_ROWS]
     n_hidden = len(small) + (0 < small.sum() < FEWEST_ROWS)

@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from spark_featimp.spark.platform import DataFrame
 
 
+_PENDING = "Nothing is computed yet. The work starts with .table, .write, a plot or a report."
+
+
 class Result(View):
     """Every result has a small pandas `table`, and can be written, plotted and reported."""
 
@@ -105,7 +108,12 @@ class Result(View):
     def _repr_html_(self) -> str:
         from spark_featimp.report.notebook import table_view
 
-        return table_view(self._heading, self._shown, self.info.advice)
+        table = self._shown if self.run.is_computed else pd.DataFrame()
+        return table_view(self._heading, table, self.info.advice, self._notes)
+
+    @property
+    def _notes(self) -> list[str]:
+        return self.info.caveats + ([] if self.run.is_computed else [_PENDING])
 
     @property
     def _heading(self) -> str:
@@ -116,7 +124,8 @@ class Result(View):
         return self.table
 
     def __repr__(self) -> str:
-        return f"{self._heading}\n{self._shown.to_string(max_rows=40)}"
+        table = [self._shown.to_string(max_rows=40)] if self.run.is_computed else []
+        return "\n".join([self._heading, *self._notes, *table])
 
 
 class ImportanceResult(Result):

@@ -18,7 +18,7 @@ from spark_featimp.data.sources import Source
 from spark_featimp.data.wire import ID
 from spark_featimp.methods.blocks import Aggregation, Results
 from spark_featimp.methods.checksums import ID_HASH
-from spark_featimp.methods.engine import Engine
+from spark_featimp.methods.engine import Engine, estimated_seconds
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.predictor import Predictor
@@ -103,14 +103,16 @@ class SparkEngine(Engine):
             return self.map(dataset, rows, task, predictor, run_aggregations, PACKETS)
 
         is_one_block = isinstance(dataset, MemoryDataset)  # whose results need no merging
-        return self.merged(aggregations, packets, 0 if is_one_block else n_sources, title)
+        has_estimate = all(one.has_estimate for one in aggregations)
+        seconds = estimated_seconds(dataset, aggregations, self.n_cores) if has_estimate else None
+        with progress(self.spark, title, seconds):
+            return self.merged(aggregations, packets, 0 if is_one_block else n_sources)
 
     def merged(
         self,
         aggregations: Sequence[Aggregation],
         packets: Callable[[int], DataFrame],
         n_sources: int,
-        title: str,
     ) -> list[Results]:
         """Merge on the driver what is small in total, and otherwise on the executors first."""
         state_bytes = sum(one.state_bytes for one in aggregations) + 20_000
@@ -125,8 +127,7 @@ class SparkEngine(Engine):
                 partial(_reduce, self.shipper.ship("merging", aggregations)), PACKETS
             )
             frame = _with_source(frame)
-        with progress(self.spark, title):
-            table = platform.collect_arrow(frame)
+        table = platform.collect_arrow(frame)
         table = table.sort_by([(name, "ascending") for name in _MERGE_ORDER])
         results: list[Results] = [{} for _ in aggregations]
         packed = ((0, 0, 0, content.as_py()) for content in table["content"])

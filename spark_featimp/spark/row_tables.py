@@ -16,6 +16,7 @@ from spark_featimp.data.dataset import Dataset
 from spark_featimp.data.wire import ID
 from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results
 from spark_featimp.methods.checksums import ID_HASH, Checksums
+from spark_featimp.methods.engine import estimated_seconds
 from spark_featimp.methods.partials import key_bound, merge_into
 from spark_featimp.methods.row_tables import Chunk, RowCodec
 from spark_featimp.models.cross_checks import Reference, check_fast_path
@@ -91,7 +92,8 @@ class RowWork:
         if with_summary and is_small and self.predictor.path != "transform":  # which runs twice
             summary = accumulator(spark, _Summary(), _Summary.include)
         writer = self.table(summary).write
-        with progress(spark, method.name):
+        stored = replace(self.dataset, n_rows=method.table_rows)
+        with progress(spark, method.name, estimated_seconds(stored, [method], self.engine.n_cores)):
             # Trying a dictionary on columns of distinct doubles takes a quarter of the JVM's time.
             texts = {
                 f"{_DICTIONARY}#{name}": True for name in [*method.row_table.labels, "segment"]
@@ -127,7 +129,8 @@ class RowWork:
 
         n_sources = max(engine.n_cores, n_rows * width // _CELLS_PER_READ_TASK)
         both = [method, Checksums(has_whole_rows=False)]
-        return engine.merged(both, packets, n_sources, f"{method.name} summary")
+        with progress(engine.spark, f"{method.name} summary"):
+            return engine.merged(both, packets, n_sources)
 
 
 def _batches(

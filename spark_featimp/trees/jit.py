@@ -72,9 +72,6 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(**options, **_OPTIONS)(function)
 
 
-step = inlined
-
-
 @intrinsic
 def trailing_zeros(_typing: Any, word: Any) -> Any:
     """Return the position of the lowest set bit of a 64-bit word, or 64 for zero."""

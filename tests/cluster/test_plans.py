@@ -17,16 +17,14 @@ def plan_of(spark, monkeypatch):
     class Planned(BaseException):
         pass
 
-    def stop_at_main_pass(frame, title, collect=platform.collect_arrow):
-        if title == "profiling the data":
-            return collect(frame)
+    def stop_at_main_pass(frame):
         raise Planned(frame._jdf.queryExecution().executedPlan().toString())
 
-    def merged(engine, jobs, packets, n_sources, title, real=SparkEngine.merged):
-        monkeypatch.setattr(
-            platform, "collect_arrow", lambda frame: stop_at_main_pass(frame, title)
-        )
-        return real(engine, jobs, packets, n_sources, title)
+    def run(engine, dataset, work, title, *model, real=SparkEngine.run):
+        with monkeypatch.context() as patch:
+            if title != "profiling the data":
+                patch.setattr(platform, "collect_arrow", stop_at_main_pass)
+            return real(engine, dataset, work, title, *model)
 
     def plan(method, **options):
         rows = spark.createDataFrame(scenarios.rows(9_000))
@@ -34,7 +32,7 @@ def plan_of(spark, monkeypatch):
             method(scenarios.Formula(), rows, id_col="id", **options)
         return re.sub(r"\d+", "0", str(stopped.value))
 
-    monkeypatch.setattr(SparkEngine, "merged", merged)
+    monkeypatch.setattr(SparkEngine, "run", run)
     return plan
 
 

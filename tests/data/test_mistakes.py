@@ -18,7 +18,7 @@ SECRET = "hunter2-s3cr3t"
 
 FILES = {
     "key.yaml": "model: model.joblib\nlable_col: price\n",
-    "misplaced.yaml": "n_repeats: 3\n",
+    "misplaced.yaml": "ice_rows: 3\n",
     "tabs.yaml": "methods:\n\tshap: {}\n",
     "twice.yaml": "model: a\nmodel: b\n",
     "grid.yaml": "methods:\n  dependence: {grid: even}\n",
@@ -58,7 +58,7 @@ MISTAKES = {
     "a classifier's metric": (f"{JOB} --label-col price --scoring roc_auc", "roc_auc", "r2|class"),
     "no repeats": (f"{JOB} --label-col price --n-repeats 0", "n_repeats is 0", ">= 1"),
     "an unknown key": ("--config key.yaml", "no option 'lable_col'", "mean 'label_col'"),
-    "a misplaced key": ("--config misplaced.yaml", "no option 'n_repeats'", "under a method"),
+    "a misplaced key": ("--config misplaced.yaml", "no option 'ice_rows'", "under a method"),
     "tabs in a job file": ("--config tabs.yaml", "not valid YAML at line 2", "with spaces"),
     "a repeated key": ("--config twice.yaml", "line 2", "'model' is repeated"),
     "an unknown choice": (f"{JOB} --config grid.yaml", "grid is 'even'", "'percentile' or"),
@@ -119,10 +119,10 @@ def test_the_stack_trace_is_behind_verbose(refusal):
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
-        (lambda m, df: sfi.explain(m, df.to_numpy()), sfi.DataError, "ndarray. Pass a Spark or"),
+        (lambda m, df: sfi.explain(m, df.to_numpy()), sfi.DataError, r"shape \(120, 9\).*7 col"),
         (lambda m, df: sfi.explain(m, df[:0]), sfi.DataError, "no rows"),
-        (lambda m, df: sfi.explain(m, df, label="y"), sfi.OptionError, "mean 'label_col'"),
-        (lambda m, df: sfi.explain(m, df, df["price"]), sfi.OptionError, "label_col.*Expected str"),
+        (lambda m, df: sfi.explain(m, [1, 2]), sfi.DataError, "is a list. Pass a Spark"),
+        (lambda m, df: sfi.explain(m, df, df["price"][1:]), sfi.DataError, "120 rows.*119"),
         (lambda m, df: sfi.explain(df, m), sfi.ModelError, "is a DataFrame"),
         (lambda m, df: sfi.explain(m, df, dtypes={"yaer": int}), sfi.OptionError, "mean 'year'"),
     ],

@@ -79,9 +79,10 @@ def _another_model(gap: float, noise: float) -> ModelError:
         f"Refitting on train_data does not give this model back: their predictions differ by "
         f"{gap:.3g} on average, and refits with other seeds and row orders by at most {noise:.3g}. "
         "So drop-column importance would measure another model. Give the rows that it was fitted "
-        "on (with id_col, if their order matters), weight_col if and only if it had weights, and "
-        "any other arguments of its fit in fit_params. Or, to measure a new fit on these rows, "
-        "pass the unfitted estimator, such as sklearn.base.clone(model)."
+        "on (with id_col, if their order matters), weight_col if and only if it had weights, "
+        "offset_col if it had offsets, and any other arguments of its fit in fit_params. Or, to "
+        "measure a new fit on these rows, pass the unfitted estimator, such as "
+        "sklearn.base.clone(model)."
     )
 
 

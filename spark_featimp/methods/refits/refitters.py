@@ -7,7 +7,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from msgspec import structs
+
 from spark_featimp.data.dataset import Dataset, block_rows
+from spark_featimp.data.frames import as_frame
 from spark_featimp.data.roles import Roles
 from spark_featimp.data.sources import Request
 from spark_featimp.errors import OptionError
@@ -34,13 +37,14 @@ _WAVE_BYTES = 100_000_000
 
 def first_fit(estimator: Any, options: Any, roles: Roles, run: RunOptions, engine: Engine) -> Any:
     """Fit an unfitted estimator on all columns, which tells a run what its inputs are."""
-    data = parse_data(options.train_data, "train_data")
-    if any(base.__module__.startswith("pyspark.ml") for base in type(estimator).__mro__):
-        train = engine.spark_training(data, options.max_samples, run)
-        return train.fit("Fitting", _spark_estimator(estimator, options, train.frame.columns).fit)
-    if is_fitted(estimator):
+    if is_fitted(estimator) and not _is_spark_ml(estimator):
         return estimator
-    source = engine.open(data, {}, wants_vectors=False)
+    data = as_frame(options.train_data, as_list(run.feature_cols), roles.labels)
+    options = structs.replace(options, train_data=parse_data(data, "train_data"))
+    if _is_spark_ml(estimator):
+        train = engine.spark_training(options.train_data, options.max_samples, run)
+        return train.fit("Fitting", _spark_estimator(estimator, options, train.frame.columns).fit)
+    source = engine.open(options.train_data, {}, wants_vectors=False)
     finder = NameFinder(source.names)
     others = [*map(finder.find, [*roles.columns(), *as_list(roles.id)]), *source.index_names]
     names = as_list(run.feature_cols) or [name for name in source.names if name not in others]
@@ -59,6 +63,10 @@ def first_fit(estimator: Any, options: Any, roles: Roles, run: RunOptions, engin
     unfitted = UnfittedCopy(estimator, Inputs([]), arguments.fixed)
     labels = ordered[list(roles.labels)].squeeze(axis=1)
     return arguments.fit(unfitted, ordered[names], labels, rows, order, "Fitting")
+
+
+def _is_spark_ml(estimator: Any) -> bool:
+    return any(base.__module__.startswith("pyspark.ml") for base in type(estimator).__mro__)
 
 
 def _spark_estimator(estimator: Any, options: Any, columns: list[str]) -> Any:
@@ -140,7 +148,8 @@ class SparkRefitter:
     """Refits a Spark ML estimator: Spark fits one model after another, on the whole cluster."""
 
     def __init__(self, options: Any, context: PlanContext) -> None:
-        data = parse_data(options.train_data, "train_data")
+        frame = as_frame(options.train_data, context.predictor.features, context.roles.labels)
+        data = parse_data(frame, "train_data")
         self._context = context
         self._train = context.engine.spark_training(data, options.max_samples, context.run)
         self._estimator = _spark_estimator(context.given, options, self._train.frame.columns)

@@ -47,6 +47,7 @@ class RefitTask(Aggregation):
 
     def __post_init__(self) -> None:
         self.seconds_per_row, self.most_parts = 1e3, len(self.refits)  # a task for each
+        self.has_estimate = False
 
     def run(self, block: Block) -> Partials:
         import sklearn  # noqa: F401 - `calling` applies its settings only once it is imported
@@ -67,7 +68,10 @@ class RefitTask(Aggregation):
             model = model.with_classes_of_run(predictor.classes, predictor.own_labels or [])
         columns = [replace(column, position=i) for i, column in enumerate(kept)]
         sample = block.features.iloc[:200]
-        return build_predictor(model, columns, sample, targets=self.label_cols, try_fast_path=False)
+        plain = build_predictor(
+            model, columns, sample, targets=self.label_cols, try_fast_path=False
+        )
+        return plain.with_offset(self.arguments.offset_col)
 
     def _fit(self, refit: Refit, kept: list[Column], block: Block) -> Any:
         unfitted = unfitted_copy(block.predictor, kept, self.arguments.fixed)

@@ -49,7 +49,7 @@ class Training:
         frame = self.rows.head()
         _check_training_rows(frame, columns, roles.weight)
         aligned = {name: np.asarray(params.pop(name))[frame[_POSITION]] for name in per_row}
-        self.arguments = FitArguments(roles.weight, roles.query, params, aligned)
+        self.arguments = FitArguments(roles.weight, roles.query, params, aligned, roles.offset)
 
 
 def _check_training_rows(rows: pd.DataFrame, columns: dict[str, str], weight: str | None) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from spark_featimp.errors import OptionError
 from spark_featimp.models.classes import most_likely
 from spark_featimp.models.links import Link, Sigmoid, Softmax
-from spark_featimp.models.model import Kind, Model
+from spark_featimp.models.model import Kind, Margin, Model
 from spark_featimp.models.structure import Matrix, NoFastPath, Structure
 
 
@@ -123,6 +123,17 @@ class BoosterModel(Model):
         if self._has_two_margins_for_two_classes and self._objective.link == Softmax():
             return Sigmoid()
         return self._objective.link
+
+    @property
+    def base_margin(self) -> np.ndarray:
+        """The constant that an offset replaces, for each margin. Only XGBoost has one."""
+        return np.zeros(self._objective.n_margins)
+
+    @property
+    def margin(self) -> Margin | None:
+        if self._objective.n_margins > 1:
+            return None
+        return Margin(self.base_margin.item(), self._objective.cutoff)
 
     @property
     def _margin_weights(self) -> np.ndarray | None:

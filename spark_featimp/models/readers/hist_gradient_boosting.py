@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Model
+from spark_featimp.models.model import NUMBER, ColumnSpec, Margin, Model
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, Structure, summed_gains
 from spark_featimp.trees.ensemble import Tree
 
@@ -37,6 +37,10 @@ class HistModel(Model):
     @property
     def link(self) -> Link:
         return _LINKS.get(type(self.original._loss.link).__name__, Softmax())
+
+    @property
+    def margin(self) -> Margin:
+        return Margin()
 
     def raw(self, matrix: Matrix) -> Any:
         return self.original._raw_predict(matrix)

@@ -38,6 +38,8 @@ _LAST_RESORT = "kinds.read_by_kind"
 PREDICTING = ("predict", "predict_proba", "decision_function")
 
 Reader = Callable[[Any], Model]
+REGISTERED: dict[type, Reader] = {}
+"""The readers that users have added, which come before ours."""
 
 
 def read(original: Any) -> Model:
@@ -52,12 +54,19 @@ def read(original: Any) -> Model:
             "save the fitted model."
         )
     model = _reader_of(type(original))(original)
+    if not isinstance(model, Model):
+        raise ModelError(
+            f"The reader of {type(original).__name__} returned a {type(model).__name__}. It must "
+            "return a spark_featimp.readers.Model."
+        )
     return TextModel(model) if takes_text(model.original) and model.n_inputs is None else model
 
 
 def _reader_of(kind: type) -> Reader:
     name = _LAST_RESORT
     for base in kind.__mro__:
+        if base in REGISTERED:
+            return REGISTERED[base]
         library = base.__module__.partition(".")[0]
         if (library, base.__name__) in _READERS:
             name = _READERS[library, base.__name__]

@@ -85,6 +85,7 @@ class XGBoostModel(BoosterModel):
         learner = json.loads(self._booster.save_config())["learner"]
         super().__init__(original, _objective_of(original, learner))
         self._missing = getattr(original, "missing", missing)
+        self._base_score = learner["learner_model_param"]["base_score"]
         self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
         self.names, self.n_inputs = self._booster.feature_names, self._booster.num_features()
         # For two classes under multi:softprob, XGBClassifier predicts a 0 or 1 for each class.
@@ -169,8 +170,16 @@ class XGBoostModel(BoosterModel):
             and (self.original.base_score is None or self.original.booster is None)
         )
 
-    def _dump(self) -> tuple[dict[str, Any], list[tuple[dict[str, Any], int, float]]]:
-        """The parameters, and (tree, output, weight) for the trees that it predicts with."""
+    @property
+    def base_margin(self) -> np.ndarray:
+        base = np.array(self._base_score.strip("[]").split(","), np.float32).astype(float)
+        inverse = {Sigmoid(): logit, Exp(): np.log}.get(
+            _TRANSFORMS.get(self._objective.name, Link())
+        )
+        return np.zeros(self._objective.n_margins) + (base if inverse is None else inverse(base))
+
+    def _dump(self) -> list[tuple[dict[str, Any], int, float]]:
+        """Return (tree, output, weight) for the trees that it predicts with."""
         learner = msgspec.json.decode(
             bytes(self._booster.save_raw("json")).replace(b"NaN", b"null")
         )
@@ -183,7 +192,7 @@ class XGBoostModel(BoosterModel):
             n_trees = model["iteration_indptr"][int(best) + 1]
         weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * n_trees
         trees = list(zip(model["trees"], model["tree_info"], weights, strict=False))
-        return learner["learner_model_param"], trees[:n_trees]
+        return trees[:n_trees]
 
     def margin_structure(self, sample: Matrix) -> Structure:
         transform = _TRANSFORMS.get(self._objective.name)
@@ -192,13 +201,10 @@ class XGBoostModel(BoosterModel):
             raise NoFastPath(f"the reader does not know XGBoost's {unknown}")
         if self._orders_outputs:
             raise NoFastPath("it puts its outputs in order after adding up its trees")
-        parameters, trees = self._dump()
-        base = np.array(parameters["base_score"].strip("[]").split(","), np.float32).astype(float)
-        base = {Sigmoid(): logit, Exp(): np.log}.get(transform, np.asarray)(base)
         levels = {i: known for i, known in self._levels(sample).items() if known is not None}
         return Structure(
-            trees=[_tree(*tree) for tree in trees],
-            base=base + np.zeros(self._objective.n_margins),
+            trees=[_tree(*tree) for tree in self._dump()],
+            base=self.base_margin,
             link=Link(),
             sources=np.arange(self.n_inputs),
             inputs=Inputs(
@@ -213,7 +219,7 @@ class XGBoostModel(BoosterModel):
     def impurity(self) -> Impurity:
         if self._is_linear:
             return super().impurity()
-        trees = [tree for tree, _, _ in self._dump()[1]]
+        trees = [tree for tree, _, _ in self._dump()]
         left, columns, gains = (
             np.concatenate([tree[key] for tree in trees])
             for key in ("left_children", "split_indices", "loss_changes")

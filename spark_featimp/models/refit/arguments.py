@@ -20,7 +20,8 @@ from spark_featimp.models.refit.narrowing import ABOUT_COLUMNS
 from spark_featimp.models.serialized import models_own_errors
 from spark_featimp.models.structure import Matrix
 
-_PER_ROW = ("sample_weight", "init_score", "base_margin", "baseline", "groups")
+_OFFSETS = ("init_score", "base_margin", "baseline")
+_PER_ROW = ("sample_weight", "groups", *_OFFSETS)
 _QUERIES = ("group", "qid", "group_id")
 _EARLIER_MODELS = ("init_model", "xgb_model")
 
@@ -61,6 +62,7 @@ class FitArguments:
     fixed: Params = field(default_factory=dict)
     per_row: dict[str, np.ndarray] = field(default_factory=dict)
     """The `fit_params` that have a value for each training row, in the order of those rows."""
+    offset_col: str | None = None
 
     def order(self, rows: pd.DataFrame, positions: np.ndarray | None = None) -> np.ndarray:
         """Return `positions`, by default all, in the order to fit on: a query's rows together."""
@@ -82,6 +84,14 @@ class FitArguments:
         takes = inspect.signature(final.fit).parameters
         if type(final).__name__.endswith("Ranker") and self.query_col is None:
             raise OptionError("A ranker is fitted on queries. Name their column in query_col.")
+        if self.offset_col is not None:
+            name = next((prefix + name for name in _OFFSETS if name in takes), None)
+            if name is None or name in params:
+                raise OptionError(
+                    f"offset_col is given to each refit, and the fit of {type(final).__name__} "
+                    "takes no offset, or gets one in fit_params too. Leave one of them out."
+                )
+            params[name] = as_numbers(rows[self.offset_col]).to_numpy()[order]
         queries = None
         if self.query_col is not None and any(name in takes for name in _QUERIES):
             queries, _ = pd.factorize(rows[self.query_col].iloc[order])

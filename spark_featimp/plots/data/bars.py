@@ -151,10 +151,14 @@ def methods(run: RunTables, most: int) -> Bars:
     return Bars(top, "share of the method's total importance", len(shares), is_share=True)
 
 
-def interactions(run: RunTables, method: str, output: Any, most: int, measure: str = "h") -> Bars:
+def interactions(
+    run: RunTables, method: str, output: Any, most: int, measure: str = "h", segment: Any = None
+) -> Bars:
     """`method` is interaction_strength, whose `measure` is h or strength, or shap_interactions."""
     chosen = Output.of(run.record, output)
-    rows = choices.small_table(run, method, f"Add {method} to its methods.")
+    rows = choices.in_segment(
+        choices.small_table(run, method, f"Add {method} to its methods."), segment
+    )
     rows = rows[(rows["output"] == chosen.stored) & (rows["feature_x"] != rows["feature_y"])]
     unit = chosen.unit(run.record.methods[method].scale)
     if method == "shap_interactions":

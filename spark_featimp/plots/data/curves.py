@@ -156,9 +156,9 @@ class LocalEffects(_ByFeature):
         super().__init__(run, "ale", "Add ale to its methods.")
         self.made = run.record.methods["ale"]
 
-    def curve(self, feature: str | None, output: Any) -> Curve:
+    def curve(self, feature: str | None, output: Any, segment: Any = None) -> Curve:
         chosen, rows = Output.of(self.run.record, output), self.rows(feature)
-        rows = rows[rows["output"] == chosen.stored]
+        rows = choices.in_segment(rows[rows["output"] == chosen.stored], segment)
         edges, counts = rows["value"].to_numpy(), rows["n_rows"].to_numpy(float)
         return Curve(
             axes.number_axis(rows["feature"].iloc[0], edges),

@@ -39,8 +39,8 @@ def open_source(
         data = data.to_spark()
     if not hasattr(type(data), "mapInPandas"):
         raise DataError(
-            f"The data is a {type(data).__name__}. Pass a Spark or pandas DataFrame, or a path; "
-            "columns are matched to the model by name."
+            f"The data is a {type(data).__name__}. Pass a Spark, pandas or Polars DataFrame, an "
+            "Arrow table, a 2-D array or a path."
         )
     with guard():
         if data.isStreaming:

@@ -10,7 +10,10 @@ PYTEST := $(BIN)/python -m pytest
 CROSS_SECTION := tests/spark/test_main_job.py tests/trees tests/methods/test_permutation.py \
 	tests/data/test_types.py tests/plots/test_report.py tests/cluster/test_storage.py
 
-.PHONY: demo test test-quick test-slow test-all lint bench bench-quick java clean
+PLATFORM_SECTION := tests/cluster/test_platforms.py::test_lazy_tables_of_a_pandas_frame_on_connect \
+	tests/cluster/test_failures.py::test_a_killed_driver_leaves_a_run_to_resume tests/data
+
+.PHONY: demo test test-quick test-platforms test-slow test-all lint bench bench-quick java clean
 
 demo: java $(VENV)/.demo
 	$(BIN)/python examples/train_demo_model.py out/demo
@@ -22,6 +25,10 @@ test: java $(VENV)/.test
 # A cross-section, for the stacks that CI does not run in full.
 test-quick: java $(VENV)/.test
 	$(PYTEST) -n 2 --dist loadfile -m "not slow" $(CROSS_SECTION)
+
+# The part of the slow tests that CI runs: Connect, a failure, and data of many blocks.
+test-platforms: java $(VENV)/.test
+	$(PYTEST) -n 2 --dist loadfile -m slow $(PLATFORM_SECTION)
 
 # Not in parallel: each of these starts several Java processes.
 test-slow: java $(VENV)/.test

@@ -117,7 +117,7 @@ def given_options(run: RunOptions) -> dict[str, Any]:
 
 def as_list(names: str | list[Any] | None) -> list[Any]:
     """Return an option that holds one name, several or none as a list."""
-    return [names] if isinstance(names, str) else list(names or [])
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
 def sample_size(max_samples: float | None, n_rows: int) -> int:

@@ -38,15 +38,15 @@ def has_only_features(data: Any) -> bool:
     return isinstance(data, np.ndarray | tuple)
 
 
-def separate_labels(data: Any, label_col: Any) -> tuple[Any, Any]:
+def separate_labels(data: Any, label_col: Any, features: Sequence[str] = ()) -> tuple[Any, Any]:
     """Return the data and the names of its labels.
 
     If `label_col` holds the labels themselves, the data becomes the pair (X, y), and they get names
-    that no column of X has.
+    that no column of X has. An array's columns are called `features`.
     """
     if not pd.api.types.is_list_like(label_col):
         return data, label_col
-    columns = _column_names(data)
+    columns = [*_column_names(data), *features]
     is_one_per_row = hasattr(data, "shape") and len(label_col) == data.shape[0]
     entries = _from_arrow(label_col)
     if np.ndim(entries) == 1 and len(label_col) <= max(len(columns), 1_000):

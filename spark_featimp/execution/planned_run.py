@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from msgspec import structs
 
@@ -16,7 +18,8 @@ from spark_featimp.execution.prepare import prepare
 from spark_featimp.execution.runner import execute, with_fingerprint
 from spark_featimp.execution.sink import FolderSink
 from spark_featimp.methods.row_tables import PerRowMethod
-from spark_featimp.options import RunOptions
+from spark_featimp.models.readers.registry import is_fitted, read
+from spark_featimp.options import RunOptions, as_list
 from spark_featimp.parsing import parse
 from spark_featimp.runs import FinishedRun, StoredRun, new_run_id
 from spark_featimp.spark.engine import SparkEngine
@@ -44,7 +47,10 @@ def start_call(
     model: Any, data: Any, run: RunOptions, output: PathLike | None = None, **how: Any
 ) -> PlannedRun:
     """Do the same for a Python call, whose options are unchecked and may hold the labels."""
-    data, label_col = separate_labels(data, run.label_col)
+    features: Sequence[str] = []
+    if isinstance(data, np.ndarray):
+        features = (is_fitted(model) and read(model).names) or as_list(run.feature_cols)
+    data, label_col = separate_labels(data, run.label_col, list(map(str, features)))
     run = parse(RunOptions, structs.replace(run, label_col=label_col), "this call")
     if output is not None:
         Location.of(output).check_writable()

@@ -110,6 +110,7 @@ def published(capsys, **advice):
     """What the command line prints for a result that offers b and c for pruning."""
     ranking = pd.DataFrame({"feature": list("abc"), "shap_share": [1.0, 0, 0], "prune": [0, 1, 1]})
     result = mock.Mock(ranking=ranking, prune=["b", "c"])
+    result.info.caveats = []
     result.info.advice = Advice(
         method="permutation", metric="roc_auc", score=0.8, constant_score=0.5, n_rows=9, **advice
     )

@@ -13,8 +13,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 
 import spark_featimp as sfi
-from spark_featimp import tables
-from spark_featimp.methods.importance import error_notes
+from spark_featimp.methods.importance import IMPORTANCE, error_notes
 from spark_featimp.methods.metrics import regression
 from spark_featimp.methods.metrics.curves import AveragePrecision, RocAuc
 from spark_featimp.methods.metrics.custom import Pooled
@@ -157,7 +156,7 @@ def test_the_note_on_binning_rounds_the_bound_up_and_is_absent_for_exact_scores(
         "metric": ["auc", "auc", "r2"],
         "error_bound": [1.01e-4, 1e-5, 0],
     }
-    (note,) = error_notes(tables.summary("importance", [bounds]))["permutation"]
+    (note,) = error_notes(IMPORTANCE.of([bounds])["importance"])["permutation"]
     assert note.startswith("auc ")
     assert "within 0.00011 " in note
 

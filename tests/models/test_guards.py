@@ -87,7 +87,7 @@ def test_the_step_that_depends_on_the_batch_is_named(is_per_column):
 def test_a_background_shows_a_dependence_on_the_batch_that_one_row_cannot():
     _, guards, _ = guarded(BY_BATCH["rank"], X[:1])
     with pytest.raises(sfi.ModelError, match="depends on the batch"):
-        guards.try_background(X)
+        guards.tried_on_background(X)
 
 
 def in_float32(frame):
@@ -148,17 +148,16 @@ def test_ties_that_go_by_the_number_of_threads_stop_nothing():
 @pytest.mark.parametrize("name", FAMILIES)
 def test_no_guard_stops_a_family_or_costs_it_its_fast_path(name):
     model, rows, _ = fitted(name, "binary")
-    predictor, guards, reference = guarded(model, rows)
-    guards.verify_early(rows)
-    reference.check_worker(predictor)
-    assert (predictor.path, guards.notes) == (FAMILIES[name].path, [])
+    guards = guarded(model, rows)[1].tried_on_sample(rows)
+    guards.reference.check_worker(guards.predictor)
+    assert (guards.predictor.path, guards.notes) == (FAMILIES[name].path, [])
 
 
 @pytest.mark.parametrize("name", ["noise", "float32 noise", "NaN for some rows"])
 def test_a_worker_that_answers_otherwise_is_caught(name):
     predictor, _, reference = guarded((RANDOM_BY_DESIGN | STEADY)[name])
     shift = 100 if name == "noise" else 0.01
-    on_worker = replace(predictor, ask=lambda *question: predictor.predict(*question) + shift)
+    on_worker = replace(predictor, stand_in=lambda *question: predictor.predict(*question) + shift)
     with pytest.raises(sfi.SetupError, match="worker's predictions differ from the driver's"):
         reference.check_worker(on_worker)
 

@@ -117,8 +117,10 @@ def test_classes_may_rename_numbers_that_overlap():
 def test_a_refitted_model_takes_the_runs_classes():
     run = opened(MODEL, X, classes=["default", "repaid"], positive_class="default")
     refitted = read(lm.LogisticRegression().fit(X, RISK))
-    refitted.take_classes(run.classes, run.own_labels)
+    refitted = refitted.with_classes_of_run(run.classes, run.own_labels)
     assert refitted.classes == ["repaid", "default"]
     assert_allclose(refitted.respond(X, "prediction"), answer(run, X))
     with pytest.raises(sfi.DataError, match="train_data"):
-        read(lm.LogisticRegression().fit(X, X["a"] > 0)).take_classes(run.classes, run.own_labels)
+        read(lm.LogisticRegression().fit(X, X["a"] > 0)).with_classes_of_run(
+            run.classes, run.own_labels
+        )

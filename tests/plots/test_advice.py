@@ -17,6 +17,7 @@ from tests.plots.drawn import embedded, row_names, text_of
 
 def changed(run, tables=None, **fields):
     return SimpleNamespace(
+        is_computed=True,
         record=msgspec.structs.replace(run.record, **fields),
         table=lambda name: (tables or {}).get(name, run.table(name)),
     )

@@ -88,12 +88,17 @@ def test_the_true_interaction_ranks_first(houses, measure):
     result = houses.result.interaction_strength
     ax = result.plot.bar(measure=measure, max_display=3)
     assert set(row_names(ax)[0].split(" & ")) == {"size", "rooms"}
-    assert bar_widths(ax)[0] == pytest.approx(result.table[measure].nlargest(3).to_numpy())
+    overall = result.table[result.table["segment"].isna()]
+    assert bar_widths(ax)[0] == pytest.approx(overall[measure].nlargest(3).to_numpy())
+    segment, rows = next(iter(result.table.groupby("segment")))
+    alone = result.plot.bar(measure=measure, segment=segment, max_display=3)
+    assert bar_widths(alone)[0] == pytest.approx(rows[measure].nlargest(3).to_numpy())
     assert "top 3 of 6" in ax.get_title("left")
 
 
 def test_shap_interaction_bars_leave_out_main_effects(hostile):
     table = hostile.result.shap_interactions.table
+    table = table[table.segment.isna()]
     pairs = table[(table.output == CLASSES[2]) & (table.feature_x != table.feature_y)]
     ax = hostile.result.shap_interactions.plot.bar(output=CLASSES[2])
     assert bar_widths(ax)[0] == pytest.approx(sorted(pairs.mean_abs, reverse=True))

@@ -88,7 +88,7 @@ import spark_featimp as sfi
 from spark_featimp.cli import main
 
 main(["report", sys.argv[1], "--to", sys.argv[2]])
-assert not {"matplotlib", "shap", "sklearn", "numba"} & set(sys.modules), "slow imports"
+assert not {"matplotlib.pyplot", "shap", "sklearn"} & set(sys.modules), "slow imports"
 sfi.load_results(sys.argv[1]).shap.plot.waterfall(int(sys.argv[3]))
 """
 

@@ -260,7 +260,7 @@ def test_blocks_merge_in_their_order_without_a_task_context(
 
     monkeypatch.setattr(engine, "_DRIVER_MERGE_BYTES", driver_bytes)
     tokens = engine.partitioning._tokens
-    monkeypatch.setattr(engine.dealing, "_tokens", lambda n: tokens(n)[::-1])
+    monkeypatch.setattr(engine.partitioning, "_tokens", lambda n: tokens(n)[::-1])
     results = Passes(sfi.shap_values(TREE, ROWS).run.plan).run(Numbers(), "numbers")
     assert results["numbers"].value == sorted([0, 1, 2] * 5_000)
 

@@ -77,7 +77,7 @@ def background_table_name(method: str, methods: Collection[str]) -> str:
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
-    """A small table as users see it: `segment` shows only when the run had segments."""
+    """Convert a small table for users, who see `segment` only when the run had segments."""
     if "segment" in table.column_names and table["segment"].null_count == len(table):
         table = table.drop_columns("segment")
     return table.to_pandas()
@@ -160,7 +160,7 @@ class RunRecord(msgspec.Struct, kw_only=True, frozen=True):
 
     @property
     def caveats(self) -> list[str]:
-        """A sentence for each method that could not honour some of the run's options."""
+        """Return a sentence for each method that could not honour some of the run's options."""
         return [
             f"Method {name} cannot honour {', '.join(made.not_honoured)}, and ran without."
             for name, made in self.methods.items()

@@ -45,7 +45,7 @@ class Guards:
 
     @property
     def notes(self) -> list[str]:
-        """The lines for the run's record."""
+        """Return the lines for the run's record."""
         found = {_RANDOM: self.is_random, _OUTDATED: self.is_outdated}
         return [note for note, applies in found.items() if applies]
 
@@ -55,7 +55,7 @@ class Guards:
 
     @property
     def wanted_rows(self) -> int:
-        """The size of the seeded sample on which the fast path is still to be verified, or 0."""
+        """Return how many sampled rows the fast path is still to be verified on, or 0."""
         return 0 if self.has_seen_sample or self.predictor.fast is None else self._sample_rows
 
     def left_to_workers(self) -> int:

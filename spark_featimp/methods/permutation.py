@@ -223,7 +223,7 @@ def _strata(n_bins: int, context: PlanContext) -> Strata:
 
 
 def _require_defined(yardstick: Yardstick, drop: Drop) -> None:
-    """The labels were checked on all rows, but a sample or the weights may leave a class out."""
+    """Refuse a score that is undefined because a sample or the weights left a class out."""
     if isinstance(yardstick.metric, CurveMetric) and np.isnan(drop.baseline).all():
         raise DataError(
             f"{yardstick.metric.name} is undefined, since a class has no weight among the "

@@ -75,7 +75,7 @@ class SparkDataset(Dataset):
 
     @property
     def id_for_hashing(self) -> str:
-        """The id as SQL, in one type: Spark hashes 5 differently as an int and as a long."""
+        """Return the id as SQL, in one type: Spark hashes an int and a long differently."""
         return f"CAST({ID} AS BIGINT)" if pa.types.is_integer(self.layout.id.wire) else ID
 
     def _smallest(self, key: str, rank: int) -> int:

@@ -26,12 +26,12 @@ _WIDE, _WIDE_IN_LIMITED_BATCHES = 800, 1_100
 
 
 def is_wide(spark: SparkSession, width: int) -> bool:
-    """Whether one Arrow batch of so many columns would crowd a worker."""
+    """Say whether one Arrow batch of so many columns would crowd a worker."""
     return width > _WIDE and (width > _WIDE_IN_LIMITED_BATCHES or not limits_batch_bytes(spark))
 
 
 def n_tasks(seconds: float, cores: int) -> int:
-    """Whole waves of the cores, unless there is too little work to share."""
+    """Choose a number of tasks that fills whole waves of the cores, if there is enough work."""
     if seconds < cores * _LEAST_TASK_SECONDS:
         return max(1, int(seconds / _LEAST_TASK_SECONDS))
     return cores * math.ceil(seconds / cores / _TASK_SECONDS)
@@ -119,7 +119,7 @@ def shuffle_into_blocks(
 
 
 def _tokens(n_partitions: int) -> np.ndarray:
-    """For each partition, an integer that Spark's hash sends there.
+    """Find, for each partition, an integer that Spark's hash sends there.
 
     Hashing the unit itself would leave a third of the partitions empty and pile up others.
     Should Spark's hash ever change, only the balance suffers.
@@ -135,7 +135,7 @@ def _tokens(n_partitions: int) -> np.ndarray:
 def _by_stratum(
     dataset: SparkDataset, rows: DataFrame, strata: Strata, draw: str, suffix: str
 ) -> tuple[DataFrame, int, str]:
-    """Large strata get blocks of their own, and only those are split; small ones share blocks."""
+    """Number the rows' blocks by stratum. Only large strata are split; small ones share blocks."""
     layout, parts = dataset.layout, []
     for name, edges in strata.edges.items():
         column = comparable(layout.wire_names[name], layout.by_name[name])

@@ -23,17 +23,17 @@ def is_connect(spark: SparkSession) -> bool:
 
 
 def is_local(spark: SparkSession) -> bool:
-    """Whether the workers are known to be children of this driver."""
+    """Say whether the workers are known to be children of this driver."""
     return not is_connect(spark) and str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 def broadcast(spark: SparkSession, value: Any) -> Any | None:
-    """A broadcast variable, or None where there are none."""
+    """Broadcast a value. Returns None on Spark Connect, which has no broadcast variables."""
     return None if is_connect(spark) else spark.sparkContext.broadcast(value)
 
 
 def accumulator(spark: SparkSession, zero: Any, add: Callable[[Any, Any], Any]) -> Any | None:
-    """A variable that tasks add to beside their output, or None where there are none."""
+    """Make a variable that tasks add to beside their output. Returns None on Spark Connect."""
     if is_connect(spark):
         return None
     rule: Any = SimpleNamespace(zero=lambda value: type(value)(), addInPlace=add)
@@ -41,7 +41,7 @@ def accumulator(spark: SparkSession, zero: Any, add: Callable[[Any, Any], Any]) 
 
 
 def n_cores(spark: SparkSession) -> int:
-    """How many tasks can run at once."""
+    """Return how many tasks can run at once."""
     if is_connect(spark):
         return _default_partitions(spark)
     task_cpus = float(spark.conf.get("spark.task.cpus", "1") or 1)  # a fraction, from Spark 4.3 on
@@ -56,12 +56,12 @@ def _default_partitions(spark: SparkSession) -> int:
 
 
 def limits_batch_bytes(spark: SparkSession) -> bool:
-    """Whether an Arrow batch ends at 64 MB by default, and not only at 10,000 rows."""
+    """Say whether an Arrow batch ends at 64 MB by default, and not only at 10,000 rows."""
     return tuple(map(int, spark.version.split(".")[:2])) >= (4, 3)
 
 
 def task_counter(spark: SparkSession) -> Callable[[], tuple[int, int]]:
-    """A function for the finished and total tasks of the running stages; zeros if unknown."""
+    """Return a function that counts the finished and the total tasks; zeros if unknown."""
     if is_connect(spark):
         return lambda: (0, 0)
     tracker = spark.sparkContext.statusTracker()
@@ -74,7 +74,10 @@ def task_counter(spark: SparkSession) -> Callable[[], tuple[int, int]]:
 
 
 def collect_arrow(frame: DataFrame) -> pa.Table:
-    """`toPandas` would turn a long column with nulls into floats, and corrupt large values."""
+    """Collect a frame as Arrow.
+
+    `toPandas` would turn a long column with nulls into floats, and corrupt large values.
+    """
     any_frame: Any = frame
     if hasattr(type(frame), "toArrow"):  # Spark 4
         return any_frame.toArrow()

@@ -44,7 +44,7 @@ class Shipment:
     """The pickled bytes, a file that holds them, or a broadcast variable."""
 
     def get(self) -> Any:
-        """Shared by all tasks of this process: do not change it."""
+        """Return the value. All tasks of this process share it, so do not change it."""
         if self.key not in _unpacked:
             if isinstance(self.carrier, Location):
                 _unpacked[self.key] = _read_staged(self.carrier)
@@ -124,7 +124,7 @@ class Shipper:
             self._shipped, self._folders = {}, set()
 
     def leave_to_lazy_table(self) -> None:
-        """What has been staged so far must outlive this run: it goes when the process ends."""
+        """Keep what has been staged until the process ends, since a lazy table outlives its run."""
         self.folder_name, self._folders = new_staging_name(), set()
 
 

@@ -87,7 +87,7 @@ class _Recorder:
     def questions(
         self, consumer: Consumer, batches: Frames
     ) -> Iterator[tuple[pd.DataFrame, bytes | None]]:
-        """Rows to transform; or a block, pickled, with one row to travel on."""
+        """Yield rows to transform, or a pickled block with one row to travel on."""
         threading.Thread(target=self._rehearse, args=(consumer, batches), daemon=True).start()
         while (item := self._asked.get()) is not None:
             if isinstance(item, BaseException):

@@ -108,7 +108,7 @@ def _limited_threads(n_threads: int) -> Iterator[None]:
 
 
 def _runs(batches: Frames, most_rows: int) -> Iterator[list[pd.DataFrame]]:
-    """Arrow's batches, regrouped into runs of up to `most_rows` rows."""
+    """Regroup Arrow's batches into runs of up to `most_rows` rows."""
     run: list[pd.DataFrame] = []
     n_rows = 0
     for batch in batches:
@@ -128,9 +128,10 @@ Consumer = Callable[[Any, Iterator[Block]], Iterator[Any]]
 
 
 def apply(rows: DataFrame, udf: Callable[[Frames], Any], schema: StructType | str) -> DataFrame:
-    """A UDF takes pandas frames. It returns `PACKETS` in frames, and any other table in Arrow.
+    """Apply a UDF that takes pandas frames to the rows.
 
-    From pandas, pyspark would convert structs and arrays cell by cell.
+    It returns `PACKETS` in frames, and any other table in Arrow: from pandas, pyspark would
+    convert structs and arrays cell by cell.
     """
     if isinstance(schema, str):
         return rows.mapInPandas(udf, schema)
@@ -164,7 +165,7 @@ class Finished:
 def merge_packets(
     aggregations: Sequence[Aggregation], packets: Iterable[Sequence[Any]]
 ) -> Iterator[tuple[Any, Any]]:
-    """Finished results, from packets sorted by (bucket, block, source, position)."""
+    """Yield finished results, from packets sorted by (bucket, block, source, position)."""
     for _, of_bucket in groupby(packets, key=lambda packet: packet[0]):
         merged: dict[Any, Any] = {}
         content: list[bytes] = []

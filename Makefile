@@ -8,7 +8,8 @@ WANTED_PYTHON := $(if $(filter dbr15.4,$(STACK)),3.11,3.12)
 PYTHON ?= $(shell sh conf/find-python.sh $(WANTED_PYTHON))
 PYTEST := $(BIN)/python -m pytest
 CROSS_SECTION := tests/spark/test_main_job.py tests/trees tests/methods/test_permutation.py \
-	tests/data/test_types.py tests/plots/test_report.py tests/cluster/test_storage.py
+	tests/data/test_types.py tests/plots/test_report.py tests/cluster/test_storage.py \
+	tests/models/test_boosters_categories.py
 
 PLATFORM_SECTION := tests/cluster/test_platforms.py::test_lazy_tables_of_a_pandas_frame_on_connect \
 	tests/cluster/test_failures.py::test_a_killed_driver_leaves_a_run_to_resume tests/data

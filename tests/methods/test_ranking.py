@@ -6,6 +6,7 @@ import pytest
 from lightgbm import LGBMClassifier
 from scipy.stats import entropy
 from scipy.stats.contingency import association
+from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.inspection import permutation_importance
@@ -92,7 +93,7 @@ def test_following_the_advice_keeps_a_class_weighted_models_score():
 
 
 def test_drop_column_never_prunes_both_of_two_twins(spark):
-    train, test, _ = real_data.split("mlc_churn", 0)
+    train, test, untouched = real_data.split("mlc_churn", 0)
     pairs = [[f"total_{time}_{what}" for what in ("minutes", "charge")] for time in ("day", "eve")]
     columns = [*pairs[0], *pairs[1], "number_customer_service_calls", "account_length"]
     model = RandomForestClassifier(30, min_samples_leaf=5, random_state=0)
@@ -103,6 +104,14 @@ def test_drop_column_never_prunes_both_of_two_twins(spark):
     assert (alone["ci_low"][pairs[0]] < 0.01).all()  # each looks nearly useless by itself
     assert not any(set(pair) <= set(result.prune) for pair in pairs)
     assert result.info.advice.method == "drop_column"
+
+    def auc_with(names):
+        refitted = clone(model).fit(train[names], train["y"])
+        return roc_auc_score(untouched["y"], refitted.predict_proba(untouched[names])[:, 1])
+
+    kept = [name for name in columns if name not in result.prune]
+    assert auc_with(kept) > auc_with(columns) - 0.02
+    assert auc_with(columns[4:]) < auc_with(columns) - 0.1  # what dropping the pairs would cost
 
 
 @pytest.mark.parametrize("scoring", [None, "accuracy", "log_loss"])

@@ -62,6 +62,14 @@ def test_a_logged_model_is_explained_from_its_uri(spark, tmp_path, scheme):
     assert means(result) == pytest.approx(dict(zip(X, expected, strict=True)))
 
 
+def test_drop_column_asks_for_the_estimator_of_a_logged_xgboost_model(spark, tmp_path):
+    model = xgboost.XGBRegressor(n_estimators=5, max_depth=2, n_jobs=1).fit(X, PRICE)
+    mlflow.xgboost.save_model(model, tmp_path / "model", **QUICKLY)
+    loaded, rows = sfi.load_model(tmp_path / "model"), X.assign(price=PRICE)
+    with pytest.raises(sfi.ModelError, match="pass the estimator with its hyperparameters"):
+        sfi.drop_column_importance(loaded, rows, rows, "price")
+
+
 def test_a_three_level_name_is_looked_up_in_unity_catalog(monkeypatch):
     registries = ["databricks"]
 

@@ -300,10 +300,8 @@ class Location:
             return
         with self._errors("copy"):
             target._make_parent()
-            fs.copy_files(
-                self._path, target._path, source_filesystem=self._files,
-                destination_filesystem=target._files,
-            )  # fmt: skip
+            systems = {"source_filesystem": self._files, "destination_filesystem": target._files}
+            fs.copy_files(self._path, target._path, **systems)
 
     def delete(self) -> None:
         with self._errors("delete"):

@@ -44,9 +44,7 @@ def _data(in_file: Any, flags: dict[str, Any]) -> dict[str, Any]:
         )
     if not isinstance(in_file, dict):
         in_file = {} if in_file is None else {"path": in_file}
-    given: dict[str, Any] = {
-        key: flags[key] for key in ("table", "format", "where") if key in flags
-    }
+    given = {key: flags[key] for key in ("table", "format", "where") if key in flags}
     if "data" in flags:
         given["path"] = flags["data"]
     if "path" in given or "table" in given:
@@ -60,7 +58,7 @@ def _data(in_file: Any, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _require_keys(job: JobFile, *, needs_output: bool) -> None:
-    required = ["model", "data", *["output"] * needs_output]
+    required = ["model", "data", "output"] if needs_output else ["model", "data"]
     if absent := [key for key in required if not getattr(job, key)]:
         raise OptionError(
             f"The job has no {' and no '.join(absent)}. Give "

@@ -120,9 +120,8 @@ def _add_option(add: Callable[..., Any], name: str, **how: Any) -> None:
     """Add the flag for one of the run's options, with that option's description and default."""
     field = next(field for field in structs.fields(RunOptions) if field.name == name)
     default = "" if field.default is None else f" Default: {field.default}."
-    add(
-        f"--{name.replace('_', '-')}", help=field.type.__metadata__[-1].description + default, **how
-    )
+    description = field.type.__metadata__[-1].description
+    add(f"--{name.replace('_', '-')}", help=description + default, **how)
 
 
 def number(text: str) -> float:

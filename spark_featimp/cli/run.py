@@ -65,10 +65,8 @@ def _start_job(job: JobFile, output: str | None, *, is_resumed: bool = False) ->
     If it `is_resumed`, `output` must be an interrupted run's folder.
     """
     keys = msgspec.structs.asdict(job)
-    run, problems = (
-        RunOptions(**{key: keys[key] for key in RunOptions.__struct_fields__}),
-        Problems(),
-    )
+    run = RunOptions(**{key: keys[key] for key in RunOptions.__struct_fields__})
+    problems = Problems()
     with problems.noted():
         check_options(chosen_methods(run), run)
     if problems.found:  # the default methods can still show what is wrong with model and data
@@ -86,8 +84,7 @@ def _start_job(job: JobFile, output: str | None, *, is_resumed: bool = False) ->
         model = load_model(job.model or "", session=get_session, staging=run.staging_dir or output)
     planned = start(model, data, run, output, has_ranking=True, problems=problems)
     predictor = planned.plan.guards.predictor
-    if not predictor.runs_in_spark and any(
-        made.n_rows for made in planned.plan.record.methods.values()
-    ):
+    reads_rows = any(made.n_rows for made in planned.plan.record.methods.values())
+    if reads_rows and not predictor.runs_in_spark:
         predictor.serialized.pickled  # noqa: B018 - fails if too large, or if it cannot travel
     return planned

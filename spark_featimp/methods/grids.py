@@ -58,19 +58,13 @@ class Grid:
     def numbers(self, values: pd.Series) -> np.ndarray:
         """Return floats: seconds for durations, seconds since 1970 for times, and NaN for text."""
         if values.dtype.kind in "mM":
-            values = _as_pandas_times(values)
-            if values.dtype.kind == "M":
-                values = values - pd.Timestamp(0, tz=values.dt.tz)
-            return values.dt.total_seconds().to_numpy()
-        if (
-            isinstance(values.dtype, pd.CategoricalDtype)
-            and values.cat.categories.dtype.kind in "iuf"
-        ):
+            return as_seconds(values)
+        is_category = isinstance(values.dtype, pd.CategoricalDtype)
+        if is_category and values.cat.categories.dtype.kind in "iuf":
             values = values.astype(float)
-        is_number = values.dtype.kind in "biuf"
-        return (
-            values.to_numpy(float, na_value=np.nan) if is_number else np.full(len(values), np.nan)
-        )
+        if values.dtype.kind in "biuf":
+            return values.to_numpy(float, na_value=np.nan)
+        return np.full(len(values), np.nan)
 
     def columns(self, suffix: str = "") -> dict[str, Any]:
         """The grid's columns of a result table."""
@@ -107,6 +101,14 @@ class Grid:
         return np.bincount(self.nearest(values) + 1, minlength=len(self) + 1)[1:] / len(values)
 
 
+def as_seconds(values: pd.Series) -> np.ndarray:
+    """Return durations as seconds, and times as seconds since 1970."""
+    values = _as_pandas_times(values)
+    if values.dtype.kind == "M":
+        values = values - pd.Timestamp(0, tz=values.dt.tz)
+    return values.dt.total_seconds().to_numpy()
+
+
 def _as_objects(values: pd.Series) -> pd.Index:
     """Return plain objects to compare. In pandas 1, `astype` would leave a sparse column sparse."""
     return pd.Index(values.to_numpy(object), dtype=object)
@@ -136,6 +138,7 @@ class Grids:
         """With one missing point at the end, if the column has missing values."""
         profile, kind = self._context.profile.features[name], self.kind(name)
         counts, present = profile.counts, self.sample[name].dropna()
+        most_values = resolution - 1 if spacing == "uniform" else resolution
         notes: list[str] = []
         if kind == "category":
             points = list(counts or present.value_counts().index)
@@ -145,7 +148,7 @@ class Grids:
                 points = points[: most_levels or resolution]
                 notes = [f"{name}: only its {len(points)} most frequent categories"]
             points = self._in_level_order(name, points)
-        elif counts is not None and len(counts) < resolution + (spacing != "uniform"):
+        elif counts is not None and len(counts) <= most_values:
             points = sorted(counts)
         else:
             points = _spaced(present, profile.ends, spacing, resolution)
@@ -172,13 +175,9 @@ class Grids:
     def _typed(self, name: str, points: list[Any]) -> pd.Series:
         dtype = self.sample[name].dtype
         values = pd.Series([np.nan if pd.isna(p) else p for p in points], dtype=object, name=name)
-        if (
-            isinstance(dtype, pd.CategoricalDtype)
-            and not values.dropna().isin(dtype.categories).all()
-        ):
-            dtype = pd.CategoricalDtype(
-                pd.unique(np.array([*dtype.categories, *values.dropna()], object))
-            )
+        present = values.dropna()
+        if isinstance(dtype, pd.CategoricalDtype) and not present.isin(dtype.categories).all():
+            dtype = pd.CategoricalDtype(pd.unique(np.array([*dtype.categories, *present], object)))
         if dtype.kind in "iu" and not _fits(values, dtype):
             dtype = float
         typed = values.astype(dtype)

@@ -41,9 +41,8 @@ def all_labels(context: PlanContext, n_rows: int) -> tuple[list[Any], LabelsFoun
     unseen = unseen_labels(name, profiles[name], predictor)[0]
     absent = _absent_classes(profiles[name], predictor.classes)
     rarest = min((profiles[name].counts or {}).values())
-    is_too_rare = (
-        n_rows < context.n_rows and rarest * n_rows / context.n_rows < _LEAST_EXPECTED_ROWS
-    )
+    n_expected = rarest * n_rows / context.n_rows
+    is_too_rare = n_rows < context.n_rows and n_expected < _LEAST_EXPECTED_ROWS
     return predictor.classes + unseen, LabelsFound(bool(unseen), bool(absent) or is_too_rare)
 
 
@@ -78,7 +77,10 @@ def check_scorable(metrics: list[Metric], context: PlanContext, n_rows: int) -> 
             _check_numeric_labels(metric, context)
         else:
             _check_classes(metric, context.predictor.classes, context)
-        _check_size(metric, context, n_rows)
+        if isinstance(metric, Pooled):
+            _size_pooled(metric, context, n_rows)
+        elif isinstance(metric, OnModel):
+            _check_on_model(metric, context, n_rows)
     if context.roles.weight is not None:
         _check_weighable(metrics, context.predictor)
 
@@ -117,24 +119,26 @@ def _check_classes(metric: Metric, classes: list[Any], context: PlanContext) -> 
         )
 
 
-def _check_size(metric: Metric, context: PlanContext, n_rows: int) -> None:
-    if isinstance(metric, Pooled):
-        width = (
-            1 if metric.response == "label" and metric.labels else len(context.predictor.outputs)
-        )
-        limits.POOLED_PREDICTIONS.check(n_rows * width)
-        metric.state_bytes = 24 * n_rows
-    if isinstance(metric, OnModel) and context.roles.offset is not None:
+def _size_pooled(metric: Pooled, context: PlanContext, n_rows: int) -> None:
+    """Refuse more predictions than can be pooled, and tell the metric how large its state is."""
+    takes_classes = metric.response == "label" and metric.labels
+    width = 1 if takes_classes else len(context.predictor.outputs)
+    limits.POOLED_PREDICTIONS.check(n_rows * width)
+    metric.state_bytes = 24 * n_rows
+
+
+def _check_on_model(metric: OnModel, context: PlanContext, n_rows: int) -> None:
+    if context.roles.offset is not None:
         raise OptionError(
             f"The scorer {metric.name} calls the model itself, and so would leave offset_col out. "
             "Wrap a function of labels and predictions in make_scorer."
         )
-    if isinstance(metric, OnModel) and context.predictor.runs_in_spark:
+    if context.predictor.runs_in_spark:
         raise OptionError(
             f"The scorer {metric.name} calls the model on a worker, which Spark ML does not "
             "allow. Wrap a function of labels and predictions in make_scorer."
         )
-    if isinstance(metric, OnModel) and n_rows > context.dataset.block_rows:
+    if n_rows > context.dataset.block_rows:
         raise LimitError(
             f"The scorer {metric.name} needs all {n_rows:,} rows at once, and the limit is "
             f"{context.dataset.block_rows:,}. Set max_samples, or wrap a function of labels and "

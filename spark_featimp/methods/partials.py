@@ -105,9 +105,9 @@ def _joined(first: Any, second: Any) -> Any:
 
 
 def rows_of(part: Any, rows: np.ndarray) -> Any:
-    return (
-        part[..., rows] if isinstance(part, np.ndarray) else part.take(rows).reset_index(drop=True)
-    )
+    if isinstance(part, np.ndarray):
+        return part[..., rows]
+    return part.take(rows).reset_index(drop=True)
 
 
 def key_bound(size: int, n_rows: int) -> np.uint64:

@@ -47,7 +47,7 @@ class CheckRows(NamedTuple):
 
     n_rows: int
     run: Callable[[Aggregation], Results]
-    """Runs a job on them."""
+    """The function that runs an aggregation on them."""
 
 
 class _Gain(NamedTuple):
@@ -59,9 +59,8 @@ class _Gain(NamedTuple):
     def is_nearly_perfect(self) -> bool:
         perfect = 0.0 if self.metric.sign < 0 else 1.0
         score, constant = self.drop.baseline[0], self.drop.scores[0]
-        return bool(
-            constant < score <= perfect and self.drop.mean >= _LEAK_GAIN * (perfect - constant)
-        )
+        gains_nearly_all = self.drop.mean >= _LEAK_GAIN * (perfect - constant)
+        return bool(constant < score <= perfect and gains_nearly_all)
 
 
 @dataclass
@@ -71,7 +70,7 @@ class Pruning:
     method: str
     """The method that orders the features. It goes by the score, since use may be of noise."""
     options: ScoredOptions
-    """That method's."""
+    """That method's options."""
     by_method: Mapping[str, pd.DataFrame]
     """Each method's importances, by feature."""
     context: PlanContext
@@ -121,9 +120,10 @@ class Pruning:
             # A user's own function may be undefined for a constant, and AUC for a rare class.
             with suppress(FeatimpError):
                 scoring = Scoring({name: scorer}, self.context, self.rows.n_rows)
-                job = GainOverConstant(scoring, self._sample)
-                (drop,) = job.gains(self.rows.run(job))
-                gains += [_Gain(scoring.metrics[0], scorer, drop)] if np.isfinite(drop.low) else []
+                aggregation = GainOverConstant(scoring, self._sample)
+                (drop,) = aggregation.gains(self.rows.run(aggregation))
+                if np.isfinite(drop.low):
+                    gains.append(_Gain(scoring.metrics[0], scorer, drop))
         return gains
 
     def _scorers(self) -> dict[str, Any]:
@@ -221,8 +221,8 @@ class Pruning:
         options = PermutationOptions(features=runs, scoring={gain.metric.name: gain.scorer})
         roles = replace(self.context.roles, segment=None, strata=())
         dataset = replace(self.context.dataset, n_rows=self.rows.n_rows)
-        job = Permutation(options, replace(self.context, roles=roles, dataset=dataset))
-        ((_, drops),) = job.drops(self.rows.run(job), None)
+        shuffles = Permutation(options, replace(self.context, roles=roles, dataset=dataset))
+        ((_, drops),) = shuffles.drops(self.rows.run(shuffles), None)
         return drops
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -63,8 +63,7 @@ class Scoring:
         else:
             is_one_block = n_rows <= context.dataset.block_rows
             try:
-                own = default_scoring(predictor, run, found, is_one_block=is_one_block)
-                metrics = checked(own)
+                metrics = checked(default_scoring(predictor, run, found, is_one_block=is_one_block))
             except (DataError, LimitError, OptionError):  # the model's own score may not suit
                 metrics = checked(usual_scoring(predictor, run, found))
         self.metrics = [one for metric in metrics for one in self._for_each_score(metric, context)]
@@ -77,16 +76,14 @@ class Scoring:
         self.whole_queries = Strata({query: None}) if (query := self._roles.query) else None
         """Which rows must share a block for these metrics; None if any will do."""
 
-    def _for_each_score(self, metric: Metric, context: PlanContext) -> Iterator[Metric]:
+    def _for_each_score(self, metric: Metric, context: PlanContext) -> list[Metric]:
         """Split a callable that returns a mapping of scores into one metric for each."""
-        scores = None
         if isinstance(metric, OnModel):
             block = context.sample_block()
             scores = metric.call(block.predictor.serialized, block.features, self.truth(block))
-        if isinstance(metric, OnModel) and isinstance(scores, Mapping):
-            yield from (replace(metric, name=str(key), key=key) for key in scores)
-        else:
-            yield metric
+            if isinstance(scores, Mapping):
+                return [replace(metric, name=str(key), key=key) for key in scores]
+        return [metric]
 
     def truth(self, block: Block) -> Truth:
         frame = block.frame

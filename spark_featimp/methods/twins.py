@@ -41,7 +41,7 @@ def find_twins(sample: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
 
     def compare(first_row: int, first_column: int, strengths: np.ndarray) -> None:
         for row, own in enumerate(strengths if strengths.size else [], first_row):
-            sizes = np.abs(own) * (np.arange(len(own)) + first_column != row)
+            sizes = np.abs(own) * (np.arange(len(own)) + first_column != row)  # not itself
             if sizes.max() > abs(best[row]):
                 best[row], twins[row] = own[sizes.argmax()], first_column + sizes.argmax()
 

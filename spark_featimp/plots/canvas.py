@@ -17,6 +17,9 @@ from spark_featimp.plots.data.axis import Axis
 from spark_featimp.plots.data.bars import Bars
 from spark_featimp.plots.style import SERIES, short_labels
 
+_BESIDE_AXES: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
+_LEGEND_STYLE: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+
 
 def literal(text: str) -> str:
     """matplotlib would read what stands between two dollar signs as a formula."""
@@ -65,10 +68,7 @@ def finish(ax: Axes, title: str, x: str | None = None, y: str | None = None) -> 
 def legend(ax: Axes, handles: Sequence[Any], names: Iterable[str], title: Any = None) -> None:
     """Beside the axes, where it hides no data."""
     heading = literal(textwrap.fill(title, 24)) if title else None
-    made = ax.legend(
-        handles, ["."] * len(handles), title=heading, frameon=False, fontsize="small",
-        title_fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), alignment="left",
-    )  # fmt: skip
+    made = ax.legend(handles, ["."] * len(handles), title=heading, **_BESIDE_AXES, **_LEGEND_STYLE)
     # Set afterwards, because matplotlib drops labels that start with an underscore.
     for text, name in zip(made.get_texts(), short_labels(names, 24), strict=True):
         text.set_text(literal(name))
@@ -113,7 +113,8 @@ def draw_bars(bars: Bars, title: str, ax: Axes | None, *, label_width: int = 40)
         heights = np.arange(n_rows) + (i % abreast - (abreast - 1) / 2) * height
         style: dict[str, Any] = {"color": series_color(i), "error_kw": {"lw": 1, "capsize": 2}}
         handles.append(ax.barh(heights, values, height, left, xerr=bars.whiskers, **style))
-        left = left + values * bars.is_stacked
+        if bars.is_stacked:
+            left = left + values
     zero_line(ax)
     if bars.is_share:
         ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -11,8 +11,8 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
 
-def add_fallbacks(*axes: Axes) -> None:
-    for text in (text for ax in axes for text in ax.findobj(Text)):
+def add_fallbacks(ax: Axes) -> None:
+    for text in ax.findobj(Text):
         if text.get_text().isascii():
             continue
         own = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))

@@ -25,7 +25,7 @@ def single_row(steps: Steps, link: str, unit: str) -> dict[str, Any]:
 
 def stacked_rows(rows: Contributions, link: str, most_features: int) -> dict[str, Any]:
     names, effects = rows.largest(most_features)
-    n_real = len(names) - (len(names) < len(rows.features))
+    n_real = rows.n_single(names)
     return _shared(short_labels(names), rows.base, link, rows.unit_under(link)) | {
         "rows": rounded(effects, 5),
         "values": [_values(rows, feature) for feature in rows.order[:n_real]],
@@ -40,9 +40,9 @@ def _shared(names: list[str], base: float, link: str, unit: str) -> dict[str, An
 def _values(rows: Contributions, feature: int) -> list[Any]:
     values = rows.values(feature)
     numbers = None if values.dtype.kind == "M" else as_numbers(values)
-    return (
-        [shorten(spell(value), 24) for value in values] if numbers is None else rounded(numbers, 6)
-    )
+    if numbers is None:
+        return [shorten(spell(value), 24) for value in values]
+    return rounded(numbers, 6)
 
 
 @dataclass(frozen=True)

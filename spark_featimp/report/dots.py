@@ -69,7 +69,7 @@ def pooled_scatter(
     order = np.argsort(x)
     return {
         "axis": axis_chart(axis),
-        "x": rounded(x[order] + is_apart[order] * jitter(len(x), axis.slot)),
+        "x": rounded(x[order] + np.where(is_apart[order], jitter(len(x), axis.slot), 0.0)),
         "dots": [_pooled_dots(rows, feature, shown, x) for rows in by_output],
         "reading": _SCATTER_READING + _POOLED_READING,
     }
@@ -123,11 +123,10 @@ def _can_be_pooled(values: pd.Series) -> np.ndarray:
     """Tell which rows have enough others of their kind: a number, their category, or missing."""
     numbers = as_numbers(values)
     if numbers is None:
-        kinds = category_codes(values)[0]
-    else:
-        kinds = np.isnan(numbers) + 2 * np.isinf(numbers)
-    is_common = np.bincount(kinds)[kinds] >= FEWEST_ROWS
-    return is_common if numbers is None else is_common & ~np.isinf(numbers)
+        codes = category_codes(values)[0]
+        return np.bincount(codes)[codes] >= FEWEST_ROWS
+    kinds = np.isfinite(numbers), np.isnan(numbers)
+    return np.logical_or(*(is_kind & (is_kind.sum() >= FEWEST_ROWS) for is_kind in kinds))
 
 
 def _pooled_axis(name: str, values: pd.Series, most_categories: int) -> Axis:

@@ -108,15 +108,13 @@ def _ice(curve: Curve) -> Chart:
 def _curve_chart(curves: list[Curve]) -> Chart:
     """One curve per output; they share all but their heights."""
     first, shown = curves[0], curves[0].axis.drawn
-    histogram = first.histogram
+    bars = first.histogram
     return {
         "axis": axis_chart(first.axis),
         "x": rounded(first.axis.positions[shown], 6),
         "nJoined": len(first.axis.line),
         "slot": first.axis.slot,
-        "histogram": [
-            rounded(histogram.centers, 5), rounded(histogram.widths), rounded(histogram.heights, 3),
-        ],
+        "histogram": [rounded(bars.centers, 5), rounded(bars.widths), rounded(bars.heights, 3)],
         "means": [rounded(curve.mean[shown]) for curve in curves],
         "units": [curve.unit for curve in curves],
-    }  # fmt: skip
+    }

@@ -22,9 +22,12 @@ from spark_featimp.storage import Location, PathLike
 _MOST_BYTES = 9_500_000
 _MOST_OUTPUTS = 20
 _COLORS = {
-    "series": style.SERIES, "raises": style.RAISES, "lowers": style.LOWERS,
-    "neutral": style.NEUTRAL, "lowToHigh": style.LOW_TO_HIGH,
-}  # fmt: skip
+    "series": style.SERIES,
+    "raises": style.RAISES,
+    "lowers": style.LOWERS,
+    "neutral": style.NEUTRAL,
+    "lowToHigh": style.LOW_TO_HIGH,
+}
 
 
 def write_report(run: Run, path: PathLike | None, *, rows: bool) -> str:
@@ -49,7 +52,7 @@ def render(run: RunTables, *, rows: bool) -> str:
     surfaces = None if shown.table("pdp_2d") is None else Surfaces(shown)
     data: dict[str, Any] = {
         "colors": _COLORS,
-        "methods": list(findings.shares),
+        "methods": findings.methods,
         "overview": [charts.overview(shown)] if findings.methods else [],
         "importance": charts.importance_charts(shown),
         "outputs": [
@@ -61,7 +64,6 @@ def render(run: RunTables, *, rows: bool) -> str:
         ],
     }
     features = Features(shown, findings, outputs, sampled, whole_rows=rows)
-    has_shap_rows = rows and bool(sampled)
     context = {
         "record": record,
         "kind": model_kind(record),
@@ -69,7 +71,7 @@ def render(run: RunTables, *, rows: bool) -> str:
         "features": features,
         "outputs": outputs,
         "data": data,
-        "has_shap_rows": has_shap_rows,
+        "has_shap_rows": rows and bool(sampled),
         "with_rows": rows,
         "fewest_rows": privacy.FEWEST_ROWS,
         "has_interactions": any(output["interactions"] for output in data["outputs"]),

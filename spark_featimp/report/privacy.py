@@ -34,9 +34,8 @@ class AnonymousRun:
     """
 
     def __init__(self, run: RunTables) -> None:
-        found = {
-            name: table for name in summary_schemas() if (table := run.table(name)) is not None
-        }
+        tables = {name: run.table(name) for name in summary_schemas()}
+        found = {name: table for name, table in tables.items() if table is not None}
         record, segments = run.record, _small_segments(found)
         self._tables: dict[str, pa.Table] = {}
         notes = []
@@ -83,16 +82,14 @@ def _small_segments(tables: dict[str, pa.Table]) -> list[str]:
         if {"segment", "n_rows"} <= set(table.column_names):
             rows = table.to_pandas()
             if name == "ale":  # which counts the rows of each interval
-                rows = rows.groupby(["segment", "feature", "output"], as_index=False)[
-                    "n_rows"
-                ].sum()
+                curves = rows.groupby(["segment", "feature", "output"], as_index=False)
+                rows = curves["n_rows"].sum()
             sized.append(rows.groupby("segment")["n_rows"].min())
     if not sized:
         return []
-    sizes = pd.concat(sized).groupby(level=0).min()
-    sizes = sizes.sort_values(kind="stable")
+    sizes = pd.concat(sized).groupby(level=0).min().sort_values(kind="stable")
     small = sizes[sizes < FEWEST_ROWS]
-    n_hidden = len(small) + (0 < small.sum() < FEWEST_ROWS)
+    n_hidden = len(small) + 1 if 0 < small.sum() < FEWEST_ROWS else len(small)
     return list(sizes.index[:n_hidden])
 
 

@@ -32,7 +32,7 @@ _ALWAYS = frozenset(
 
 
 def check_workers(spark: SparkSession, model: Model) -> None:
-    """Otherwise a missing package would show only after the data had been counted and surveyed."""
+    """Otherwise a missing package would show only after the data had been counted and profiled."""
     if not is_local(spark):
         _check(spark, _ALWAYS | (set() if model.runs_in_spark else modules_of_model(model)))
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pyspark.sql import SparkSession
@@ -41,8 +41,8 @@ _ours: list[SparkSession] = []
 
 def get_session() -> SparkSession:
     """The active session, or the platform's, or else a new local one."""
-    if (running := running_session()) is not None:
-        return running
+    with suppress(Exception):  # the type differs between versions, and between classic and Connect
+        return SparkSession.active()  # also finds one that another thread started
     if on_databricks() or "SPARK_REMOTE" in os.environ:
         return SparkSession.builder.getOrCreate()
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has chosen the master
@@ -53,13 +53,6 @@ def get_session() -> SparkSession:
             spark.sparkContext.setLogLevel("FATAL")  # a failure reaches Python as an exception
     _ours.append(spark)
     return spark
-
-
-def running_session() -> SparkSession | None:
-    try:
-        return SparkSession.active()  # also finds one that another thread started
-    except Exception:  # the type differs between versions, and between classic and Connect
-        return None
 
 
 def stop_our_session() -> None:

@@ -113,7 +113,6 @@ class Metric:
         return self.sign * value.mean(axis=-1)
 
 
-@dataclass(kw_only=True)
 class MeanLoss(Metric):
     """The weighted mean of a loss per row."""
 

@@ -17,7 +17,6 @@ from spark_featimp.methods.partials import Partial, Reduced, Several
 _MOST_NUDGED_CLASSES = 4  # each cell of the confusion matrix costs a call of the function
 
 
-@dataclass(kw_only=True)
 class Accuracy(MeanLoss):
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return answers == y[:, None]
@@ -76,30 +75,17 @@ class FromConfusion(Metric):
         return np.array([self._call(matrix) for matrix in state.parts], float)[:, None]
 
 
-def _with_negative_class(probabilities: np.ndarray) -> np.ndarray:
-    if probabilities.shape[-1] > 1:
-        return probabilities
-    return np.concatenate([1 - probabilities, probabilities], axis=-1)
-
-
 def _of_true_class(y: np.ndarray, answers: np.ndarray) -> np.ndarray:
     if answers.shape[-1] == 1:
         return np.where(y[:, None] == 1, answers, 1 - answers)
     return answers[:, np.arange(len(y)), y, None]
 
 
-@dataclass(kw_only=True)
 class _ProperScore(MeanLoss):
     """As a D² score, it is relative to predicting the classes' frequencies."""
 
     def reference_state(self, truth: Truth) -> Partial:
         return Reduced(np.bincount(truth.y, truth.weights, len(self.labels)))
-
-    def reference(self, state: Any) -> np.ndarray:
-        return self.loss_of_frequencies(state.value / state.value.sum())
-
-    def loss_of_frequencies(self, frequencies: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
 
 
 @dataclass(kw_only=True)
@@ -109,11 +95,10 @@ class LogLoss(_ProperScore):
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return -np.log(np.clip(_of_true_class(y, answers), self.epsilon, 1 - self.epsilon))
 
-    def loss_of_frequencies(self, frequencies: np.ndarray) -> np.ndarray:
-        return entr(frequencies).sum(keepdims=True)
+    def reference(self, state: Any) -> np.ndarray:
+        return entr(state.value / state.value.sum()).sum(keepdims=True)
 
 
-@dataclass(kw_only=True)
 class Brier(_ProperScore):
     """Summed over classes, and halved when there are two."""
 
@@ -121,14 +106,14 @@ class Brier(_ProperScore):
         true = y[:, None] == (np.arange(answers.shape[-1]) if answers.shape[-1] > 1 else 1)
         return ((answers - true) ** 2).sum(axis=-1, keepdims=True)
 
-    def loss_of_frequencies(self, frequencies: np.ndarray) -> np.ndarray:
+    def reference(self, state: Any) -> np.ndarray:
+        frequencies = state.value / state.value.sum()
         return (1 - (frequencies**2).sum(keepdims=True)) / (2 if len(frequencies) == 2 else 1)
 
 
-@dataclass(kw_only=True)
 class TopK(MeanLoss):
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        scores = _with_negative_class(answers)
+        scores = answers if answers.shape[-1] > 1 else np.concatenate([1 - answers, answers], -1)
         own = _of_true_class(y, scores)
         later = np.arange(scores.shape[-1]) > y[:, None]  # scikit-learn's order among ties
         n_ahead = ((scores > own) | ((scores == own) & later)).sum(axis=-1, keepdims=True)

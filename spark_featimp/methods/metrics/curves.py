@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import permutations
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,7 +23,6 @@ class _Curve(NamedTuple):
     share: float
 
 
-@dataclass(kw_only=True)
 class CurveMetric(Metric):
     """Keeps, for each output, the weight of each kind of row by score.
 
@@ -61,14 +59,12 @@ class CurveMetric(Metric):
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
         n_candidates, n_rows, n_outputs = answers.shape
         n_kinds = n_outputs if self._is_pairwise else 2
-        kinds = [self._kinds(truth.y, output, n_outputs) for output in range(n_outputs)]
-        weights = truth.row_weights
+        outputs, weights = range(n_outputs), truth.row_weights
+        kinds = [self._kinds(truth.y, output, n_outputs) for output in outputs]
         states, influence = [], np.zeros((n_candidates, n_rows))
         for scores, own_influence in zip(answers, influence, strict=True):
-            histograms, bins = zip(
-                *(Histogram.of(scores[:, i], kinds[i], n_kinds, weights) for i in range(n_outputs)),
-                strict=True,
-            )
+            tallies = [Histogram.of(scores[:, i], kinds[i], n_kinds, weights) for i in outputs]
+            histograms, bins = zip(*tallies, strict=True)
             for output, negative, positive, share in self._curves(list(histograms)):
                 sums = histograms[output].sums
                 if sums[negative].any() and sums[positive].any():
@@ -130,7 +126,6 @@ def _add_slopes(
         influence[row] += factor * (as_negative + as_positive)
 
 
-@dataclass(kw_only=True)
 class RocAuc(CurveMetric):
     resolution = Resolution(of_all=1 / 2_048)
     state_bytes = 100_000
@@ -171,7 +166,6 @@ def _auc_slopes(
     return of_negative, of_positive
 
 
-@dataclass(kw_only=True)
 class AveragePrecision(CurveMetric):
     # It hangs on the very highest scores, so bins stay fine at the ends.
     resolution = Resolution(of_all=1 / 8_192, of_tail=1 / 1_000)
@@ -183,9 +177,9 @@ class AveragePrecision(CurveMetric):
 
     def _from_top(self, negative: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the weights of the misses and the hits, from the likeliest hit on."""
-        return (
-            (positive, negative) if self._is_for_first_class else (negative[::-1], positive[::-1])
-        )
+        if self._is_for_first_class:
+            return positive, negative
+        return negative[::-1], positive[::-1]
 
     def of_curve(self, negative: np.ndarray, positive: np.ndarray) -> float:
         misses, hits = self._from_top(negative, positive)

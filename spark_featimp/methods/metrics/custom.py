@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,6 @@ import pandas as pd
 from spark_featimp.methods.metrics.base import Measured, Metric, Truth
 from spark_featimp.methods.partials import Reduced
 from spark_featimp.models.serialized import SerializedModel, model_input, models_own_errors
-
-
-@dataclass
-class _Pool:
-    parts: list[tuple[Truth, np.ndarray]]
-
-    def merge(self, other: Self) -> _Pool:
-        return _Pool(self.parts + other.parts)
 
 
 @dataclass(kw_only=True)
@@ -32,10 +25,10 @@ class Pooled(Metric):
     and tells it the classes as 0 and 1."""
 
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
-        return Measured(_Pool([(truth, answers)]))
+        return Measured(Reduced([(truth, answers)], operator.concat))
 
     def value(self, state: Any) -> np.ndarray:
-        truths, answers = zip(*state.parts, strict=True)
+        truths, answers = zip(*state.value, strict=True)
         y, options = np.concatenate([truth.y for truth in truths]), dict(self.options)
         if truths[0].weights is not None:
             options["sample_weight"] = np.concatenate([truth.weights for truth in truths])

@@ -10,10 +10,7 @@ from spark_featimp.models.predictor import Predictor
 from spark_featimp.options import RunOptions
 
 _SCORING_BY_R2 = ("sklearn", "xgboost", "lightgbm", "catboost")
-_WITHOUT_A_SCORE = {
-    "anomaly_detector": "an anomaly detector",
-    "survival": "a survival model",
-}
+_WITHOUT_A_SCORE = {"anomaly_detector": "an anomaly detector", "survival": "a survival model"}
 
 
 class LabelsFound(NamedTuple):

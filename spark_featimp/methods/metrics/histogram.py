@@ -66,10 +66,8 @@ class Histogram:
 
     def coarsened(self, resolution: Resolution) -> Histogram:
         """Join neighbouring bins as far as `resolution` allows."""
-        starts, ends, sums = _coarsen(
-            self.starts, self.ends, self.sums, self.n_weights, *resolution
-        )
-        return Histogram(starts, ends, sums, resolution, self.n_weights)
+        bins = _coarsen(self.starts, self.ends, self.sums, self.n_weights, *resolution)
+        return Histogram(*bins, resolution, self.n_weights)
 
     def merge(self, other: Self) -> Histogram:
         """Blocks merge in the order of their numbers, so the bins are the same on any cluster."""

@@ -74,14 +74,9 @@ def sums_of_influence(
     else:
         assert shuffle.influence is not None
         baseline, donor_groups = shuffle.influence[0], shuffle.donor_groups
-    weights = truth.row_weights
-    sums, counted_twice = _sum_by_group(
-        influence,
-        np.ascontiguousarray(baseline, float),
-        weights,
-        truth.groups,
-        np.ascontiguousarray(donor_groups),
-    )
+    baseline, weights = np.ascontiguousarray(baseline, float), truth.row_weights
+    donor_groups = np.ascontiguousarray(donor_groups)
+    sums, counted_twice = _sum_by_group(influence, baseline, weights, truth.groups, donor_groups)
     return GroupSums(sums, counted_twice, float(weights.sum()) * len(influence))
 
 

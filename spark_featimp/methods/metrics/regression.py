@@ -107,13 +107,11 @@ class _RelativeToVariance(Metric):
         return state.variance
 
 
-@dataclass(kw_only=True)
 class R2(_RelativeToVariance, MeanLoss):
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return squared(y, answers)
 
 
-@dataclass(kw_only=True)
 class ExplainedVariance(_RelativeToVariance):
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
         errors = truth.y - answers
@@ -125,13 +123,11 @@ class ExplainedVariance(_RelativeToVariance):
 
 
 @dataclass(kw_only=True)
-class D2Tweedie(MeanLoss):
+class D2Tweedie(MeanError):
     """The share of the Tweedie deviance explained, by which generalised linear models score."""
 
+    of_row: Callable[..., np.ndarray] = tweedie
     is_relative: bool = True
-
-    def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return tweedie(y, answers, **self.options)
 
     def constants(self, truth: Truth) -> np.ndarray:
         means = super().constants(truth)
@@ -146,7 +142,6 @@ class D2Tweedie(MeanLoss):
         return from_one - self.loss(mean, np.ones(1))
 
 
-@dataclass(kw_only=True)
 class MaxError(Metric):
     has_interval = False  # it rests on a single row
 
@@ -184,7 +179,6 @@ def _median(histogram: Histogram) -> _Median:
     return _Median(median, np.abs(values - median) @ weights / running[-1], error)
 
 
-@dataclass(kw_only=True)
 class MedianError(Metric):
     state_bytes = 400_000
 
@@ -204,14 +198,11 @@ class MedianError(Metric):
 
 
 @dataclass(kw_only=True)
-class D2AbsoluteError(MeanLoss):
+class D2AbsoluteError(MeanError):
+    """The share of the absolute error that is explained, relative to predicting the median."""
+
+    of_row: Callable[..., np.ndarray] = absolute
     is_relative: bool = True
-
-    def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return absolute(y, answers)
-
-    def constants(self, truth: Truth) -> np.ndarray:
-        return _quantiles(truth, 0.5)
 
     def reference_state(self, truth: Truth) -> Partial:
         return Several([_distribution(target, truth) for target in truth.y.T])

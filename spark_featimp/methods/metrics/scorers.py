@@ -23,9 +23,12 @@ from spark_featimp.models.predictor import Predictor
 from spark_featimp.options import RunOptions
 
 _SHORT_NAMES = {
-    "rmse": "neg_root_mean_squared_error", "mse": "neg_mean_squared_error",
-    "mae": "neg_mean_absolute_error", "log_loss": "neg_log_loss", "auc": "roc_auc",
-}  # fmt: skip
+    "rmse": "neg_root_mean_squared_error",
+    "mse": "neg_mean_squared_error",
+    "mae": "neg_mean_absolute_error",
+    "log_loss": "neg_log_loss",
+    "auc": "roc_auc",
+}
 _NDCG = re.compile(r"ndcg(?:@([1-9][0-9]*))?", re.IGNORECASE)
 _RESPONSE_METHODS = {"predict", "predict_proba", "decision_function"}
 
@@ -61,10 +64,20 @@ _ON_SCORES: _Known = {
     **_ON_CURVES,
 }
 _ON_CONFUSION = {
-    "accuracy_score", "balanced_accuracy_score", "precision_score", "recall_score", "f1_score",
-    "fbeta_score", "jaccard_score", "matthews_corrcoef", "cohen_kappa_score", "zero_one_loss",
-    "hamming_loss", "positive_likelihood_ratio", "negative_likelihood_ratio",
-}  # fmt: skip
+    "accuracy_score",
+    "balanced_accuracy_score",
+    "precision_score",
+    "recall_score",
+    "f1_score",
+    "fbeta_score",
+    "jaccard_score",
+    "matthews_corrcoef",
+    "cohen_kappa_score",
+    "zero_one_loss",
+    "hamming_loss",
+    "positive_likelihood_ratio",
+    "negative_likelihood_ratio",
+}
 
 
 def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -157,10 +170,11 @@ def build_metric(
         return cl.FromConfusion(function=partial(_likelihood_ratio, known, in_order), **shared)
     if labels and known in _ON_CONFUSION:
         return cl.FromConfusion(function=function, **shared)
-    table = _REGRESSION | _ON_CURVES if not labels else _ON_SCORES if response != "label" else {}
+    table = _ON_SCORES if labels else _REGRESSION | _ON_CURVES
     make, honoured = table.get(known, (None, set()))
     is_usual = options.get("average", "macro") in ("macro", "weighted") and options.get("k", 2) > 1
-    if make is not None and honoured.issuperset(options) and is_usual:
+    has_classes_only = bool(labels) and response == "label"
+    if make is not None and honoured.issuperset(options) and is_usual and not has_classes_only:
         metric = make(**shared)
         if isinstance(metric, cl.LogLoss):
             metric.epsilon = predictor.epsilon
@@ -249,12 +263,8 @@ def _check_averaging(name: str, function: Any, options: dict[str, Any], labels: 
     settings = _defaults(function) | options
     if settings.get("average") == "samples":
         raise OptionError(f"{name} is for multilabel models. Use its macro or weighted variant.")
-    is_binary = (
-        settings.get("average") == "binary"
-        or settings.get("multi_class") == "raise"
-        or function.__name__.endswith("likelihood_ratio")
-    )
-    if is_binary and len(labels) > 2:
+    is_binary = settings.get("average") == "binary" or settings.get("multi_class") == "raise"
+    if len(labels) > 2 and (is_binary or function.__name__.endswith("likelihood_ratio")):
         raise OptionError(
             f"{name} is for two classes, and model and data have {len(labels)}. Use a multiclass "
             "metric, such as f1_macro or roc_auc_ovr."

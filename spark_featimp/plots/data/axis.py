@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from spark_featimp.methods.grids import as_seconds
 from spark_featimp.plots.style import MISSING, short_labels, shorten, spell
 
 _TICK_WIDTH = 24
@@ -46,7 +47,7 @@ class Axis:
 def as_numbers(values: pd.Series) -> np.ndarray | None:
     """Floats, with times as seconds since 1970. None for categories."""
     if values.dtype.kind == "M":
-        return (values - pd.Timestamp(0, tz=values.dt.tz)).dt.total_seconds().to_numpy()
+        return as_seconds(values)
     is_decimal = any(isinstance(value, Decimal) for value in values.dropna().iloc[:1])
     if values.dtype.kind in "iuf" or is_decimal:
         return values.astype(float).to_numpy()
@@ -106,7 +107,8 @@ def value_axis(name: str, values: pd.Series, most_categories: int) -> Axis:
 def category_codes(values: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Levels are sorted, and the missing one is last."""
     codes, levels = pd.factorize(values.astype(object).map(spell).where(values.notna()), sort=True)
-    return np.where(codes < 0, len(levels), codes), [*levels, *[MISSING] * bool((codes < 0).any())]
+    labels = [*levels, MISSING] if (codes < 0).any() else list(levels)
+    return np.where(codes < 0, len(levels), codes), labels
 
 
 def grid_labels(points: pd.DataFrame) -> list[str]:

@@ -105,9 +105,8 @@ def repeats(run: RunTables, method: str, *, metric: str | None, segment: Any, mo
     if REPEATS not in method_named(method).summaries:
         raise OptionError(f"Method {method} has no repeats; permutation and drop_column do.")
     rows = method_rows(run, method, metric, table="importance_repeats")
-    drops = choices.in_segment(rows, segment).pivot(
-        index="feature", columns="repeat", values="importance"
-    )
+    in_segment = choices.in_segment(rows, segment)
+    drops = in_segment.pivot(index="feature", columns="repeat", values="importance")
     unit = measured(run.record, method, rows["metric"].iloc[0])
     return Bars(_top(drops, drops.mean(axis=1), most), unit, len(drops))
 
@@ -156,10 +155,9 @@ def interactions(
 ) -> Bars:
     """`method` is interaction_strength, whose `measure` is h or strength, or shap_interactions."""
     chosen = Output.of(run.record, output)
-    rows = choices.in_segment(
-        choices.small_table(run, method, f"Add {method} to its methods."), segment
-    )
-    rows = rows[(rows["output"] == chosen.stored) & (rows["feature_x"] != rows["feature_y"])]
+    table = choices.small_table(run, method, f"Add {method} to its methods.")
+    rows = chosen.rows_in(table, segment)
+    rows = rows[rows["feature_x"] != rows["feature_y"]]
     unit = chosen.unit(run.record.methods[method].scale)
     if method == "shap_interactions":
         measure, unit = "mean_abs", f"mean |SHAP interaction value| ({unit})"

@@ -100,6 +100,10 @@ class Output:
         label = outputs[0] if wanted is None else choose(wanted, known, "output")
         return Output(label, label if label in outputs else outputs[0], model_kind(record))
 
+    def rows_in(self, table: pd.DataFrame, segment: Any) -> pd.DataFrame:
+        """Return a table's rows for this output in a segment; None stands for all rows."""
+        return in_segment(table[table["output"] == self.stored], segment)
+
     def change(self, values: np.ndarray) -> np.ndarray:
         """Stored differences, such as SHAP values, as they are for this output."""
         return values if self.label == self.stored else -values

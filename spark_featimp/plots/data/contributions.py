@@ -72,7 +72,7 @@ class Contributions:
     def __init__(
         self, run: RunTables, rows: pa.Table, output: Any, most_rows: int | None = None
     ) -> None:
-        self._run, self._record = run, run.record
+        self._run = run
         self.scale = run.record.methods["shap"].scale
         self.output = chosen = Output.of(run.record, output)
         rows = rows.filter(pc.field("output") == chosen.stored)
@@ -119,13 +119,17 @@ class Contributions:
         names = [*(self.features[i] for i in kept), f"{len(others):,} other features"]
         return names, np.column_stack([self.effects[:, kept], self.effects[:, others].sum(axis=1)])
 
+    def n_single(self, names: list[str]) -> int:
+        """Count the names from `largest` that are single features, and not the sum of others."""
+        return len(names) if len(names) == len(self.features) else len(names) - 1
+
     def steps(self, row: int, most: int) -> Steps:
         order = np.argsort(-np.abs(self.effects[row]), kind="stable")
         names, effects = self.largest(most, order)
         labels = short_labels(names, 34)
-        for i, feature in enumerate(order[: len(names) - (len(names) < len(order))]):
+        for i, feature in enumerate(order[: self.n_single(names)]):
             labels[i] += f" = {shorten(spell(self._values[feature][row].as_py(), 6), 24)}"
-        title = f"{self._record.id_col} {self._rows.column(0)[row].as_py()}"
+        title = f"{self._run.record.id_col} {self._rows.column(0)[row].as_py()}"
         prediction = float(self.predictions[row])
         return Steps(shorten(title, 70), labels, effects[row], self.base, prediction, self.unit)
 
@@ -136,8 +140,8 @@ class Contributions:
         if not self.is_binary_log_odds:
             raise OptionError(
                 f'link="logit" is for a binary classifier\'s log-odds, and these values are on the '
-                f"{self.scale} scale of {len(self._record.outputs)} output(s). Leave link out, or "
-                'compute them with model_output="probability".'
+                f"{self.scale} scale of {len(self._run.record.outputs)} output(s). Leave link out, "
+                'or compute them with model_output="probability".'
             )
         return self.output.unit("probability")
 
@@ -162,7 +166,7 @@ class Contributions:
         """The feature's axis, and each row's place on it."""
         most_categories = choices.positive(most_categories, "max_categories")
         axis = value_axis(self.features[feature], self.values(feature), most_categories)
-        return axis, axis.positions + ~axis.is_joined * jitter(len(self), axis.slot)
+        return axis, axis.positions + np.where(axis.is_joined, 0.0, jitter(len(self), axis.slot))
 
     def color_key(self, feature: int) -> ColorKey:
         values = self.values(feature)
@@ -171,7 +175,7 @@ class Contributions:
             by_count = np.argsort(-np.bincount(codes), kind="stable")
             labels = [levels[i] for i in by_count[:_COLORED_LEVELS]]
             places = np.minimum(np.argsort(by_count)[codes], _COLORED_LEVELS)
-            others = ["others"] * (len(levels) > _COLORED_LEVELS)
+            others = ["others"] if len(levels) > _COLORED_LEVELS else []
             return ColorKey(places, [*labels, *others], [], len(labels))
         shades = self.shades(feature)
         marked = dict.fromkeys(np.nanargmin(np.abs(shades - at)) for at in np.linspace(0, 1, 5))
@@ -206,10 +210,11 @@ class Contributions:
         """Rows with neighbouring values of a feature that acts alone have the same SHAP value, so
         what differs between neighbours comes from interactions. Each candidate is scored by how
         much of those jumps it explains, within ranges of the feature's own values."""
-        own = self._keys(feature)
+        numbers = as_numbers(self.values(feature))
+        own = category_codes(self.values(feature))[0] if numbers is None else numbers
         order = np.argsort(own, kind="stable")
         first, second = order[:-1], order[1:]
-        if as_numbers(self.values(feature)) is None:
+        if numbers is None:
             first, second = first[own[first] == own[second]], second[own[first] == own[second]]
         jumps = self.effects[second, feature] - self.effects[first, feature]
         # The largest jumps are the feature's own: its steps, and the gaps in its tails.
@@ -225,17 +230,13 @@ class Contributions:
                 scores[int(other)] = max(_explained(jumps, step, ranges) for step in steps.T)
         return max(scores, key=scores.__getitem__)
 
-    def _keys(self, feature: int) -> np.ndarray:
-        numbers = as_numbers(self.values(feature))
-        return category_codes(self.values(feature))[0] if numbers is None else numbers
-
     def _signals(self, feature: int) -> np.ndarray:
         """Columns to regress on: a number's percentile, or flags of the most frequent levels."""
         if feature not in self._known_signals:
             signals = np.nan_to_num(self.shades(feature), nan=0.5)[:, None]
             if as_numbers(self.values(feature)) is None:
-                codes = self._keys(feature)
-                signals = 1.0 * (codes[:, None] == np.argsort(-np.bincount(codes))[:3])
+                codes = category_codes(self.values(feature))[0]
+                signals = (codes[:, None] == np.argsort(-np.bincount(codes))[:3]).astype(float)
             self._known_signals[feature] = signals
         return self._known_signals[feature]
 

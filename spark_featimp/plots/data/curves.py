@@ -80,9 +80,9 @@ def _histogram(centers: np.ndarray, widths: np.ndarray, shares: np.ndarray) -> H
 class _ByFeature:
     """A table, split once so that drawing each of many features stays cheap."""
 
-    def __init__(self, run: RunTables, name: str, remedy: str) -> None:
-        self.run = run
+    def __init__(self, run: RunTables, name: str, method: str, remedy: str) -> None:
         self._table = choices.small_table(run, name, remedy)
+        self.run, self.made = run, run.record.methods[method]
         self._rows = self._table.groupby("feature", sort=False).indices
         self.features = list(self._table["feature"].unique())
 
@@ -100,8 +100,7 @@ class _ByFeature:
 
 class Dependence(_ByFeature):
     def __init__(self, run: RunTables) -> None:
-        super().__init__(run, "pdp", "Name single features for partial dependence.")
-        self.made = run.record.methods["dependence"]
+        super().__init__(run, "pdp", "dependence", "Name single features for partial dependence.")
 
     def curve(
         self,
@@ -113,8 +112,7 @@ class Dependence(_ByFeature):
         most_categories: int,
     ) -> Curve:
         chosen, rows = Output.of(self.run.record, output), self.rows(feature)
-        rows = rows[rows["output"] == chosen.stored]
-        overall, points = choices.in_segment(rows, None), choices.in_segment(rows, segment)
+        overall, points = chosen.rows_in(rows, None), chosen.rows_in(rows, segment)
         most_categories = choices.positive(most_categories, "max_categories")
         axis = axes.grid_axis(rows["feature"].iloc[0], overall, most_categories)
         mean, ice = points["mean"].to_numpy(), self._ice(points, ice_rows)
@@ -123,9 +121,8 @@ class Dependence(_ByFeature):
             mean, ice, unit = chosen.change(mean), chosen.change(ice), f"change in {unit}"
         else:
             mean, ice = chosen.level(mean, self.made.scale), chosen.level(ice, self.made.scale)
-        return Curve(
-            axis, mean, ice, unit, _nearest_histogram(axis, overall["data_share"].to_numpy())
-        )
+        histogram = _nearest_histogram(axis, overall["data_share"].to_numpy())
+        return Curve(axis, mean, ice, unit, histogram)
 
     @cached_property
     def _ice_rows(self) -> dict[tuple[str, str], np.ndarray]:
@@ -153,12 +150,11 @@ class Dependence(_ByFeature):
 
 class LocalEffects(_ByFeature):
     def __init__(self, run: RunTables) -> None:
-        super().__init__(run, "ale", "Add ale to its methods.")
-        self.made = run.record.methods["ale"]
+        super().__init__(run, "ale", "ale", "Add ale to its methods.")
 
     def curve(self, feature: str | None, output: Any, segment: Any = None) -> Curve:
         chosen, rows = Output.of(self.run.record, output), self.rows(feature)
-        rows = choices.in_segment(rows[rows["output"] == chosen.stored], segment)
+        rows = chosen.rows_in(rows, segment)
         edges, counts = rows["value"].to_numpy(), rows["n_rows"].to_numpy(float)
         return Curve(
             axes.number_axis(rows["feature"].iloc[0], edges),
@@ -205,7 +201,7 @@ class Surfaces:
         self, x: str | None, y: str | None, output: Any, segment: Any, most_categories: int
     ) -> Surface:
         chosen, (rows, across, up) = Output.of(self._record, output), self._of_pair(x, y)
-        rows = choices.in_segment(rows[rows["output"] == chosen.stored], segment)
+        rows = chosen.rows_in(rows, segment)
         most_categories = choices.positive(most_categories, "max_categories")
         x_axis, y_axis = (_cell_axis(rows, suffix, most_categories) for suffix in (across, up))
         cells = rows.pivot(
@@ -214,9 +210,8 @@ class Surfaces:
         shown = np.ix_(np.isfinite(y_axis.positions), np.isfinite(x_axis.positions))
         scale = self._record.methods["dependence_2d"].scale
         mean = chosen.level(cells["mean"].to_numpy()[shown], scale)
-        return Surface(
-            x_axis, y_axis, mean, cells["data_share"].to_numpy()[shown] > 0, chosen.unit(scale)
-        )
+        has_rows = cells["data_share"].to_numpy()[shown] > 0
+        return Surface(x_axis, y_axis, mean, has_rows, chosen.unit(scale))
 
 
 def _cell_axis(rows: pd.DataFrame, suffix: str, most_categories: int) -> Axis:

@@ -28,17 +28,17 @@ _FILE_OPTIONS = (
 )
 _UNEVEN = "_uneven"
 _SPARKS_ENCODINGS = {
-    "utf-8": "utf-8", "utf-16": "utf-16", "utf-16-le": "utf-16le", "utf-16-be": "utf-16be",
+    "utf-8": "utf-8",
+    "utf-16": "utf-16",
+    "utf-16-le": "utf-16le",
+    "utf-16-be": "utf-16be",
     "utf-32": "utf-32",
-}  # fmt: skip
+}
 _WIDE_ENCODINGS = set(_SPARKS_ENCODINGS) - {"utf-8"}
 
 
 def read_cells(
-    spark: SparkSession,
-    path: str,
-    wanted: list[str],
-    given: Mapping[str, str],
+    spark: SparkSession, path: str, wanted: list[str], given: Mapping[str, str]
 ) -> tuple[DataFrame, dict[str, str]]:
     """The data rows, as text under the header's names, and the options with their separator."""
     options = {_SYNONYMS.get(key, key): value for key, value in given.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 
@@ -25,9 +25,11 @@ from spark_featimp.storage import Location
 
 _TEXT = T.StringType()
 _FORMATS = {
-    ".csv": "csv", ".tsv": "csv", ".tab": "csv", ".txt": "csv", ".json": "json", ".jsonl": "json",
-    ".ndjson": "json", ".orc": "orc", ".avro": "avro",
-}  # fmt: skip
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    ".orc": "orc",
+    ".avro": "avro",
+}
 _IN_FOLDERS = ("parquet", "json", "orc", "avro")
 """The typed formats whose partition values are kept only in the names of folders."""
 _COMPRESSED = (".gz", ".bz2", ".deflate", ".lz4", ".snappy", ".zst")
@@ -137,7 +139,8 @@ def _open(spark: SparkSession, spec: DataSpec, expected: Mapping[str, ColumnSpec
     frame, options = read_cells(spark, location.for_spark_reading, list(expected), options)
     # `where` compares typed values too. A name that merely occurs in it costs only time.
     filtered = [name for name in frame.columns if name.lower() in (spec.where or "").lower()]
-    needed = {name: ColumnSpec() for name in filtered if name and not _is_among(name, expected)}
+    known = set(map(folded, expected))
+    needed = {name: ColumnSpec() for name in filtered if name and folded(name) not in known}
     return with_types(frame, _specs(frame, needed | dict(expected)), options)
 
 
@@ -184,10 +187,6 @@ def _open_typed(
         and (kind == "json" or fields[i].name in partitions)
     }
     return with_types(footer.restore(frame), untyped, options)
-
-
-def _is_among(name: str, names: Iterable[str]) -> bool:
-    return folded(name) in map(folded, names)
 
 
 def _analysed(frame: DataFrame) -> DataFrame:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -62,17 +63,15 @@ class SparkSource(Source):
         if size > limits.FEATURES.most:  # perhaps a column that the model does not use
             self.vectors[source.name] = [f"{source.name}[{i}]" for i in range(size)]
             return
-        known = {
-            a["idx"]: a.get("name") for kind in described.get("attrs", {}).values() for a in kind
-        }
+        attributes = chain.from_iterable(described.get("attrs", {}).values())
+        known = {attribute["idx"]: attribute.get("name") for attribute in attributes}
         self.vectors[source.name] = []
+        is_whole = f"{column} IS NULL OR size({column}) = {size}"
         wrong_size = f"raise_error('a vector does not have the {size} elements of the others')"
         for i in range(size):
             name = known.get(i)
             name = f"{source.name}[{i}]" if name is None or name in self._columns else name
-            element = (
-                f"IF({column} IS NULL OR size({column}) = {size}, {column}[{i}], {wrong_size})"
-            )
+            element = f"IF({is_whole}, {column}[{i}], {wrong_size})"
             self._columns[name] = f"CAST({element} AS DOUBLE)", T.StructField(name, T.DoubleType())
             self.vectors[source.name].append(name)
             self.names.append(name)
@@ -101,19 +100,17 @@ class SparkSource(Source):
         return column, dtype
 
     def dataset(self, request: Request) -> Dataset:
-        plain = [
-            self._plain(data, request.dtypes.get(name)) for name, data in request.columns.items()
-        ]
-        selected = [f"{sql} AS c{i}" for i, (sql, _) in enumerate(plain)]
+        selected, dtypes = [], {}
+        for i, (name, data_name) in enumerate(request.columns.items()):
+            sql, dtypes[name] = self._plain(data_name, request.dtypes.get(name))
+            selected.append(f"{sql} AS c{i}")
         if request.id_col is not None:
             selected.append(f"{self._plain(request.id_col, None, is_id=True)[0]} AS {ID}")
         with self._guard():
             frame = self._frame.selectExpr(*selected)
-            sizes = [
-                row[1] for row in self._frame.groupBy(F.spark_partition_id()).count().collect()
-            ]
+            partitions = self._frame.groupBy(F.spark_partition_id()).count().collect()
+            sizes = [row[1] for row in partitions]
             require_rows(sum(sizes))
-            dtypes = dict(zip(request.columns, (dtype for _, dtype in plain), strict=True))
             if sum(sizes) <= request.block_rows:
                 return self._in_memory(frame, request, dtypes)
             return self._in_spark(frame, request, dtypes, sizes)
@@ -139,7 +136,7 @@ class SparkSource(Source):
         self, frame: DataFrame, request: Request, dtypes: dict[str, Any], sizes: list[int]
     ) -> Dataset:
         types = _stored_schema(frame).types
-        flags = _nulls_and_huge_values(frame, dict(enumerate(types[: len(dtypes)])))
+        flags = _nulls_and_huge_values(frame, types[: len(dtypes)])
         fields = [
             Field(name, types[i], *flags.get(i, (False, False)), dtype=dtype)
             for i, (name, dtype) in enumerate(dtypes.items())
@@ -172,17 +169,15 @@ def _stored_schema(frame: DataFrame) -> pa.Schema:
 
 
 def _nulls_and_huge_values(
-    frame: DataFrame, types: dict[int, pa.DataType]
+    frame: DataFrame, types: list[pa.DataType]
 ) -> dict[int, tuple[bool, bool]]:
     """For the columns whose pandas dtype depends on it. Other columns are not read."""
     tests = {}
-    for i, kind in types.items():
+    for i, kind in enumerate(types):
         if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             is_huge = f"c{i} NOT BETWEEN -{EXACT_IN_DOUBLE} AND {EXACT_IN_DOUBLE}"
-            tests[i] = (
-                f"max(IF(c{i} IS NULL, 1, 0))",
-                f"max({is_huge})" if kind == pa.int64() else "false",
-            )
+            any_huge = f"max({is_huge})" if kind == pa.int64() else "false"
+            tests[i] = f"max(IF(c{i} IS NULL, 1, 0))", any_huge
     if not tests:
         return {}
     found = frame.selectExpr(*(sql for pair in tests.values() for sql in pair)).collect()[0]

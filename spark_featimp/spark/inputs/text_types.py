@@ -128,11 +128,10 @@ def _markers(options: Mapping[str, str]) -> tuple[str, ...]:
 def _find_shapes(frame: DataFrame, texts: dict[int, _Text], options: Mapping[str, str]) -> None:
     cells = frame.selectExpr(f"posexplode(array({', '.join(f'string(t{i})' for i in texts)}))")
     cells = cells.select("pos", F.btrim("col", F.lit(BLANKS)).alias("cell"))
-    found = cells.groupBy("pos", _shape(F.col("cell"), options).alias("shape"))
+    by_shape = cells.groupBy("pos", _shape(F.col("cell"), options).alias("shape"))
+    found = by_shape.agg(F.min(F.substring("cell", 1, 60)), F.count("*"))
     in_order = list(texts.values())
-    for position, shape, example, count in found.agg(
-        F.min(F.substring("cell", 1, 60)), F.count("*")
-    ).collect():
+    for position, shape, example, count in found.collect():
         text = in_order[position]
         if shape == "undecoded":
             raise DataError(
@@ -189,7 +188,9 @@ def _decimal_mark(numbers: list[_Text], options: Mapping[str, str]) -> str:
     elif "point" in seen:
         doubts = []
     else:
-        unsure = ["comma or thousands", *["point or thousands"] * (options.get("sep") == ";")]
+        unsure = ["comma or thousands"]
+        if options.get("sep") == ";":
+            unsure.append("point or thousands")
         doubts = [seen[shape] for shape in unsure if shape in seen]
     if doubts:
         raise DataError(
@@ -224,8 +225,9 @@ def _as_text(cell: Column, text: _Text, options: Mapping[str, str]) -> Column:
         logger.warning(
             "Column %r has values such as %r, which are read as missing. To keep them as text, "
             "set the reader option nullValue to an empty string.",
-            text.name, text.examples["marker"],
-        )  # fmt: skip
+            text.name,
+            text.examples["marker"],
+        )
     trimmed = F.btrim(cell, F.lit(BLANKS))
     # Spaces around a value are stray only if the model is known to have seen none.
     is_tidy = known and all(level == level.strip(BLANKS) for level in known)

@@ -1,4 +1,4 @@
-"""From keyword arguments or a job file's mappings to checked options."""
+"""Turns keyword arguments or a job file's mappings into checked options."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _shown(value: Any) -> str:
 
 
 def accepted(annotation: Any) -> str:
-    """The values of an option's type, in words."""
+    """Describe in words the values that an option's type accepts."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return accepted(arguments[0])
@@ -93,7 +93,10 @@ def accepted(annotation: Any) -> str:
 
 
 def _as_names(value: Any) -> Any:
-    """A column may be called 2024, which YAML and pandas both hand over as a number."""
+    """Turn the integers among column names into text.
+
+    A column may be called 2024, which YAML and pandas both hand over as a number.
+    """
     if isinstance(value, Mapping):
         return {_as_names(key): _as_names(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -102,7 +105,7 @@ def _as_names(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy, pandas and path objects as the built-in types that they stand for."""
+    """Convert NumPy, pandas and path objects to the built-in types that they stand for."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -115,7 +118,7 @@ def _plain(value: Any) -> Any:
 
 
 def parse_data(data: Any, where: str) -> Any:
-    """A path or mapping becomes a `DataSpec`; a DataFrame stays."""
+    """Turn a path or a mapping into a checked `DataSpec`. Return anything else as it is."""
     if isinstance(data, str | os.PathLike):
         data = {"path": data}
     if not isinstance(data, Mapping):
@@ -132,6 +135,7 @@ def parse_data(data: Any, where: str) -> Any:
 
 
 def parse_dtypes(dtypes: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Turn the `dtypes` option into pandas dtypes. A list stands for a category's levels."""
     parsed = {}
     for name, dtype in (dtypes or {}).items():
         try:

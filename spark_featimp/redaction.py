@@ -1,4 +1,4 @@
-"""Keeping secrets out of everything that is stored or printed."""
+"""Keeps secrets out of everything that is stored or printed."""
 
 from __future__ import annotations
 

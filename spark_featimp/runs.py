@@ -1,4 +1,4 @@
-"""A run's tables, and the folder that stores them."""
+"""Holds a run's tables, and reads and writes the folder that stores them."""
 
 from __future__ import annotations
 
@@ -22,23 +22,23 @@ REPORT_FILE = "report.html"
 
 
 class RunTables(Protocol):
-    """The part of a run that pictures are drawn from."""
+    """Offers the part of a run that pictures are drawn from."""
 
     @property
     def record(self) -> RunRecord: ...
 
     def table(self, name: str) -> pa.Table | None:
-        """A small table or a sample; None if the run has none of that name."""
+        """Return a small table or a sample; None if the run has none of that name."""
 
 
 class Run(RunTables, Protocol):
-    """A run that a result can show: stored, finished or still to be computed."""
+    """Offers what a result needs of a run, be it stored, finished or still to be computed."""
 
     is_computed: bool
 
     @property
     def folder(self) -> Location | None:
-        """Where it was last written."""
+        """The folder in which it was last written, if any."""
 
     def row(self, name: str, row_id: Any) -> pa.Table:
         """Return one id's rows of a per-row table; none if there is no such id."""
@@ -49,7 +49,10 @@ class Run(RunTables, Protocol):
 
 @dataclass(eq=False, repr=False)
 class View:
-    """A run, or one method's part of it. Results are such views, and so can be a background."""
+    """Refers to a run, or to one method's part of it.
+
+    Results are views, and a background can be.
+    """
 
     run: Run
     method: str
@@ -62,11 +65,12 @@ def summary_schemas() -> dict[str, pa.Schema]:
 
 
 def new_run_id() -> str:
-    """Sorts by time, and differs between runs that start together."""
+    """Return an id that sorts by time, and differs between runs that start together."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{secrets.token_hex(4)}"
 
 
 def is_complete(folder: Location) -> bool:
+    """Tell whether a folder holds the `run` table, which is written last."""
     return (folder / RUN_TABLE / "part-00000.parquet").exists()
 
 
@@ -78,7 +82,7 @@ def mark_complete(folder: Location, record: RunRecord) -> RunRecord:
 
 
 def find_run(path: PathLike) -> Location:
-    """A run's own folder, or the newest complete run in an output folder."""
+    """Return `path` if it is a run's own folder, or else the newest complete run in it."""
     location = Location.of(path)
     if not location.is_folder():
         raise DataError(
@@ -108,7 +112,7 @@ def _migrated(name: str, table: pa.Table) -> pa.Table:
 
 @dataclass(eq=False)
 class FinishedRun:
-    """A run's record and small tables, on the driver."""
+    """Holds a run's record and small tables in the driver's memory."""
 
     record: RunRecord
     tables: Tables
@@ -133,7 +137,7 @@ class FinishedRun:
 
 
 class StoredRun:
-    """A complete run in a folder. It is read without Spark."""
+    """Reads a complete run from its folder, without Spark."""
 
     def __init__(self, folder: Location) -> None:
         self.folder, self.is_computed = folder, True

@@ -1,4 +1,4 @@
-"""A path or URI, as the driver (through `pyarrow.fs`) and as Spark each need it spelled."""
+"""Spells a path or URI as the driver (through `pyarrow.fs`) and as Spark each need it."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ _DBFS_FOLDERS = re.compile(r"/(mnt|FileStore|databricks-datasets|user/hive)(/|$)
 
 
 def on_databricks() -> bool:
+    """Tell whether this process runs on Databricks."""
     return "DATABRICKS_RUNTIME_VERSION" in os.environ
 
 
@@ -73,7 +74,10 @@ def temporary_folder() -> Path:
 
 @lru_cache(maxsize=16)
 def _open_root(root: str) -> tuple[fs.FileSystem, str]:
-    """Once per bucket, since opening one may cost requests for its region and for credentials."""
+    """Return the file system of a URI's root, and the root's path in it.
+
+    It is cached, since opening a bucket may cost requests for its region and for credentials.
+    """
     if hostless := _HOSTLESS_HDFS.fullmatch(root):
         # `from_uri` needs a host. This one stands for fs.defaultFS, which is what Spark uses.
         options = {k: int(v) if v.isdigit() else v for k, v in parse_qsl(hostless["query"] or "")}
@@ -83,12 +87,18 @@ def _open_root(root: str) -> tuple[fs.FileSystem, str]:
 
 @dataclass(frozen=True, repr=False)
 class Location:
+    """Names a file or folder on any file system, and reads and writes it from the driver."""
+
     uri: str
     """An absolute local path, or a URI of any other scheme. A URI's path is taken literally, as
     Spark takes it; its query holds pyarrow's options."""
 
     @staticmethod
     def of(path: PathLike) -> Location:
+        """Turn a user's path or URI into a location.
+
+        Relative paths start at the working directory.
+        """
         text = os.fspath(path)
         if is_mlflow_only(text):
             raise OptionError(
@@ -149,7 +159,10 @@ class Location:
 
     @property
     def for_spark(self) -> str:
-        """For writing. A bare local path would mean Spark's default file system, such as HDFS."""
+        """The path as Spark's writers take it.
+
+        A bare local path would mean Spark's default file system, such as HDFS.
+        """
         if not self.is_local:
             root, path, _ = self._parts
             # Hadoop does not take keys from a URI, and Spark would print them in its log.
@@ -160,7 +173,7 @@ class Location:
 
     @property
     def for_spark_reading(self) -> str:
-        """Spark reads a path as a glob pattern."""
+        """The path as Spark's readers take it: escaped, since they read it as a glob pattern."""
         return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.for_spark)
 
     @property
@@ -205,12 +218,13 @@ class Location:
         return bool(self._type() == fs.FileType.Directory)
 
     def children(self) -> list[str]:
+        """Return the sorted names in this folder; none if it does not exist."""
         with self._errors("list"):
             entries = self._files.get_file_info(fs.FileSelector(self._path, allow_not_found=True))
         return sorted(entry.base_name for entry in entries)
 
     def open(self) -> Any:
-        """A binary stream to read from."""
+        """Open the file as a binary stream to read from."""
         with self._errors("read"):
             return self._files.open_input_stream(self._path, None)
 
@@ -229,7 +243,7 @@ class Location:
             self._files.create_dir(self.parent._path)
 
     def write_bytes(self, content: bytes | pa.Buffer) -> None:
-        """The file appears whole or not at all."""
+        """Write the file, so that it appears whole or not at all."""
         # An object store publishes a file when it is closed; other file systems need a rename.
         is_atomic = self._files.type_name in _OBJECT_STORES
         draft = self._path if is_atomic else (self.parent / f".{uuid.uuid4().hex}.tmp")._path
@@ -241,7 +255,7 @@ class Location:
                 self._files.move(draft, self._path)
 
     def parquet_files(self) -> list[str]:
-        """The names of the files that make up the table in this folder."""
+        """Return the names of the files that make up the table in this folder."""
         names = self.children()
         files = [name for name in names if name.endswith(".parquet") and name[0] not in "._"]
         # Databricks leaves a lost task's files in place, and lists the valid ones in a manifest.
@@ -274,7 +288,7 @@ class Location:
             )
 
     def read_table(self, where: tuple[str, object] | None = None) -> pa.Table:
-        """A Parquet folder, or its rows in which one column has one value."""
+        """Read a Parquet folder, or with `where` its rows in which one column has one value."""
         with self._errors("read"):
             files = self._dataset()
             if where is None:
@@ -284,7 +298,7 @@ class Location:
             return files.to_table(filter=pc.field(column) == wanted)
 
     def write_table(self, table: pa.Table) -> None:
-        """As a Parquet folder of one file."""
+        """Write a table as a Parquet folder of one file."""
         sink = pa.BufferOutputStream()
         # Trying a dictionary on columns of distinct numbers takes most of the time.
         text = [field.name for field in table.schema if pa.types.is_string(field.type)]
@@ -293,7 +307,7 @@ class Location:
         self.require_rows(len(table))
 
     def copy_to(self, target: Location) -> None:
-        """A file, or a folder with all that is in it."""
+        """Copy a file, or a folder with all that is in it."""
         if self.is_folder():
             for name in self.children():
                 (self / name).copy_to(target / name)
@@ -304,6 +318,7 @@ class Location:
             fs.copy_files(self._path, target._path, **systems)
 
     def delete(self) -> None:
+        """Delete the file, or the folder with all that is in it, if it exists."""
         with self._errors("delete"):
             if self.is_folder():
                 self._files.delete_dir(self._path)
@@ -311,6 +326,7 @@ class Location:
                 self._files.delete_file(self._path)
 
     def check_writable(self) -> None:
+        """Fail unless the driver can write a file in this folder."""
         probe = self / f".{uuid.uuid4().hex}.probe"
         try:
             probe.write_bytes(b"")

@@ -1,4 +1,4 @@
-"""`spark-featimp run | check | report`."""
+"""Runs the command line: `spark-featimp run | check | report`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from spark_featimp.redaction import redact
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Returns on success and raises on failure, which is what a Databricks wheel task expects."""
+    """Run the command that `argv` names, by default that of this process.
+
+    It returns on success and raises on failure, which is what a Databricks wheel task expects.
+    """
     flags = parse_flags(list(sys.argv[1:] if argv is None else argv))
     try:
         with _messages(flags["verbose"]):
@@ -46,7 +49,10 @@ def _is_not_interrupt(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def _messages(verbose: bool) -> Iterator[None]:
-    """Our log on standard error, and Spark's only if asked. A host process gets its own back."""
+    """Show this package's log on standard error, and Spark's only if `verbose`.
+
+    All is undone afterwards, so that a host process gets its own settings back.
+    """
     logger, handler = logging.getLogger("spark_featimp"), logging.StreamHandler()
     with ExitStack() as undo, warnings.catch_warnings():
         undo.callback(logger.setLevel, logger.level)

@@ -1,4 +1,4 @@
-"""One job from a job file and the flags that override it."""
+"""Builds one job from a job file and the flags that override it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from spark_featimp.parsing import parse
 
 
 def job_of(flags: dict[str, Any]) -> JobFile:
+    """Return the checked job that the flags describe, together with any job file that they name."""
     in_file = read_job_file(flags["config"]) if "config" in flags else {}
     values = in_file | {key: flags[key] for key in JobFile.__struct_fields__ if key in flags}
     if len(flags.get("label_col", [])) == 1:
@@ -37,6 +38,7 @@ def _methods(in_file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _data(in_file: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the file's `data` as a mapping, with the flags' values in place of its own."""
     if isinstance(in_file, list):
         raise OptionError(
             "In the job, data is a list. Give one path, or keys such as `path:` and `options:` "

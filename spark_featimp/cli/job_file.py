@@ -1,4 +1,4 @@
-"""The job file."""
+"""Declares the job file's keys, and reads its YAML."""
 
 from __future__ import annotations
 
@@ -32,11 +32,14 @@ class JobFile(RunOptions, kw_only=True, frozen=True):
 
 
 class _RepeatedKey(yaml.MarkedYAMLError):
-    """The one problem whose text quotes a key, and not a value."""
+    """Reports a repeated key. Unlike other problems it quotes no value, so it may be shown."""
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML lets a repeated key replace the first, and reads NO as false and 010 as 8."""
+    """Reads YAML without its traps.
+
+    PyYAML lets a repeated key replace the first, and reads NO as false and 010 as 8.
+    """
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         try:
@@ -78,7 +81,7 @@ _SWITCHES = {"header", "multiLine"} | {
 
 
 def read_job_file(path: str) -> dict[str, Any]:
-    """Its keys and values, not yet checked."""
+    """Return the keys and values of a job file, not yet checked."""
     location = Location.of(path)
     if not location.exists() or location.is_folder():
         raise OptionError(f"There is no job file at {location}. Check the path after --config.")

@@ -1,4 +1,4 @@
-"""The flags. docs/reference.md is generated from them."""
+"""Declares and parses the flags. docs/reference.md is generated from them."""
 
 from __future__ import annotations
 
@@ -40,13 +40,13 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**options, allow_abbrev=False)  # or --report would mean --report-rows
 
     def error(self, message: str) -> NoReturn:
-        """Two lines, where argparse would start with a screen of usage."""
+        """Exit with two lines, where argparse would start with a screen of usage."""
         message = _QUOTED_VALUE.sub(r"\1", message)  # a misplaced value may be a secret
         self.exit(2, f"error: {redact(message)}\n`{self.prog} --help` lists what it takes.\n")
 
 
 def parse_flags(arguments: list[str]) -> dict[str, Any]:
-    """The flags that were given, by their job-file names."""
+    """Return the flags that were given, by their job-file names."""
     if arguments and arguments[0].startswith("--") and arguments[0] not in ("--help", "--version"):
         arguments = ["run", *arguments]  # `spark-submit jobs/explain.py --model ...`
     parser, commands = build_parser()
@@ -61,7 +61,7 @@ def parse_flags(arguments: list[str]) -> dict[str, Any]:
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """The parser, and each command's own."""
+    """Return the main parser, and each command's own by its name."""
     parser = _Parser(
         prog="spark-featimp", description="Which features a fitted model depends on, and how."
     )

@@ -1,4 +1,4 @@
-"""What the command line shows of a result, and the command `report`. Neither needs Spark."""
+"""Prints a result, and implements the command `report`. Neither needs Spark."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands that take a job: `run` and `check`."""
+"""Implements the commands that take a job: `run` and `check`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,6 @@ from spark_featimp.storage import Location
 
 def run(flags: dict[str, Any]) -> None:
     """Run the job, or finish an interrupted one, and publish its result."""
-
     job, resume = job_of(flags), flags.get("resume")
     is_stored = resume is not None and _lacks_only_the_report(job, Location.of(resume))
     planned = _start_job(job, resume or job.output, is_resumed=resume is not None and not is_stored)
@@ -47,7 +46,6 @@ def run(flags: dict[str, Any]) -> None:
 
 def check(flags: dict[str, Any]) -> None:
     """Check the job and print its plan."""
-
     job = job_of(flags)
     print(_start_job(job, job.output).plan)
 

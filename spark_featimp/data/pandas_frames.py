@@ -1,4 +1,4 @@
-"""A pandas frame's columns and index, in types that Spark has."""
+"""Converts a pandas frame's columns and index to types that Spark has."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
-"""A pandas frame as a table that Spark can read, and from which the same frame comes back.
+"""Stores a pandas frame as a table that Spark can read, and from which the same frame comes back.
 
-Spark's types forget what a model may depend on: a category's levels and their order, a time zone,
-a nullable dtype, None or NaN. So each column's metadata holds its levels, if any, and a *specimen*:
-a pandas column of the values' dtype. That is empty, unless the values are stored as text, in which
+Spark's types forget what a model may depend on: a category's levels and their order, a time zone, a
+nullable dtype, None or NaN. So each column's metadata holds its levels, if any, and a *specimen*: a
+pandas column of the values' dtype. That is empty, unless the values are stored as text, in which
 case it has the value of each text. Nothing is pickled, so opening a stored run executes no code.
 """
 

@@ -1,4 +1,4 @@
-"""How columns cross a pandas UDF unharmed.
+"""Carries columns across a pandas UDF unharmed. Their form on the way is called the *wire*.
 
 A UDF changes a column's dtype from batch to batch, corrupts large integers next to a null, and
 breaks on a name with a dot. So columns cross under positional names and in types that survive, and
@@ -30,6 +30,8 @@ _TIME_DTYPE = np.dtype(f"datetime64[{_TIME_UNIT}]")
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """Describes one column: its type in storage, on the wire, and as the model gets it."""
+
     name: str
     stored: pa.DataType
     """Its type in Spark and in output tables."""
@@ -44,15 +46,17 @@ class Field:
 
     @cached_property
     def wire(self) -> pa.DataType:
+        """The type in which the column crosses a UDF without loss."""
         if self.stored == INSTANT or (self.has_nulls and self.is_huge):
             return pa.string()
         return pa.float64() if self.has_nulls and pa.types.is_integer(self.stored) else self.stored
 
     def arrow_to_wire(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Cast values from their stored type to their wire type."""
         return (values.cast(pa.int64()) if self.stored == INSTANT else values).cast(self.wire)
 
     def to_arrow(self, values: pd.Series) -> pa.Array:
-        """Restored values in their stored type."""
+        """Convert values that `restore` gave back to their stored type."""
         if self.originals is not None:
             texts = {value: text for text, value in self.originals.items()}
             values = values.astype(object).map(texts.get, na_action="ignore")
@@ -64,11 +68,14 @@ class Field:
         return plain.cast(self.stored, safe=False).combine_chunks()
 
     def is_restored_in(self, dtype: Any) -> bool:
-        """Whether `restore` has nothing to do, which spares a wide table its cost per column."""
+        """Tell whether `restore` would leave values of this dtype as they are.
+
+        Skipping such columns spares a wide table the cost per column.
+        """
         return dtype.kind in "iuf" and self._wanted is not None and dtype == self._wanted
 
     def restore(self, values: pd.Series) -> pd.Series:
-        """From the wire, in the same dtype for every batch."""
+        """Convert values from the wire to the model's dtype, which is the same for every batch."""
         if self.wire == pa.string() and self.stored != self.wire:
             numbers = pa.array(values, pa.string(), from_pandas=True).cast(pa.int64())
             restored = numbers.cast(self.stored).to_pandas(
@@ -129,7 +136,10 @@ class Field:
 
 
 def field_of(name: str, values: pa.ChunkedArray, **settings: Any) -> Field:
-    """The field for a column that the driver holds whole."""
+    """Describe a column that is in the driver's memory.
+
+    `settings` are further fields of `Field`.
+    """
     is_huge = False
     if values.type == pa.int64() and values.null_count < len(values):
         is_huge = any(abs(end) > EXACT_IN_DOUBLE for end in pc.min_max(values).as_py().values())
@@ -137,7 +147,7 @@ def field_of(name: str, values: pa.ChunkedArray, **settings: Any) -> Field:
 
 
 def plain_arrow(values: pd.Series, name: str, *, keep_decimals: bool = False) -> pa.ChunkedArray:
-    """A pandas column in a type that Spark has."""
+    """Convert a pandas column to Arrow values of a type that Spark has."""
     if isinstance(values.dtype, pd.SparseDtype):
         values = values.sparse.to_dense()
     try:
@@ -175,7 +185,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The columns of a dataset. On the wire they are c0, c1, ... and then `ID`."""
+    """Describes the columns of a dataset. On the wire they are c0, c1, ... and then `ID`."""
 
     fields: Sequence[Field]
     id: Field
@@ -195,7 +205,7 @@ class Layout:
         return pa.schema((name, field.wire) for name, field in named)
 
     def to_wire(self, columns: Mapping[str, Any], ids: Any) -> pd.DataFrame:
-        """From Arrow arrays in their stored types, by name."""
+        """Build a frame in wire form from Arrow arrays in their stored types, given by name."""
         arrays = {
             self.wire_names[name]: self.by_name[name].arrow_to_wire(values)
             for name, values in columns.items()
@@ -203,7 +213,7 @@ class Layout:
         return pa.table(arrays | {ID: self.id.arrow_to_wire(ids)}).to_pandas()
 
     def restore(self, wire: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
-        """Whichever columns `wire` has, under their own names, and the row ids."""
+        """Return the columns that `wire` has, in their own names and dtypes, and the row ids."""
         fields = {
             name: field
             for field, name in zip(self.fields, self.wire_names.values(), strict=True)

@@ -1,4 +1,4 @@
-"""What a model gains over the best constant prediction."""
+"""Measures what a model gains over the best constant prediction."""
 
 from __future__ import annotations
 

@@ -1,5 +1,7 @@
-"""The values that a feature is set to. Each has the feature's own type, so that the value
-reported is the value scored."""
+"""Chooses the values that a feature is set to for partial dependence and ALE.
+
+Each has the feature's own type, so that the value reported is the value scored.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +32,7 @@ def point_columns(suffix: str = "") -> dict[str, pa.DataType]:
 
 
 def kind_of(column: Column, values: pd.Series) -> Kind:
+    """Tell whether a feature is treated as a number, a category or a time."""
     if values.dtype.kind == "M":
         return "datetime"
     return "number" if values.dtype.kind in "iufm" and column.spec.levels is None else "category"
@@ -37,11 +40,13 @@ def kind_of(column: Column, values: pd.Series) -> Kind:
 
 @dataclass(eq=False)
 class Grid:
+    """Holds the points that one feature is set to."""
+
     values: pd.Series
-    """Named after the feature."""
+    """The points, in a series that is named after the feature."""
     kind: Kind
     notes: list[str]
-    """Any sample that it came from."""
+    """Lines for the record that name any sample or cut behind the points."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -52,7 +57,7 @@ class Grid:
 
     @cached_property
     def replacement(self) -> Replacement:
-        """Sets the feature to each point."""
+        """The replacement that sets the feature to each point in turn."""
         return Replacement((self.name,), self.values.to_frame())
 
     def numbers(self, values: pd.Series) -> np.ndarray:
@@ -67,7 +72,7 @@ class Grid:
         return np.full(len(values), np.nan)
 
     def columns(self, suffix: str = "") -> dict[str, Any]:
-        """The grid's columns of a result table."""
+        """Return the columns that describe the points in a result table."""
         missing = self.values.isna().to_numpy()
         text = np.full(len(self), None, object)
         if self.kind != "number":
@@ -82,7 +87,7 @@ class Grid:
         return {name + suffix: column for name, column in columns.items()}
 
     def nearest(self, values: pd.Series) -> np.ndarray:
-        """The grid point that stands for each value; -1 for a category that has none."""
+        """Return the position of the point that stands for each value; -1 if none does."""
         is_missing = np.asarray(pd.isna(self.values.array))
         present = np.flatnonzero(~is_missing)
         if self.kind == "category" or not len(present):
@@ -135,7 +140,10 @@ class Grids:
     def of(
         self, name: str, spacing: Spacing, resolution: int, *, most_levels: int | None = None
     ) -> Grid:
-        """With one missing point at the end, if the column has missing values."""
+        """Build a feature's grid of about `resolution` points, or of its categories.
+
+        A missing point comes last, if the column has missing values.
+        """
         profile, kind = self._context.profile.features[name], self.kind(name)
         counts, present = profile.counts, self.sample[name].dropna()
         most_values = resolution - 1 if spacing == "uniform" else resolution
@@ -158,6 +166,7 @@ class Grids:
         return Grid(self._typed(name, points), kind, notes)
 
     def custom(self, name: str, points: Sequence[Any]) -> Grid:
+        """Build a grid of the user's own points, in the feature's type."""
         try:
             return Grid(self._typed(name, list(points)), self.kind(name), [])
         except (TypeError, ValueError):
@@ -173,6 +182,7 @@ class Grids:
         return sorted(points, key=lambda point: (isinstance(point, str), point))
 
     def _typed(self, name: str, points: list[Any]) -> pd.Series:
+        """Return the distinct points in the feature's dtype, widened if it cannot hold them."""
         dtype = self.sample[name].dtype
         values = pd.Series([np.nan if pd.isna(p) else p for p in points], dtype=object, name=name)
         present = values.dropna()
@@ -195,7 +205,7 @@ def _fits(values: pd.Series, dtype: Any) -> bool:
 
 
 def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: int) -> list[Any]:
-    """Sorted points for a column with many values, from its sampled values and its true ends."""
+    """Return sorted points for a column of many values, from a sample and its true ends."""
     # pandas sorts positions, ten times as slowly.
     is_plain = isinstance(present.dtype, np.dtype | pd.SparseDtype)
     ordered = pd.Series(np.sort(present)) if is_plain else present.sort_values()
@@ -223,14 +233,17 @@ def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: i
 
 
 def _scikit_learns_ends(ordered: np.ndarray) -> np.ndarray:
-    """The 5th and 95th percentile; or the true ends, in a column that is nearly all one value."""
+    """Return the 5th and 95th percentile, or the true ends if nearly all values are equal."""
     ends = np.interp(_scikit_learns_positions(len(ordered)), np.arange(len(ordered)), ordered)
     return ordered[[0, -1]] if np.allclose(*ends) else ends
 
 
 @lru_cache(maxsize=1)
 def _scikit_learns_positions(n_values: int) -> np.ndarray:
-    """Where those lie among sorted values, which differs between its versions."""
+    """Return where scikit-learn puts those percentiles among sorted values.
+
+    It is asked, because the answer differs between its versions.
+    """
     from sklearn.dummy import DummyRegressor
     from sklearn.inspection import partial_dependence
 
@@ -240,8 +253,10 @@ def _scikit_learns_positions(n_values: int) -> np.ndarray:
 
 
 def _centroids(ordered: np.ndarray, resolution: int) -> np.ndarray:
-    """Points that each stand at the mean of the values nearest to them (Lloyd's algorithm), and
-    so keep nearly all of the column's variance."""
+    """Return points that each stand at the mean of the values nearest to them.
+
+    This is Lloyd's algorithm. Such points keep nearly all of the column's variance.
+    """
     sums = np.append(0.0, np.cumsum(ordered - ordered[0]))
     cuts = np.linspace(0, len(ordered), resolution + 1).astype(int)
     for _ in range(100):

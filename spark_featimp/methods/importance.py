@@ -1,4 +1,4 @@
-"""Rows of the `importance` tables, whichever method they come from."""
+"""Builds the rows of the `importance` tables, whichever method they come from."""
 
 from __future__ import annotations
 
@@ -71,7 +71,10 @@ class ScoreDrops:
         self._repeats: list[dict[str, Any]] = []
 
     def add(self, yardstick: Yardstick, segment: str | None, drops: Sequence[Drop]) -> None:
-        """`drops` has one for each feature, with a candidate for each repeat."""
+        """Add the rows of one metric and segment.
+
+        `drops` has one entry for each feature, with a candidate for each repeat.
+        """
         scores = np.array([drop.scores for drop in drops])
         baseline, n_repeats = drops[0].baseline, scores.shape[1]
         repeats = baseline - scores
@@ -103,6 +106,7 @@ class ScoreDrops:
         )
 
     def tables(self) -> Tables:
+        """Return both tables, with all rows that were added."""
         return IMPORTANCE.of(self._summary) | REPEATS.of(self._repeats)
 
 

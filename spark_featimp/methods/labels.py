@@ -1,4 +1,4 @@
-"""Checking labels, weights and queries against the model and the metrics, before any scoring."""
+"""Checks labels, weights and queries against the model and the metrics, before any scoring."""
 
 from __future__ import annotations
 
@@ -128,6 +128,7 @@ def _size_pooled(metric: Pooled, context: PlanContext, n_rows: int) -> None:
 
 
 def _check_on_model(metric: OnModel, context: PlanContext, n_rows: int) -> None:
+    """Refuse a scorer that calls the model itself, where the run cannot let it."""
     if context.roles.offset is not None:
         raise OptionError(
             f"The scorer {metric.name} calls the model itself, and so would leave offset_col out. "

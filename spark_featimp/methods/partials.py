@@ -1,4 +1,4 @@
-"""Partial results. Each merges with others of its kind into the result of their pooled rows."""
+"""Defines partial results. Each merges with others of its kind into that of their pooled rows."""
 
 from __future__ import annotations
 
@@ -11,17 +11,20 @@ import pandas as pd
 
 
 class Partial(Protocol):
+    """Is the result of some rows, and merges with that of other rows."""
+
     def merge(self, other: Any) -> Any: ...
 
 
 def merge_into(merged: dict[Any, Any], partials: Iterable[tuple[Hashable, Partial]]) -> None:
+    """Merge each partial result into the entry of `merged` that has its key."""
     for key, partial in partials:
         merged[key] = merged[key].merge(partial) if key in merged else partial
 
 
 @dataclass
 class Reduced:
-    """Arrays that merge by an elementwise operation."""
+    """Holds values that merge by one operation, such as adding arrays elementwise."""
 
     value: Any
     operation: Callable[[Any, Any], Any] = np.add
@@ -32,6 +35,8 @@ class Reduced:
 
 @dataclass
 class Several:
+    """Holds a list of partial results, which merge position by position."""
+
     parts: list[Any]
 
     def merge(self, other: Self) -> Several:
@@ -40,7 +45,10 @@ class Several:
 
 @dataclass
 class Moments:
-    """Mean and variance, merged by Chan's formula, which does not cancel as raw sums do."""
+    """Holds a mean and a variance.
+
+    They merge by Chan's formula, which does not cancel as sums do.
+    """
 
     weight: float
     mean: np.ndarray
@@ -50,7 +58,7 @@ class Moments:
 
     @staticmethod
     def of(values: np.ndarray, weights: np.ndarray | None = None) -> Moments:
-        """Over the last axis."""
+        """Return the moments of `values` over their last axis."""
         if weights is None:
             mean = values.mean(axis=-1)
             deviations = values - mean[..., None]
@@ -78,8 +86,10 @@ class Moments:
 
 @dataclass
 class Sample:
-    """The `size` rows of smallest key. Keys come from row identity, so it is one seeded sample
-    however the rows were split."""
+    """Keeps the `size` rows of smallest key.
+
+    Keys come from row identity, so it is one seeded sample however the rows were split into blocks.
+    """
 
     size: int
     keys: np.ndarray
@@ -92,7 +102,7 @@ class Sample:
         return merged.smallest() if len(merged.keys) > 2 * self.size else merged
 
     def smallest(self) -> Sample:
-        """Cut to size, in key order."""
+        """Return the sample cut to its size, in key order."""
         rows = np.argsort(self.keys, kind="stable")[: self.size]
         parts = {name: rows_of(part, rows) for name, part in self.parts.items()}
         return Sample(self.size, self.keys[rows], parts)
@@ -105,11 +115,12 @@ def _joined(first: Any, second: Any) -> Any:
 
 
 def rows_of(part: Any, rows: np.ndarray) -> Any:
+    """Take rows by position from a pandas object, or from the last axis of an array."""
     if isinstance(part, np.ndarray):
         return part[..., rows]
     return part.take(rows).reset_index(drop=True)
 
 
 def key_bound(size: int, n_rows: int) -> np.uint64:
-    """At least `size` of `n_rows` uniform keys lie at or below this, but for odds of 1e-15."""
+    """Return a key that `size` of `n_rows` uniform keys do not exceed, but for odds of 1e-15."""
     return np.uint64(min(int((size + 8 * size**0.5 + 36) / n_rows * 2**64), 2**64 - 1))

@@ -1,4 +1,4 @@
-"""Which features can be dropped together, and when the importances are no ground for advice.
+"""Finds which features can be dropped together, and when the importances are no ground for advice.
 
 Features are ordered by the upper ends of their own intervals. The list to prune is the longest run
 from the bottom whose *joint* shuffle costs, at the upper end of its interval, at most `prune_share`
@@ -43,7 +43,7 @@ _ONLY_UNUSED = "Only features that the model never uses are offered for pruning.
 
 
 class CheckRows(NamedTuple):
-    """The rows on which the list to prune is checked."""
+    """Gives access to the rows on which the list to prune is checked."""
 
     n_rows: int
     run: Callable[[Aggregation], Results]
@@ -65,7 +65,7 @@ class _Gain(NamedTuple):
 
 @dataclass
 class Pruning:
-    """The advice for one run."""
+    """Works out the advice for one run."""
 
     method: str
     """The method that orders the features. It goes by the score, since use may be of noise."""
@@ -106,6 +106,7 @@ class Pruning:
         return [*unused, *pruned], advice
 
     def _unused(self) -> list[str]:
+        """Return the features, or groups of them, that the model never uses."""
         shuffled = self.by_method.get("permutation")
         names = self.context.predictor.features
         suspects = names if shuffled is None else shuffled.index[shuffled["mean"] == 0]
@@ -187,7 +188,11 @@ class Pruning:
         return top if rows["share"][alike].sum() >= _LEAK_SHARE else None
 
     def _longest_cheap_run(self, gain: _Gain, unused: list[str]) -> tuple[list[str], Drop | None]:
-        """Search between the longest run known to be cheap and the next one known not to be."""
+        """Return the longest run of candidates whose joint shuffle is within budget, and its cost.
+
+        Each round searches between the longest run known to be cheap and the next one known not to
+        be.
+        """
         budget = self.context.run.prune_share * gain.drop.mean
         order = self._candidates(gain, budget, unused)
         n_at_once = int(np.clip(_ROWS_PER_ROUND // self.rows.n_rows, 1, _MOST_RUNS_PER_ROUND))
@@ -214,6 +219,7 @@ class Pruning:
         return list(rows.index[~is_too_dear.cummax()])
 
     def _joint_costs(self, gain: _Gain, order: list[str], lengths: np.ndarray) -> list[Drop]:
+        """Return, for each length, the drop from shuffling so many first features together."""
         runs: dict[str, Any] = {
             str(length): [column for name in order[:length] for column in self._groups[name]]
             for length in lengths

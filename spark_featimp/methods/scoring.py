@@ -1,4 +1,4 @@
-"""Scoring predictions against the label column, for permutation and drop-column importance."""
+"""Scores predictions against the label column, for permutation and drop-column importance."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ _GROUP_SUMS_BYTES = 1_000
 
 
 class Trial(NamedTuple):
-    """The answers that one metric was given for some rows, and what it made of them."""
+    """Holds the answers that one metric was given for some rows, and what it made of them."""
 
     answers: Any
     measured: Measured
 
 
 class Scoring:
-    """The run's metrics, checked against the labels and weights that the profile found.
+    """Applies the run's metrics, once checked against the labels and weights in the profile.
 
     On a block, `truth` reads the labels, `trials` measures answers and `state` makes that
     mergeable. Once merged, `values` and `references` finish the states.
@@ -86,6 +86,7 @@ class Scoring:
         return [metric]
 
     def truth(self, block: Block) -> Truth:
+        """Read a block's labels, weights and queries, and group its rows for the jackknife."""
         frame = block.frame
         if self.labels:
             y = class_positions(frame[self._roles.labels[0]], self.labels)
@@ -158,6 +159,7 @@ class Scoring:
         return Several(states)
 
     def values(self, state: Several) -> list[Values]:
+        """Turn a merged `state` into each metric's values."""
         values = []
         for metric, part in zip(self.metrics, state.parts, strict=True):
             own, group_sums = part.parts
@@ -198,6 +200,7 @@ class Scoring:
 
 
 def as_one_candidate(answers: Answers) -> Answers:
+    """Give answers of shape (rows, outputs) a first axis of one candidate."""
     return {response: answer[None] for response, answer in answers.items()}
 
 

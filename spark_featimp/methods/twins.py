@@ -1,4 +1,4 @@
-"""Twins: pairs of columns that carry nearly the same information."""
+"""Finds twins: pairs of columns that carry nearly the same information."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which features a model never uses, and which the data cannot tell anything about."""
+"""Finds the features that a model never uses, and those that the data tells nothing about."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ def unused_features(block: Block, suspects: Collection[str]) -> set[str]:
 
 
 def _without_effect(block: Block, suspects: set[str]) -> set[str]:
+    """Return the suspects whose shuffle changes no prediction on this block."""
     names = sorted(suspects - constant_features(block)) if suspects else []
     if not names:
         return set()

@@ -1,4 +1,4 @@
-"""The matplotlib steps that plots share. All text from the user passes through `literal`."""
+"""Holds the matplotlib steps that plots share. All text from the user passes through `literal`."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ _LEGEND_STYLE: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_f
 
 
 def literal(text: str) -> str:
-    """matplotlib would read what stands between two dollar signs as a formula."""
+    """Escape dollar signs, between which matplotlib would read a formula."""
     return text.replace("$", r"\$")
 
 
 def axes_for(ax: Axes | None, height: float = 4.8, width: float = 8.5) -> Axes:
+    """Return `ax`, or else new axes of this size in inches, in the style that all plots share."""
     if ax is None:
         ax = plt.figure(figsize=(width, height), layout="constrained").add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
@@ -35,7 +36,10 @@ def axes_for(ax: Axes | None, height: float = 4.8, width: float = 8.5) -> Axes:
 
 
 def space_for(ax: Axes | None) -> Any:
-    """3-D axes. They get fixed margins, since matplotlib 3.7 cannot lay them out."""
+    """Return `ax`, or else new 3-D axes.
+
+    Those get fixed margins: matplotlib 3.7 cannot lay them out.
+    """
     if ax is None:
         return plt.figure(figsize=(8, 6.5)).add_axes((0.02, 0.04, 0.96, 0.9), projection="3d")
     if ax.name != "3d":
@@ -44,7 +48,7 @@ def space_for(ax: Axes | None) -> Any:
 
 
 def axes_with_rows(ax: Axes | None, names: Iterable[str], inches_each: float = 0.3) -> Axes:
-    """Named rows at heights 0, 1, 2 and so on, from the top."""
+    """Return axes with a named row at each of the heights 0, 1, 2 and so on, from the top."""
     labels = [literal(name) for name in names]
     lines = max((label.count("\n") + 1 for label in labels), default=1)
     ax = axes_for(ax, 1.5 + len(labels) * max(inches_each, 0.18 * lines), 9)
@@ -56,6 +60,7 @@ def axes_with_rows(ax: Axes | None, names: Iterable[str], inches_each: float = 0
 
 
 def finish(ax: Axes, title: str, x: str | None = None, y: str | None = None) -> Axes:
+    """Set the title and the labels of the axes, and find fonts for all their text."""
     ax.set_title(literal(title), loc="left", fontsize="medium", fontweight="bold")
     if x is not None:
         ax.set_xlabel(literal(textwrap.fill(x, 70)))
@@ -66,7 +71,7 @@ def finish(ax: Axes, title: str, x: str | None = None, y: str | None = None) -> 
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Iterable[str], title: Any = None) -> None:
-    """Beside the axes, where it hides no data."""
+    """Add a legend beside the axes, where it hides no data."""
     heading = literal(textwrap.fill(title, 24)) if title else None
     made = ax.legend(handles, ["."] * len(handles), title=heading, **_BESIDE_AXES, **_LEGEND_STYLE)
     # Set afterwards, because matplotlib drops labels that start with an underscore.
@@ -75,6 +80,7 @@ def legend(ax: Axes, handles: Sequence[Any], names: Iterable[str], title: Any = 
 
 
 def colorbar(ax: Axes, colors: Any, label: str, **options: Any) -> Any:
+    """Add a labelled colour bar beside the axes, and return it."""
     bar = ax.figure.colorbar(colors, ax=ax, aspect=35, pad=0.02, **options)
     bar.set_label(literal(textwrap.fill(label, 45)))
     bar.outline.set_visible(False)
@@ -83,7 +89,7 @@ def colorbar(ax: Axes, colors: Any, label: str, **options: Any) -> Any:
 
 
 def set_ticks(side: Any, axis: Axis, most: int = 60) -> None:
-    """`side` is matplotlib's x or y axis."""
+    """Put up to `most` of the ticks of `axis` on `side`, which is matplotlib's x or y axis."""
     if axis.ticks is None or axis.labels is None:
         return
     kept = np.unique(np.linspace(0, len(axis.ticks) - 1, most).round().astype(int))
@@ -100,11 +106,13 @@ def series_color(number: int) -> str:
 
 
 def zero_line(ax: Axes) -> None:
+    """Draw a vertical line at zero, and a light grid."""
     ax.axvline(0, color="0.35", linewidth=0.8)
     ax.grid(axis="x", color="0.92")
 
 
 def draw_bars(bars: Bars, title: str, ax: Axes | None, *, label_width: int = 40) -> Axes:
+    """Draw horizontal bars, with several series stacked or side by side."""
     n_rows, n_series = bars.values.shape
     abreast = 1 if bars.is_stacked else n_series
     ax = axes_with_rows(ax, short_labels(bars.values.index, label_width), 0.18 + 0.12 * abreast)

@@ -1,4 +1,4 @@
-"""Putting data and scripts into a page that needs no network."""
+"""Puts data and scripts into a page that needs no network."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ SHAP = ("shap", "plots/resources/bundle.js")
 
 
 def rounded(values: Any, digits: int = 4) -> Any:
-    """Nested lists, to `digits` digits of the values' range, which is finer than a pixel."""
+    """Return nested lists, rounded to `digits` digits of the values' range: finer than a pixel."""
     numbers = np.asarray(values, float)
     finite = numbers[np.isfinite(numbers)]
     span = (np.ptp(finite) or np.abs(finite).max()) if finite.size else 0
@@ -29,13 +29,16 @@ def rounded(values: Any, digits: int = 4) -> Any:
 
 
 def script_json(data: Any) -> Markup:
-    """JSON for a script element. With no `<` in it, no name can end the element. NaN is null."""
+    """Encode data as JSON for a script element, with NaN as null.
+
+    The text holds no `<`, so that no name can end the element.
+    """
     text = msgspec.json.encode(data, enc_hook=lambda value: value.tolist()).decode()
     return Markup(text.replace("<", "\\u003c"))
 
 
 def packaged_script(package: str, path: str) -> Markup:
-    """A file of an installed package, found without the seconds that importing it takes."""
+    """Read a script from an installed package, without the seconds that importing it takes."""
     spec = find_spec(package)
     file = Path(spec.origin).parent / path if spec and spec.origin else None
     if file is None or not file.exists():
@@ -45,6 +48,7 @@ def packaged_script(package: str, path: str) -> Markup:
 
 @cache
 def templates() -> jinja2.Environment:
+    """Return the Jinja environment for this package's HTML templates."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("spark_featimp", "."),
         autoescape=True,

@@ -1,4 +1,4 @@
-"""Fallback fonts, so that names in any script show wherever the machine has a font for them."""
+"""Finds fallback fonts, so that names in any script show if the machine has a font for them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from matplotlib.text import Text
 
 
 def add_fallbacks(ax: Axes) -> None:
+    """Give each text on the axes further fonts for the characters that its own lacks."""
     for text in ax.findobj(Text):
         if text.get_text().isascii():
             continue
@@ -29,7 +30,7 @@ def _family_with(character: str) -> str | None:
 
 @cache
 def _fonts() -> list[tuple[str, FT2Font]]:
-    """One face of each family, regular sans-serif ones first."""
+    """Return one face of each family, regular sans-serif ones first."""
     manager = font_manager.fontManager
     # matplotlib lists fonts once and caches that on disk, so it misses those installed since.
     for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:

@@ -1,4 +1,4 @@
-"""Interactive force plots, drawn by shap's own JavaScript.
+"""Builds interactive force plots, which shap's own JavaScript draws.
 
 shap's Python wrappers paste names into a script element as they are, so the page is built here.
 """
@@ -19,11 +19,15 @@ from spark_featimp.storage import Location, PathLike
 
 
 def single_row(steps: Steps, link: str, unit: str) -> dict[str, Any]:
-    """What force.js draws. Values are part of the names, since shap would reformat them."""
+    """Return what force.js draws for one row.
+
+    Values are part of the names, since shap would reformat them.
+    """
     return _shared(steps.labels, steps.base, link, unit) | {"effects": steps.effects.tolist()}
 
 
 def stacked_rows(rows: Contributions, link: str, most_features: int) -> dict[str, Any]:
+    """Return what force.js draws for many rows side by side."""
     names, effects = rows.largest(most_features)
     n_real = rows.n_single(names)
     return _shared(short_labels(names), rows.base, link, rows.unit_under(link)) | {
@@ -52,9 +56,11 @@ class ForcePlot:
     data: dict[str, Any]
 
     def html(self) -> str:
+        """Return the whole page."""
         return templates().get_template("plots/force.html.j2").render(data=self.data)
 
     def save(self, path: PathLike) -> str:
+        """Write the page to a file, and return that file's path or URI."""
         target = Location.of(path)
         target.write_bytes(self.html().encode())
         return target.uri

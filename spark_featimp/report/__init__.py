@@ -1,1 +1,1 @@
-"""A run for other readers: the HTML report, the notebook view, and MLflow."""
+"""Presents a run to other readers: as an HTML report, in a notebook, and in MLflow."""

@@ -1,4 +1,4 @@
-"""The charts that cover the whole model, as the plain data that charts.js draws."""
+"""Builds the charts that cover the whole model, as the plain data that charts.js draws."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ def axis_chart(axis: Axis) -> Chart:
 
 
 def bar_chart(data: bars.Bars, title: str, reading: str, label_width: int = 32) -> Chart:
+    """Return a bar chart. `reading` is the sentence that tells how to read it."""
     names = short_labels(data.values.columns, 24)
     return {
         "kind": "bars",
@@ -47,6 +48,7 @@ def bar_chart(data: bars.Bars, title: str, reading: str, label_width: int = 32) 
 
 
 def overview(run: RunTables) -> Chart:
+    """Return the chart of the best features, by each method's share of importance."""
     reading = (
         "A longer bar means that the model depends more on the feature. Each method's bars add up "
         "to 100% over all features."
@@ -55,7 +57,7 @@ def overview(run: RunTables) -> Chart:
 
 
 def importance_charts(run: RunTables) -> list[Chart]:
-    """Each method and metric in its own units, and then by segment."""
+    """Return a chart for each method and metric in its own units, and then those by segment."""
     table = run.table("importance")
     if table is None:
         return []
@@ -76,6 +78,7 @@ def importance_charts(run: RunTables) -> list[Chart]:
 
 
 def interaction_charts(run: RunTables, output: str, surfaces: Surfaces | None) -> list[Chart]:
+    """Return one output's charts of the strongest pairs, and of two-feature dependence."""
     charts = [
         bar_chart(bars.interactions(run, one.name, output, 10), one.label, one.reading, 120)
         for one in map(method_named, ("interaction_strength", "shap_interactions"))
@@ -106,7 +109,7 @@ def _link(rows: Contributions) -> str:
 
 
 def explained_rows(rows: Contributions) -> list[list[Chart]]:
-    """A waterfall and a force plot each, for the highest, middle and lowest prediction."""
+    """Return a waterfall and a force plot each for the highest, middle and lowest prediction."""
     order, link = np.argsort(rows.predictions, kind="stable"), _link(rows)
     picks = {order[0]: "Lowest", order[len(order) // 2]: "Middle", order[-1]: "Highest"}
     explained: list[list[Chart]] = []
@@ -138,6 +141,7 @@ def explained_rows(rows: Contributions) -> list[list[Chart]]:
 
 
 def stacked_force(run: RunTables, rows: Contributions) -> Chart:
+    """Return the force plot of many sampled rows side by side."""
     sample = run.table("shap_sample")
     rows = Contributions(run, sample, rows.output.label, min(len(rows), _STACKED_ROWS))
     return {

@@ -1,4 +1,4 @@
-"""The report's beeswarm and scatter charts, of whole rows or of pooled dots.
+"""Builds the report's beeswarm and scatter charts, of whole rows or of pooled dots.
 
 Pooled dots look much the same, but one feature's cannot be matched with another's:
 
@@ -31,6 +31,7 @@ _POOLED_READING = f" Dots are moved to the mean of {FEWEST_ROWS} or more with li
 
 
 def beeswarm(rows: Contributions, *, pooled: bool) -> Chart:
+    """Return the beeswarm chart of the most important features, of pooled dots or whole rows."""
     swarms = rows.swarms(_MOST_SWARMS)
     if pooled:
         swarms = _pooled_swarms(swarms)
@@ -136,6 +137,7 @@ def _pooled_axis(name: str, values: pd.Series, most_categories: int) -> Axis:
 
 
 def _dots(rows: Contributions, feature: int) -> Chart:
+    """Return one output's dots, coloured by the feature that interacts most with this one."""
     dots = {"y": rounded(rows.effects[:, feature], 3), "unit": _unit(rows)}
     if (partner := rows.partner(feature)) is None:
         return dots

@@ -1,4 +1,4 @@
-"""The report's section on each feature, within a budget of bytes."""
+"""Builds the report's section on each feature, within a budget of bytes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOST_WITH_ROWS = 100
 _MOST_CATEGORIES = 30
 _ICE_ROWS = 40
 _CURVES_PART = 0.7
-"""Of the budget, so that many features' curves leave room for the best features' rows."""
+"""The share of the budget that curves may take, leaving room for the best features' rows."""
 
 
 def _size(data: Any) -> int:
@@ -26,7 +26,7 @@ def _size(data: Any) -> int:
 
 
 class Features:
-    """Best first: every feature gets its curves, and then its rows, while there is room."""
+    """Builds a section for each feature, best first."""
 
     def __init__(
         self,
@@ -55,12 +55,14 @@ class Features:
             self.notes.append(f"The best {_MOST_LISTED:,} of {len(names):,} features are listed.")
 
     def fill(self, budget: int) -> None:
+        """Give the sections their curves, and then their rows, while `budget` bytes last."""
         room = budget - _size(self.sections)
         room -= self._add(self._curves, _MOST_LISTED, _CURVES_PART * room, "curves")
         if self._rows or self._run.table("ice_sample") is not None:
             self._add(self._row_level, _MOST_WITH_ROWS, room, "sampled rows")
 
     def _add(self, make: Callable[[str], Chart], most: int, room: float, what: str) -> int:
+        """Add what `make` gives to up to `most` sections within `room`. Return the bytes used."""
         used = 0
         for i, section in enumerate(self.sections):
             part = make(section["name"])
@@ -100,13 +102,13 @@ class Features:
 
 
 def _ice(curve: Curve) -> Chart:
-    """`limits` are those of the plain curves, and of the centred ones."""
+    """Return the ICE curves to draw, with the `limits` of the plain and of the centred ones."""
     limits = [curve.limits(), curve.centered().limits()]
     return {"curves": rounded(curve.ice[:, curve.axis.drawn]), "limits": limits}
 
 
 def _curve_chart(curves: list[Curve]) -> Chart:
-    """One curve per output; they share all but their heights."""
+    """Return the chart of one curve for each output. They share all but their heights."""
     first, shown = curves[0], curves[0].axis.drawn
     bars = first.histogram
     return {

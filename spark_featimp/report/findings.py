@@ -1,4 +1,4 @@
-"""What the report says first: the scores, the ranking, disagreements and what could be pruned."""
+"""Works out what the report says first: scores, ranking, disagreements and what could be pruned."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_DISAGREEMENTS = 4
 
 @dataclass(frozen=True)
 class Standing:
-    """What one method says of a feature."""
+    """Tells what one method says of a feature."""
 
     method: str
     rank: int
@@ -28,16 +28,18 @@ class Standing:
 
 
 class Findings:
+    """Answers the questions that the report's first section asks of a run."""
+
     def __init__(self, run: RunTables) -> None:
         self._run = run
         self.shares = self.ranks = pd.DataFrame()
         if run.table("importance") is not None:
             self.shares, self.ranks = bars.standings(run, "share"), bars.standings(run, "rank")
         self.methods = list(self.shares)
-        """Their labels. The first one orders the ranking."""
+        """The methods' labels. The first one orders the ranking."""
 
     def scores(self) -> list[tuple[str, str]]:
-        """The model's own score on all rows, for each metric. Errors are shown as positive."""
+        """Return each metric's name and the model's score on all rows, with errors as positive."""
         if (table := self._run.table("importance_repeats")) is None:
             return []
         rows = table.to_pandas()
@@ -53,17 +55,17 @@ class Findings:
 
     @property
     def scores_tell_nothing(self) -> bool:
-        """Tell whether the advice found permutation and drop-column importance to be noise."""
+        """Whether the advice found permutation and drop-column importance to be noise."""
         advice = self._run.record.advice
         return advice is not None and advice.doubt in ("no_better_than_constant", "no_importance")
 
     def leaders(self) -> list[tuple[str, float]]:
-        """The best three features, and their shares, by the leading method."""
+        """Return the best three features, and their shares, by the leading method."""
         best = self.shares[self.methods[0]].nlargest(3)
         return list(best[best > 0].items())
 
     def disagreements(self) -> list[tuple[str, Standing, Standing]]:
-        """Features that matter to one method, with its view and the most contrary one.
+        """Return features that matter to one method, with its view and the most contrary one.
 
         The other method gives a third of the share or less, or ranks it twice as far down.
         """
@@ -83,7 +85,7 @@ class Findings:
         return found[:_MOST_DISAGREEMENTS]
 
     def prunable(self) -> dict[str, str | None] | None:
-        """By candidate, its twin if it has one. None when the run cannot tell."""
+        """Return each candidate to prune, with its twin if any. None if the run cannot tell."""
         table = self._run.table("ranking")
         if table is None or table["prune"].null_count == len(table):
             return None

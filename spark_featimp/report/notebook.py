@@ -1,4 +1,4 @@
-"""A result as a notebook shows it."""
+"""Renders a result as a notebook shows it."""
 
 from __future__ import annotations
 

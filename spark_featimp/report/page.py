@@ -1,4 +1,4 @@
-"""The report: one HTML file that works offline."""
+"""Renders the report: one HTML file that works offline."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ _COLORS = {
 
 
 def write_report(run: Run, path: PathLike | None, *, rows: bool) -> str:
+    """Write the report to a file or into a folder, by default the run's. Return where it is."""
     target = run.folder if path is None else Location.of(path)
     if target is None:
         raise OptionError(

@@ -1,7 +1,7 @@
-"""What the report and MLflow get of a run, unless whole rows are asked for.
+"""Limits what the report and MLflow get of a run, unless whole rows are asked for.
 
-A summary gives a row away when it rests on too few of them: a segment of one row has that row's
-ICE curve as its PDP, and a category of one row may be a name. So such parts are left out.
+A summary gives a row away when it rests on too few of them: a segment of one row has that row's ICE
+curve as its PDP, and a category of one row may be a name. So such parts are left out.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _QUOTED_ERROR = re.compile(r"(: | ?\().*", re.DOTALL)
 
 
 class AnonymousRun:
-    """A run's small tables and record, less all that could name a row or describe a single one.
+    """Shows a run's small tables and record, less all that could name or describe a single row.
 
     It has no samples, no background and no per-row tables.
     """

@@ -1,4 +1,4 @@
-"""Attaching a run's small tables and report to an MLflow run."""
+"""Attaches a run's small tables and report to an MLflow run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from spark_featimp.runs import REPORT_FILE, RUN_TABLE, Run, new_run_id, summary_
 
 
 def log_run(run: Run, *, rows: bool, experiment: str | None) -> str:
-    """Under `spark_featimp/<run id>/`, so that several results can share one MLflow run."""
+    """Log a run's small tables and report to MLflow, and return the MLflow run's id.
+
+    They go under `spark_featimp/<run id>/`, so that several results can share one MLflow run.
+    """
     try:
         import mlflow
         from mlflow.exceptions import MlflowException

@@ -1,4 +1,4 @@
-"""Turning Spark's pages of Java into the one message that matters."""
+"""Turns Spark's pages of Java into the one message that matters."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _KNOWN_FAILURES = {
     "JSONOptionsInRead": _NOT_UTF8,
 }
 _secrets: set[str] = set()
-"""Those of all data that this process has opened: any later job may read it, and quote them."""
+"""The secrets of all data that this process has opened. Any later Spark job may quote them."""
 
 
 def without_secrets(said: str) -> str:
@@ -48,7 +48,10 @@ def without_secrets(said: str) -> str:
 
 @contextmanager
 def relayed_errors() -> Iterator[None]:
-    """On a worker: only text reaches the driver, so spell our errors in a form that survives."""
+    """Spell this package's errors on a worker so that `spark_errors` can raise them again.
+
+    Only an error's text reaches the driver, so its type and message are encoded in that.
+    """
     try:
         yield
     except FeatimpError as error:
@@ -57,7 +60,7 @@ def relayed_errors() -> Iterator[None]:
 
 
 def raised(*parts: str | Column) -> Column:
-    """The same from SQL: an expression that fails with a `DataError` made of `parts`."""
+    """Return a SQL expression that fails, on the driver, with a `DataError` made of `parts`."""
     message = F.concat_ws("", *(F.lit(part) for part in parts))
     marked = F.concat(message, F.lit(" [featimp-error:DataError:"), F.hex(message), F.lit(":]"))
     return F.raise_error(marked)
@@ -70,7 +73,11 @@ def spark_errors(
     remedy: str = "",
     secrets: Sequence[str] = (),
 ) -> Iterator[None]:
-    """On the driver, around a Spark action. From now on, none of Spark's text shows `secrets`."""
+    """Turn the failure of a Spark action into an error of `kind`, with its cause and remedy.
+
+    Errors that a worker relayed keep their own type and message. From this call on, no text from
+    Spark shows `secrets`.
+    """
     _secrets.update(secrets)
     try:
         with _interruptible(), _quiet_queries():
@@ -124,7 +131,7 @@ def _interruptible() -> Iterator[None]:
 
 @contextmanager
 def _quiet_queries() -> Iterator[None]:
-    """Spark 4 logs a failed query as a page of JSON, besides raising its error."""
+    """Keep Spark 4 from logging a failed query as a page of JSON, besides raising its error."""
     with ExitStack() as undo:
         with suppress(ImportError):
             from pyspark.logger import PySparkLogger
@@ -137,6 +144,7 @@ def _quiet_queries() -> Iterator[None]:
 
 
 def _ours(text: str) -> FeatimpError | None:
+    """Rebuild the error that `relayed_errors` or `raised` encoded in `text`, if there is one."""
     relayed = _RELAYED.search(text)
     if relayed is None:
         return None

@@ -1,4 +1,4 @@
-"""Asking the workers, before the long work, whether they have its packages and reach its output."""
+"""Asks the workers, before the long work, whether they have its packages and reach its output."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ _ALWAYS = frozenset(
 
 
 def check_workers(spark: SparkSession, model: Model) -> None:
-    """Otherwise a missing package would show only after the data had been counted and profiled."""
+    """Require that the workers can import this package and all that the model needs.
+
+    Otherwise a missing package would show only after the data had been counted and profiled.
+    """
     if not is_local(spark):
         _check(spark, _ALWAYS | (set() if model.runs_in_spark else modules_of_model(model)))
 

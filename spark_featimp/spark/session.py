@@ -1,4 +1,4 @@
-"""Finding or starting the Spark session."""
+"""Finds or starts the Spark session."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _ours: list[SparkSession] = []
 
 
 def get_session() -> SparkSession:
-    """The active session, or the platform's, or else a new local one."""
+    """Return the active session, or the platform's, or else a new local one."""
     with suppress(Exception):  # the type differs between versions, and between classic and Connect
         return SparkSession.active()  # also finds one that another thread started
     if on_databricks() or "SPARK_REMOTE" in os.environ:
@@ -56,13 +56,13 @@ def get_session() -> SparkSession:
 
 
 def stop_our_session() -> None:
-    """Stopping a platform's own session would hang a Databricks job."""
+    """Stop the session if `get_session` started it. Stopping Databricks' own would hang the job."""
     while _ours:
         _ours.pop().stop()
 
 
 def _share_interpreter(spark: SparkSession) -> None:
-    """Workers must see what the driver sees, even when the package is not installed."""
+    """Give local workers the driver's Python and path, even if the package is not installed."""
     context = spark.sparkContext
     context.pythonExec = sys.executable
     context.environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -89,7 +89,7 @@ def _start_local() -> SparkSession:
 
 @contextmanager
 def _standard_error(descriptor: int) -> Iterator[None]:
-    """Java keeps the standard error that it starts with."""
+    """Redirect standard error for a while. Java keeps the one that it starts with."""
     terminal = os.dup(2)
     os.dup2(descriptor, 2)
     try:

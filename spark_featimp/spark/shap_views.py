@@ -1,4 +1,4 @@
-"""Other shapes of the wide `shap_values` table."""
+"""Reshapes the wide `shap_values` table."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from pyspark.sql import types as T
 
 
 def _entries(values: DataFrame) -> Column:
-    """An array with one struct per feature. Its first two fields sort the strongest first."""
+    """Return an array with a struct per feature.
+
+    Their first two fields sort the strongest first.
+    """
     kind: Any = values.schema["value"].dataType
     entries = []
     for position, field in enumerate(kind.fields):
@@ -40,8 +43,10 @@ def _one_row_per_entry(values: DataFrame, entries: Column, *, ranked: bool) -> D
 
 
 def long(values: DataFrame) -> DataFrame:
+    """Return a row for each explained row, output and feature."""
     return _one_row_per_entry(values, _entries(values), ranked=False)
 
 
 def top_reasons(values: DataFrame, k: int) -> DataFrame:
+    """Return the `k` features of largest absolute SHAP value for each row and output, ranked."""
     return _one_row_per_entry(values, F.slice(F.sort_array(_entries(values)), 1, k), ranked=True)

@@ -1,1 +1,1 @@
-"""Scorers as mergeable states, so that a score over many blocks is that of the pooled rows."""
+"""Computes scores from states that merge, so that blocks give the score of their pooled rows."""

@@ -1,4 +1,7 @@
-"""What every metric provides."""
+"""Defines what every metric provides.
+
+A *candidate* is one set of answers for the same rows, such as those after one shuffle.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from spark_featimp.models.model import Response
 
 
 class Truth(NamedTuple):
-    """What a metric knows of some rows, besides the model's answers."""
+    """Holds what a metric knows of some rows, besides the model's answers."""
 
     y: np.ndarray
     """Targets of shape (rows, outputs), or class positions of shape (rows,)."""
@@ -25,25 +28,29 @@ class Truth(NamedTuple):
     """Each row's query, as a number."""
 
     def take(self, rows: Any) -> Truth:
+        """Return the same for the rows at these positions."""
         weights = None if self.weights is None else self.weights[rows]
         queries = None if self.queries is None else self.queries[rows]
         return Truth(self.y[rows], weights, self.is_all, self.groups[rows], queries)
 
     @property
     def row_weights(self) -> np.ndarray:
-        """Contiguous and writable, so that the kernels are compiled for one kind of array."""
+        """Each row's weight, or 1 if there are none.
+
+        The array is contiguous and writable, so that the kernels are compiled for one kind only.
+        """
         if self.weights is None:
             return np.ones(len(self.y))
         return np.require(self.weights, float, ["C", "W"])
 
 
 class Measured(NamedTuple):
-    """What a metric makes of several candidates' answers on one block."""
+    """Holds what a metric makes of several candidates' answers on one block."""
 
     state: Partial
     influence: np.ndarray | None = None
-    """Shape (candidates, rows, outputs). To first order the metric's value is a constant plus the
-    weighted mean of these, as a mean loss is the mean of the rows' losses."""
+    """Each row's effect on the value, of shape (candidates, rows, outputs). To first order the
+    value is a constant plus their weighted mean, as a mean loss is the mean of the rows' losses."""
 
 
 @dataclass(kw_only=True)
@@ -61,17 +68,17 @@ class Metric:
     """Whether the score is relative to a constant model's loss, its *reference*, as R² is."""
 
     state_bytes = 16
-    """Roughly, for one candidate."""
+    """The rough size of one candidate's state."""
     seconds_per_row = 7e-9
-    """Roughly, for one candidate and output."""
+    """The rough time that a row takes, for one candidate and output."""
     has_interval = True
 
     def measure(self, truth: Truth, answers: Any) -> Measured:
-        """`answers` has shape (candidates, rows, outputs)."""
+        """Reduce a block's answers, of shape (candidates, rows, outputs), to a mergeable state."""
         raise NotImplementedError
 
     def value(self, state: Any) -> np.ndarray:
-        """Shape (candidates, outputs), or (candidates, 1)."""
+        """Turn a merged state into values of shape (candidates, outputs), or (candidates, 1)."""
         raise NotImplementedError
 
     def error(self, state: Any) -> np.ndarray | float:
@@ -94,14 +101,15 @@ class Metric:
         return shares[None, 1:] if len(shares) == 2 else shares[None]
 
     def reference_state(self, truth: Truth) -> Partial:
-        """For a relative score: what the constant model's loss is found from."""
+        """Return the state from which a relative score finds the constant model's loss."""
         raise NotImplementedError
 
     def reference(self, state: Any) -> np.ndarray:
-        """Shape (outputs,), or (1,)."""
+        """Turn that state, once merged, into a loss of shape (outputs,), or (1,)."""
         raise NotImplementedError
 
     def reference_error(self, state: Any) -> np.ndarray | float:
+        """Return how far binning may have moved `reference` from that of the pooled rows."""
         return 0.0
 
     def score(self, value: np.ndarray, reference: np.ndarray | None) -> np.ndarray:
@@ -114,10 +122,10 @@ class Metric:
 
 
 class MeanLoss(Metric):
-    """The weighted mean of a loss per row."""
+    """Scores by the weighted mean of a loss per row."""
 
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """Shape (candidates, rows, outputs), or (candidates, rows, 1)."""
+        """Return each row's loss, of shape (candidates, rows, outputs) or (candidates, rows, 1)."""
         raise NotImplementedError
 
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:

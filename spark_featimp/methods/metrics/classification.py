@@ -1,4 +1,4 @@
-"""Classification metrics: from confusion counts, and from probabilities."""
+"""Computes classification metrics, from confusion counts and from probabilities."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ _MOST_NUDGED_CLASSES = 4  # each cell of the confusion matrix costs a call of th
 
 
 class Accuracy(MeanLoss):
+    """Scores by the share of rows whose predicted class is right."""
+
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return answers == y[:, None]
 
 
 @dataclass
 class _Confusion:
-    """The cells of a confusion matrix that hold any rows, and their weights."""
+    """Keeps the cells of a confusion matrix that hold any rows, and their weights."""
 
     cells: np.ndarray
     weights: np.ndarray
@@ -41,7 +43,7 @@ class _Confusion:
 
 @dataclass(kw_only=True)
 class FromConfusion(Metric):
-    """scikit-learn's own function, given each cell of the confusion matrix as one weighted row."""
+    """Calls scikit-learn's own function, with each confusion matrix cell as one weighted row."""
 
     function: Callable[..., float]
     state_bytes = 1_000
@@ -82,7 +84,10 @@ def _of_true_class(y: np.ndarray, answers: np.ndarray) -> np.ndarray:
 
 
 class _ProperScore(MeanLoss):
-    """As a D² score, it is relative to predicting the classes' frequencies."""
+    """Scores probabilities.
+
+    As a D² score, it is relative to predicting the classes' frequencies.
+    """
 
     def reference_state(self, truth: Truth) -> Partial:
         return Reduced(np.bincount(truth.y, truth.weights, len(self.labels)))
@@ -90,6 +95,8 @@ class _ProperScore(MeanLoss):
 
 @dataclass(kw_only=True)
 class LogLoss(_ProperScore):
+    """Scores by minus the log of the true class's probability, clipped at `epsilon`."""
+
     epsilon: float = 0.0
 
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
@@ -100,7 +107,7 @@ class LogLoss(_ProperScore):
 
 
 class Brier(_ProperScore):
-    """Summed over classes, and halved when there are two."""
+    """Scores by the squared error of the probabilities: summed over classes, and halved for two."""
 
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         true = y[:, None] == (np.arange(answers.shape[-1]) if answers.shape[-1] > 1 else 1)
@@ -112,6 +119,8 @@ class Brier(_ProperScore):
 
 
 class TopK(MeanLoss):
+    """Scores by the share of rows whose class is among the `k` with the highest scores."""
+
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         scores = answers if answers.shape[-1] > 1 else np.concatenate([1 - answers, answers], -1)
         own = _of_true_class(y, scores)

@@ -1,4 +1,4 @@
-"""Metrics of how well scores order the rows: ROC AUC and average precision."""
+"""Computes the metrics of how well scores order the rows: ROC AUC and average precision."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from spark_featimp.trees.jit import kernel
 
 
 class _Curve(NamedTuple):
-    """One of the curves that a metric averages: two kinds of row, ordered by one output."""
+    """Names one of the curves that a metric averages: two kinds of row, ordered by one output."""
 
     output: int
     negative: int
@@ -33,6 +33,7 @@ class CurveMetric(Metric):
     seconds_per_row = 6e-8
 
     def of_curve(self, negative: np.ndarray, positive: np.ndarray) -> float:
+        """Return the metric's value for one curve."""
         raise NotImplementedError
 
     def slopes(self, negative: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,6 +128,8 @@ def _add_slopes(
 
 
 class RocAuc(CurveMetric):
+    """Scores by the share of pairs in which the positive row ranks above the negative one."""
+
     resolution = Resolution(of_all=1 / 2_048)
     state_bytes = 100_000
 
@@ -149,7 +152,10 @@ class RocAuc(CurveMetric):
 def _auc_slopes(
     negative: np.ndarray, positive: np.ndarray, n_negative: float, n_positive: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A row's slope is the share of its pairs in the right order, less the AUC, over its class."""
+    """Return the derivatives of the AUC by each negative and each positive weight.
+
+    A row's slope is the share of its pairs in the right order, less the AUC, over its class.
+    """
     of_negative, of_positive = np.empty(len(negative)), np.empty(len(negative))
     per_pair = 1 / (n_negative * n_positive)
     below, above, auc = 0.0, n_positive, 0.0
@@ -167,6 +173,8 @@ def _auc_slopes(
 
 
 class AveragePrecision(CurveMetric):
+    """Scores by the mean, over the positive rows, of the precision at each one's score."""
+
     # It hangs on the very highest scores, so bins stay fine at the ends.
     resolution = Resolution(of_all=1 / 8_192, of_tail=1 / 1_000)
     state_bytes = 600_000

@@ -1,4 +1,4 @@
-"""Scorers that we cannot see into. They get all rows at once, never an average over blocks."""
+"""Runs scorers that cannot be looked into. They get all rows at once, never a mean over blocks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from spark_featimp.models.serialized import SerializedModel, model_input, models
 
 @dataclass(kw_only=True)
 class Pooled(Metric):
-    """A `make_scorer` object around an unknown function of labels and predictions."""
+    """Calls the unknown function of a `make_scorer` object on all blocks' labels and answers."""
 
     function: Callable[..., float]
     scored_label: Any = None
@@ -57,23 +57,27 @@ class Pooled(Metric):
 
 @dataclass
 class ModelInputs:
-    """What stands in for the answers when the scorer asks the model itself."""
+    """Stands in for the answers when the scorer asks the model itself."""
 
     serialized: SerializedModel
     frames: list[pd.DataFrame]
-    """One for each candidate."""
+    """The model's input for each candidate."""
 
 
 @dataclass(kw_only=True)
 class OnModel(Metric):
-    """A callable `scorer(model, X, y)`. It may use anything of the model and the rows, so it gets
-    the user's own model and the whole shuffled table, which must fit one block."""
+    """Calls a user's `scorer(model, X, y)`.
+
+    It may use anything of the model and the rows, so it gets the user's own model and the whole
+    shuffled table, which must fit one block.
+    """
 
     function: Callable[..., Any]
     key: Any = None
     """Which of the scores to take, if the function returns a mapping."""
 
     def call(self, serialized: SerializedModel, frame: pd.DataFrame, truth: Truth) -> Any:
+        """Return the scorer's result on one frame: a number, or a mapping of scores."""
         y = np.array(self.labels)[truth.y] if self.labels else _squeezed(truth.y)
         options = {} if truth.weights is None else {"sample_weight": truth.weights}
         matrix = serialized.model.own_input(model_input(frame, serialized.names))

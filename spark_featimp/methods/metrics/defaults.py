@@ -1,4 +1,4 @@
-"""The score that a model gets when the user names none."""
+"""Chooses the score that a model gets when the user names none."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _WITHOUT_A_SCORE = {"anomaly_detector": "an anomaly detector", "survival": "a su
 
 
 class LabelsFound(NamedTuple):
-    """How a classifier's label column differs from its classes."""
+    """Tells how a classifier's label column differs from its classes."""
 
     has_unseen: bool = False
     lacks_a_class: bool = False

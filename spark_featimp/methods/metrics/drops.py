@@ -1,4 +1,4 @@
-"""From a metric's merged values to a drop in score, with its interval and its error bound."""
+"""Turns a metric's merged values into a drop in score, with its interval and its error bound."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from spark_featimp.methods.metrics.jackknife import GroupSums, half_width
 
 
 class Values(NamedTuple):
-    """A metric's values for some candidates, over all rows."""
+    """Holds a metric's values for some candidates, over all rows."""
 
     value: np.ndarray
-    """Shape (candidates, outputs)."""
+    """The values, of shape (candidates, outputs)."""
     error: np.ndarray
-    """Of the same shape: how far binning may have moved each."""
+    """How far binning may have moved each value."""
     group_sums: GroupSums
 
     @staticmethod
@@ -31,13 +31,13 @@ class Values(NamedTuple):
 
 
 class Drop(NamedTuple):
-    """How much lower some candidates score than a baseline."""
+    """Tells how much lower some candidates score than a baseline."""
 
     baseline: np.ndarray
     """One score, or one for each candidate."""
     scores: np.ndarray
     half_width: float = np.nan
-    """Of the 95% interval of the mean drop."""
+    """Half the width of the 95% interval of the mean drop."""
     error_bound: float = 0.0
     """How far binning may have moved the mean drop."""
 
@@ -55,7 +55,7 @@ class Drop(NamedTuple):
 
 
 class Yardstick(NamedTuple):
-    """A metric, with what it needs to turn its values on one set of rows into scores."""
+    """Turns a metric's values on one set of rows into scores, and into drops with intervals."""
 
     metric: Metric
     n_rows: int
@@ -65,11 +65,15 @@ class Yardstick(NamedTuple):
     """For a relative score, the loss of the constant model."""
 
     def scores(self, values: Values) -> np.ndarray:
+        """Return one greater-is-better score for each candidate."""
         reference = None if self.reference is None else self.reference.value
         return self.metric.score(values.value, reference)
 
     def drop_by_shuffling(self, baseline: Values, shuffled: Values) -> Drop:
-        """The group sums of `shuffled` are of its change from the baseline."""
+        """Return the drop in score from the rows as they are to their shuffled copies.
+
+        The group sums of `shuffled` must be of its change from the baseline.
+        """
         pulls = self._pulls(baseline) + self._pulls(shuffled)
         spread = self._left_out(baseline, self._pulls(baseline)) - self._left_out(shuffled, pulls)
         sums = shuffled.group_sums
@@ -78,7 +82,10 @@ class Yardstick(NamedTuple):
         return self._drop(baseline, shuffled, width)
 
     def drop_between_models(self, baseline: Values, others: Values) -> Drop:
-        """With several candidates, the interval also covers what differs from fit to fit."""
+        """Return the drop in score from one model to others, on the same rows.
+
+        With several candidates, the interval also covers what differs from fit to fit.
+        """
         spread = self._left_out(baseline, self._pulls(baseline))
         spread = spread - self._left_out(others, self._pulls(others))
         drops = self.scores(baseline) - self.scores(others)

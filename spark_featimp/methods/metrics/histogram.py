@@ -1,4 +1,4 @@
-"""Sorted histograms that merge, for the metrics that depend on the order of all rows."""
+"""Keeps sorted histograms that merge, for the metrics that depend on the order of all rows."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ _SIGN = np.uint64(1 << 63)
 
 
 class Resolution(NamedTuple):
-    """How much of the weight one bin may hold, unless its values are all equal."""
+    """Limits how much of the weight one bin may hold, unless its values are all equal."""
 
     of_all: float
-    """As a share of all weight."""
+    """The limit as a share of all weight."""
     of_tail: float = np.inf
-    """As a share of the weight between the bin and the nearer end."""
+    """The limit as a share of the weight between the bin and the nearer end."""
 
 
 @dataclass
 class Histogram:
-    """Sums of weights by value, in rising order.
+    """Holds sums of weights by value, in rising order.
 
     A value's key is its bit pattern, turned so that keys sort as the values do. A bin holds all
     keys with some prefix, so two bins are either apart or nested, and merging never has to split
@@ -35,9 +35,9 @@ class Histogram:
     ends: np.ndarray
     """Each bin's highest key."""
     sums: np.ndarray
-    """Shape (columns, bins)."""
+    """The sums, of shape (columns, bins)."""
     resolution: Resolution | None = None
-    """None while it is exact, with a bin for each distinct value."""
+    """How coarse it is; None while it is exact, with a bin for each distinct value."""
     n_weights: int = 1
     """How many of the first columns add up to a bin's weight."""
 
@@ -70,7 +70,10 @@ class Histogram:
         return Histogram(*bins, resolution, self.n_weights)
 
     def merge(self, other: Self) -> Histogram:
-        """Blocks merge in the order of their numbers, so the bins are the same on any cluster."""
+        """Return the histogram of both sets of rows, at this one's resolution.
+
+        Blocks merge in the order of their numbers, so the bins are the same on any cluster.
+        """
         starts = np.concatenate([self.starts, other.starts])
         order = np.argsort(starts, kind="stable")
         starts = starts[order]

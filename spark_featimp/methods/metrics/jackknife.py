@@ -1,4 +1,4 @@
-"""Intervals that cover the sampling of the test rows, by a jackknife over hash groups of rows.
+"""Finds intervals that cover the sampling of the test rows, by a jackknife over groups of rows.
 
 Rows fall into groups by a hash of their identity. Each block notes how much each group pulls a
 metric's value, and these sums merge. The spread of the importance, as one group after another is
@@ -30,14 +30,14 @@ _LEAST_VARIANCE_KEPT = 0.25  # of the groups' spread, when the pairs' squares ar
 
 @dataclass
 class GroupSums:
-    """How far each group of rows pulls a metric's value, summed over candidates and blocks."""
+    """Tells how far each group of rows pulls a metric's value, over all candidates and blocks."""
 
     sums: np.ndarray
-    """Shape (groups, outputs). NaN where the metric could not say."""
+    """The pulls, of shape (groups, outputs); NaN where the metric could not say."""
     counted_twice: np.ndarray
-    """Shape (outputs,): the squares of the pairs that stand in two groups."""
+    """The squares of the pairs that stand in two groups, of shape (outputs,)."""
     weight: float
-    """Of all rows of all candidates."""
+    """The weight of all rows of all candidates."""
     is_total: bool = False
     """Whether the metric is a sum over rows, such as a profit, and `sums` are of its mean."""
 
@@ -55,12 +55,12 @@ class GroupSums:
 
 
 class Shuffle(NamedTuple):
-    """What shuffled candidates are compared with."""
+    """Holds what shuffled candidates are compared with, and the groups of their donors."""
 
     donor_groups: np.ndarray
-    """Shape (candidates, rows)."""
+    """The group of each row's donor, of shape (candidates, rows)."""
     answers: Any
-    """Those for the rows as they are."""
+    """The answers for the rows as they are."""
     influence: np.ndarray | None
 
 
@@ -111,7 +111,7 @@ def _sum_by_group(
 def sums_by_rescoring(
     metric: Metric, truth: Truth, answers: Any, shuffle: Shuffle | None
 ) -> GroupSums:
-    """The same for a metric that cannot tell each row's influence: score each group's rows.
+    """Find the group sums by scoring each group's rows, for a metric that gives no influence.
 
     The pairs' own squares stay unknown, so these intervals are a little too wide.
     """

@@ -1,4 +1,4 @@
-"""How a metric is called in plots and in sentences."""
+"""Spells the names of metrics for plots and sentences."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Normalised discounted cumulative gain, which scores a ranker within each query."""
+"""Computes the normalised discounted cumulative gain, which scores a ranker within each query."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from spark_featimp.methods.metrics.base import MeanLoss, Measured, Truth, weight
 
 @dataclass(kw_only=True)
 class Ndcg(MeanLoss):
-    """The mean over queries of scikit-learn's `ndcg_score`.
+    """Scores by the mean over queries of scikit-learn's `ndcg_score`.
 
-    A row's gain is its label, tied rows share their places, and a query without any gain scores
-    0. A query weighs the mean of its rows' weights. All rows of a query are in one block.
+    A row's gain is its label, tied rows share their places, and a query without any gain scores 0.
+    A query weighs the mean of its rows' weights. All rows of a query are in one block.
     """
 
     k: int | None = None

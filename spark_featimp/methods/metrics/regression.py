@@ -1,4 +1,7 @@
-"""Regression metrics. Several targets are averaged with equal weight, as in scikit-learn."""
+"""Computes regression metrics.
+
+Several targets are averaged with equal weight, as in scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +35,7 @@ def percentage(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def pinball(y: np.ndarray, predicted: np.ndarray, alpha: float = 0.5) -> np.ndarray:
+    """Return each row's loss as an estimate of the quantile `alpha`."""
     return np.maximum(alpha * (y - predicted), (alpha - 1) * (y - predicted))
 
 
@@ -41,6 +45,7 @@ def squared_log(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def poisson(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Return each row's Poisson deviance."""
     _require(
         y.min() >= 0 and predicted.min() > 0,
         "The Poisson deviance needs positive predictions and no negative label",
@@ -49,11 +54,13 @@ def poisson(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def gamma(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Return each row's gamma deviance."""
     _require(min(y.min(), predicted.min()) > 0, "The gamma deviance needs positive values")
     return 2 * (np.log(predicted / y) + y / predicted - 1)
 
 
 def tweedie(y: np.ndarray, predicted: np.ndarray, power: float = 0.0) -> np.ndarray:
+    """Return each row's Tweedie deviance. Powers 0, 1 and 2 are the normal, Poisson and gamma."""
     if power in (0, 1, 2):
         return (squared, poisson, gamma)[int(power)](y, predicted)
     has_valid_labels = power < 0 or (y.min() >= 0 if power < 2 else y.min() > 0)
@@ -80,6 +87,8 @@ def _quantiles(truth: Truth, share: float) -> np.ndarray:
 
 @dataclass(kw_only=True)
 class MeanError(MeanLoss):
+    """Scores by the mean of the error that `of_row` gives, or with `root` by its square root."""
+
     of_row: Callable[..., np.ndarray]
     root: bool = False
 
@@ -108,11 +117,15 @@ class _RelativeToVariance(Metric):
 
 
 class R2(_RelativeToVariance, MeanLoss):
+    """Scores by one minus the mean squared error over the labels' variance."""
+
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return squared(y, answers)
 
 
 class ExplainedVariance(_RelativeToVariance):
+    """Scores by one minus the errors' variance over the labels' variance."""
+
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
         errors = truth.y - answers
         moments = Moments.of(errors.swapaxes(1, 2), truth.weights)
@@ -124,7 +137,7 @@ class ExplainedVariance(_RelativeToVariance):
 
 @dataclass(kw_only=True)
 class D2Tweedie(MeanError):
-    """The share of the Tweedie deviance explained, by which generalised linear models score."""
+    """Scores by the share of the Tweedie deviance explained, as generalised linear models do."""
 
     of_row: Callable[..., np.ndarray] = tweedie
     is_relative: bool = True
@@ -143,6 +156,8 @@ class D2Tweedie(MeanError):
 
 
 class MaxError(Metric):
+    """Scores by the largest absolute error."""
+
     has_interval = False  # it rests on a single row
 
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
@@ -180,6 +195,8 @@ def _median(histogram: Histogram) -> _Median:
 
 
 class MedianError(Metric):
+    """Scores by the median absolute error, which it finds from a histogram of the errors."""
+
     state_bytes = 400_000
 
     def constants(self, truth: Truth) -> np.ndarray:
@@ -199,7 +216,7 @@ class MedianError(Metric):
 
 @dataclass(kw_only=True)
 class D2AbsoluteError(MeanError):
-    """The share of the absolute error that is explained, relative to predicting the median."""
+    """Scores by the share of the absolute error explained, relative to predicting the median."""
 
     of_row: Callable[..., np.ndarray] = absolute
     is_relative: bool = True

@@ -1,4 +1,7 @@
-"""From the `scoring` option to metrics. A name and a `make_scorer` object take the same route."""
+"""Turns the `scoring` option into metrics.
+
+A name and a `make_scorer` object take the same route.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +84,7 @@ _ON_CONFUSION = {
 
 
 def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """The scorer that asks the model's own `score` method."""
+    """Score a model by its own `score` method."""
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     return float(model.score(X, y, **weights))
 
@@ -103,6 +106,7 @@ def named_scorers(scoring: Any) -> dict[str, Any]:
 
 
 def _scorer(scorer: Any) -> Any:
+    """Return the scorer that a name stands for, or check that a callable is one."""
     from sklearn.metrics import get_scorer, get_scorer_names
 
     if scorer is None or isinstance(scorer, Ndcg):
@@ -202,7 +206,10 @@ def _check_ndcg(name: str, predictor: Predictor, run: RunOptions) -> None:
 
 
 def _likelihood_ratio(name: str, labels: list[Any] | None, *rows: Any, **options: Any) -> float:
-    """scikit-learn's scorer functions for these take no weights, which confusion counts need."""
+    """Return the positive or the negative likelihood ratio, whichever `name` is.
+
+    scikit-learn's scorer functions for these take no weights, which confusion counts need.
+    """
     from sklearn.metrics import class_likelihood_ratios
 
     if "replace_undefined_by" in inspect.signature(class_likelihood_ratios).parameters:

@@ -1,1 +1,4 @@
-"""The numbers that pictures show. Nothing here imports matplotlib or shap, which load slowly."""
+"""Computes the numbers that pictures show.
+
+Nothing here imports pyplot or shap, which load slowly.
+"""

@@ -1,4 +1,4 @@
-"""Where a feature's values lie along an axis, be they numbers, times, categories or missing."""
+"""Places a feature's values along an axis, be they numbers, times, categories or missing."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ _TICK_WIDTH = 24
 
 @dataclass(frozen=True)
 class Axis:
+    """Tells where each of some values lies along an axis, and how that axis is labelled."""
+
     title: str
     positions: np.ndarray
-    """One per value; NaN for a value that is left out."""
+    """The place of each value; NaN for a value that is left out."""
     is_joined: np.ndarray
     """Whether a line may pass through the value: true of numbers and times."""
     ticks: list[float] | None = None
-    """None leaves them to the charting library."""
+    """The places of the ticks; None leaves them to the charting library."""
     labels: list[str] | None = None
     slot: float = 1.0
     """The room that a category or the missing point has."""
@@ -41,11 +43,12 @@ class Axis:
 
     @property
     def drawn(self) -> np.ndarray:
+        """The values that are shown: first those on the line, and then those apart."""
         return np.concatenate([self.line, self.apart])
 
 
 def as_numbers(values: pd.Series) -> np.ndarray | None:
-    """Floats, with times as seconds since 1970. None for categories."""
+    """Return the values as floats, with times as seconds since 1970; None for categories."""
     if values.dtype.kind == "M":
         return as_seconds(values)
     is_decimal = any(isinstance(value, Decimal) for value in values.dropna().iloc[:1])
@@ -55,7 +58,7 @@ def as_numbers(values: pd.Series) -> np.ndarray | None:
 
 
 def number_axis(name: str, numbers: np.ndarray, *, is_time: bool = False) -> Axis:
-    """Missing values get a place of their own, right of the largest number."""
+    """Place numbers on an axis. Missing values get a place of their own, right of the largest."""
     is_finite, is_missing = np.isfinite(numbers), np.isnan(numbers)
     low, high = (numbers[is_finite].min(), numbers[is_finite].max()) if is_finite.any() else (0, 0)
     slot = (high - low or abs(high) or 1.0) / 14
@@ -85,7 +88,7 @@ def _time_ticks(low: float, high: float) -> tuple[list[float], list[str]]:
 
 
 def category_axis(name: str, labels: list[str], weights: np.ndarray, most: int) -> Axis:
-    """Distinct categories, in the order given. Of too many, those of most weight are kept."""
+    """Place distinct categories in the order given. Of too many, keep those of most weight."""
     kept = np.sort(np.argsort(-np.nan_to_num(weights), kind="stable")[:most])
     positions = np.full(len(labels), np.nan)
     positions[kept] = np.arange(len(kept))
@@ -96,7 +99,7 @@ def category_axis(name: str, labels: list[str], weights: np.ndarray, most: int) 
 
 
 def value_axis(name: str, values: pd.Series, most_categories: int) -> Axis:
-    """For the values of sampled rows."""
+    """Place the values of sampled rows on an axis of numbers or of categories."""
     if (numbers := as_numbers(values)) is not None:
         return number_axis(name, numbers, is_time=values.dtype.kind == "M")
     codes, levels = category_codes(values)
@@ -105,19 +108,20 @@ def value_axis(name: str, values: pd.Series, most_categories: int) -> Axis:
 
 
 def category_codes(values: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Levels are sorted, and the missing one is last."""
+    """Return each value's code, and the levels as text. They are sorted, with missing last."""
     codes, levels = pd.factorize(values.astype(object).map(spell).where(values.notna()), sort=True)
     labels = [*levels, MISSING] if (codes < 0).any() else list(levels)
     return np.where(codes < 0, len(levels), codes), labels
 
 
 def grid_labels(points: pd.DataFrame) -> list[str]:
+    """Return the text for each grid point: its category, or else its number."""
     pairs = zip(points["value"], points["category"], strict=True)
     return [text if isinstance(text, str) else spell(number) for number, text in pairs]
 
 
 def grid_axis(name: str, points: pd.DataFrame, most_categories: int) -> Axis:
-    """For a feature's rows of the `pdp` table."""
+    """Place a feature's rows of the `pdp` table on an axis."""
     kind, weights = points["kind"].iloc[0], points["data_share"].to_numpy(float)
     if kind == "category":
         weights = np.where(points["is_missing"], np.inf, weights)  # always shown

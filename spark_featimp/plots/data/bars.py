@@ -1,4 +1,4 @@
-"""Everything that is drawn as ranked bars: importance, and interactions."""
+"""Prepares everything that is drawn as ranked bars: importance, and interactions."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _RUN_AGAIN = "Add an importance method, or shap, to its methods."
 
 @dataclass(frozen=True)
 class Bars:
+    """Holds the numbers of one bar chart."""
+
     values: pd.DataFrame
     """A row per feature or pair, best first, and a column per series."""
     unit: str
@@ -37,6 +39,7 @@ class Bars:
 
     @property
     def cut_note(self) -> str:
+        """The words that a title needs if not all rows are shown."""
         is_cut = len(self.values) < self.n_ranked
         return f" (top {len(self.values)} of {self.n_ranked:,})" if is_cut else ""
 
@@ -58,7 +61,7 @@ def measured(record: RunRecord, method: str, metric: str, output: Any = None) ->
 def method_rows(
     run: RunTables, method: str, metric: str | None, output: Any = None, table: str = "importance"
 ) -> pd.DataFrame:
-    """One method and metric, by default its first, in every segment."""
+    """Return the rows of one method and metric, by default its first, in every segment."""
     rows = choices.small_table(run, table, _RUN_AGAIN)
     rows = rows[rows["method"] == method]
     metrics = rows["metric"].unique()
@@ -71,13 +74,14 @@ def method_rows(
 
 
 def _totals(rows: pd.DataFrame) -> pd.Series:
-    """Only SHAP has a value per output, and those add up."""
+    """Sum each feature's importance over the outputs. Only SHAP has a value for each."""
     return rows.groupby("feature", sort=False)["mean"].sum(min_count=1)
 
 
 def importance(
     run: RunTables, method: str, *, metric: str | None, output: Any, segment: Any, most: int
 ) -> Bars:
+    """Return a method's `most` important features, with whiskers if it tells how sure it is."""
     rows = choices.in_segment(method_rows(run, method, metric, output), segment)
     unit, totals = measured(run.record, method, rows["metric"].iloc[0], output), _totals(rows)
     if 1 < rows["output"].nunique() <= len(SERIES):
@@ -101,7 +105,7 @@ def importance(
 
 
 def repeats(run: RunTables, method: str, *, metric: str | None, segment: Any, most: int) -> Bars:
-    """A column per repeat."""
+    """Return the importances of the `most` important features, with a column for each repeat."""
     if REPEATS not in method_named(method).summaries:
         raise OptionError(f"Method {method} has no repeats; permutation and drop_column do.")
     rows = method_rows(run, method, metric, table="importance_repeats")
@@ -120,6 +124,7 @@ def segments(
     wanted: Iterable[Any] | None = None,
     most: int,
 ) -> Bars:
+    """Return the importances with a column for each `wanted` segment, by default the largest."""
     rows = method_rows(run, method, metric, output)
     names = choices.largest_segments(rows, wanted, _MOST_SEGMENTS)
     values = pd.DataFrame({name: _totals(rows[rows["segment"] == name]) for name in names})
@@ -129,6 +134,7 @@ def segments(
 
 
 def legend_title(record: RunRecord, n_shown: int, n_segments: int) -> str:
+    """Name the column that segments come from, and say if only some of them are shown."""
     note = f" ({n_shown} of {n_segments:,})" if n_shown < n_segments else ""
     return shorten(str(record.options.get("by")), 30) + note
 
@@ -145,6 +151,7 @@ def standings(run: RunTables, measure: Literal["rank", "share"]) -> pd.DataFrame
 
 
 def methods(run: RunTables, most: int) -> Bars:
+    """Return the best features' shares of importance, with a column for each method."""
     shares = standings(run, "share")
     top = shares.head(choices.positive(most, "max_display"))
     return Bars(top, "share of the method's total importance", len(shares), is_share=True)
@@ -153,7 +160,10 @@ def methods(run: RunTables, most: int) -> Bars:
 def interactions(
     run: RunTables, method: str, output: Any, most: int, measure: str = "h", segment: Any = None
 ) -> Bars:
-    """`method` is interaction_strength, whose `measure` is h or strength, or shap_interactions."""
+    """Return the `most` strongly interacting pairs of features.
+
+    `method` is interaction_strength, whose `measure` is h or strength, or shap_interactions.
+    """
     chosen = Output.of(run.record, output)
     table = choices.small_table(run, method, f"Add {method} to its methods.")
     rows = chosen.rows_in(table, segment)

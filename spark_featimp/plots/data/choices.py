@@ -1,4 +1,4 @@
-"""What a caller picks from a run: a feature, a segment or an output, and the output's units."""
+"""Resolves what a caller picks from a run: a feature, a segment or an output, with its units."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _SCORE_UNITS = {
 
 
 def choose(wanted: Any, known: Iterable[str], what: str) -> str:
-    """Tables hold labels as text, so the number 1 also finds "1" and "1.0"."""
+    """Return the one of `known` that is `wanted`, or raise an error that calls it `what`.
+
+    Tables hold labels as text, so the number 1 also finds "1" and "1.0".
+    """
     names = list(dict.fromkeys(known))
     if str(wanted) in names:
         return str(wanted)
@@ -40,17 +43,19 @@ def choose(wanted: Any, known: Iterable[str], what: str) -> str:
 
 
 def positive(count: int, option: str) -> int:
+    """Return the value of `option`, if it is a whole number of at least 1."""
     if not isinstance(count, int | np.integer) or count < 1:
         raise OptionError(f"{option} is {count!r}. It must be a whole number of at least 1.")
     return int(count)
 
 
 def spread_over(n_rows: int, most: int) -> np.ndarray:
-    """Up to `most` positions, in order. Always the same ones, so that a plot can be redrawn."""
+    """Return up to `most` positions, in order. They never vary, so that a plot can be redrawn."""
     return np.sort(np.random.default_rng(0).permutation(n_rows)[:most])
 
 
 def small_table(run: RunTables, name: str, remedy: str) -> pd.DataFrame:
+    """Return one of the run's small tables, or raise an error that ends with `remedy`."""
     table = run.table(name)
     if table is None or not len(table):
         raise OptionError(f"This run has no {name} table to draw. {remedy}")
@@ -62,13 +67,14 @@ def segments_of(rows: pd.DataFrame) -> list[str]:
 
 
 def in_segment(rows: pd.DataFrame, segment: Any) -> pd.DataFrame:
-    """None stands for all rows."""
+    """Return the rows of one segment. None stands for the results over all of the data."""
     if segment is None:
         return rows[rows["segment"].isna()]
     return rows[rows["segment"] == choose(segment, segments_of(rows), "segment")]
 
 
 def largest_segments(rows: pd.DataFrame, wanted: Iterable[Any] | None, most: int) -> list[str]:
+    """Return the `wanted` segments, or else the `most` largest ones, in the table's order."""
     if not (known := segments_of(rows)):
         raise OptionError("This result has no segments. Run it again with by= a column.")
     if wanted is not None:
@@ -85,7 +91,10 @@ def model_kind(record: RunRecord) -> str:
 
 @dataclass(frozen=True)
 class Output:
-    """A class or target. A binary classifier stores one class, and the other is its mirror."""
+    """Stands for a class or target.
+
+    A binary classifier stores one class; the other is its mirror.
+    """
 
     label: str
     stored: str
@@ -93,6 +102,7 @@ class Output:
 
     @staticmethod
     def of(record: RunRecord, wanted: Any) -> Output:
+        """Find the `wanted` output. None will do if the model has only one."""
         outputs = record.outputs
         if wanted is None and len(outputs) > 1:
             raise OptionError(f"This model has outputs {listing(outputs)}. Pick one with output=.")
@@ -101,15 +111,15 @@ class Output:
         return Output(label, label if label in outputs else outputs[0], model_kind(record))
 
     def rows_in(self, table: pd.DataFrame, segment: Any) -> pd.DataFrame:
-        """Return a table's rows for this output in a segment; None stands for all rows."""
+        """Return a table's rows for this output and segment, which is None for all of the data."""
         return in_segment(table[table["output"] == self.stored], segment)
 
     def change(self, values: np.ndarray) -> np.ndarray:
-        """Stored differences, such as SHAP values, as they are for this output."""
+        """Convert stored differences, such as SHAP values, to those for this output."""
         return values if self.label == self.stored else -values
 
     def level(self, values: np.ndarray, scale: str | None) -> np.ndarray:
-        """Stored predictions, as they are for this output."""
+        """Convert stored predictions to those for this output."""
         is_complement = self.label != self.stored and scale == "probability"
         return 1 - values if is_complement else self.change(values)
 
@@ -130,7 +140,7 @@ class Output:
 
 
 def shared_unit(record: RunRecord, scale: str | None) -> str:
-    """For an axis that all outputs share."""
+    """Say what the numbers on `scale` are, for an axis that all outputs share."""
     if len(record.outputs) == 1:
         return Output.of(record, None).unit(scale)
     return (scale or "prediction").replace("_", "-")

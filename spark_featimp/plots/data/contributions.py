@@ -1,4 +1,4 @@
-"""Rows of SHAP values, arranged for the plots that show them."""
+"""Arranges rows of SHAP values for the plots that show them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _COLORED_LEVELS = 6
 
 @dataclass(frozen=True)
 class Steps:
-    """One row's way from the base value to its prediction, largest step first."""
+    """Describes one row's way from the base value to its prediction, largest step first."""
 
     title: str
     labels: list[str]
@@ -41,7 +41,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class Swarm:
-    """One line of a beeswarm."""
+    """Holds the dots of one feature in a beeswarm."""
 
     name: str
     effects: np.ndarray
@@ -51,7 +51,7 @@ class Swarm:
 
 @dataclass(frozen=True)
 class ColorKey:
-    """How one feature colours the dots of another's scatter."""
+    """Tells how one feature colours the dots of another's scatter."""
 
     shades: np.ndarray
     """Percentiles from 0 to 1 or, for categories, positions in `labels`."""
@@ -67,7 +67,7 @@ class ColorKey:
 
 
 class Contributions:
-    """Rows of `shap_values`, for one output."""
+    """Holds rows of `shap_values` for one output. Its methods take features by position."""
 
     def __init__(
         self, run: RunTables, rows: pa.Table, output: Any, most_rows: int | None = None
@@ -98,6 +98,7 @@ class Contributions:
         return self._rows["value"].flatten()
 
     def values(self, feature: int) -> pd.Series:
+        """Return the feature's own value in each row."""
         if feature not in self._columns:
             self._columns[feature] = self._values[feature].to_pandas(date_as_object=False)
         return self._columns[feature]
@@ -107,11 +108,14 @@ class Contributions:
 
     @cached_property
     def order(self) -> np.ndarray:
-        """Features by their mean absolute value in these rows."""
+        """The features' positions, by falling mean absolute SHAP value in these rows."""
         return np.argsort(-np.abs(self.effects).mean(axis=0), kind="stable")
 
     def largest(self, most: int, order: np.ndarray | None = None) -> tuple[list[str], np.ndarray]:
-        """At most `most` names and columns. The last sums the others, so that rows still add up."""
+        """Return the names and SHAP values, of shape (rows, names), of at most `most` features.
+
+        If there are more, the last column sums all others, so that rows still add up.
+        """
         order = self.order if order is None else order
         if len(order) <= choices.positive(most, "max_display"):
             return [self.features[i] for i in order], self.effects[:, order]
@@ -124,6 +128,7 @@ class Contributions:
         return len(names) if len(names) == len(self.features) else len(names) - 1
 
     def steps(self, row: int, most: int) -> Steps:
+        """Return one row's largest effects, labelled with the features' values."""
         order = np.argsort(-np.abs(self.effects[row]), kind="stable")
         names, effects = self.largest(most, order)
         labels = short_labels(names, 34)
@@ -134,7 +139,7 @@ class Contributions:
         return Steps(shorten(title, 70), labels, effects[row], self.base, prediction, self.unit)
 
     def unit_under(self, link: str) -> str:
-        """Of the base value and the prediction. Refuses a link that does not fit the scale."""
+        """Return the unit of base value and prediction under `link`, if that fits the scale."""
         if choices.choose(link, ["identity", "logit"], "link") == "identity":
             return self.unit
         if not self.is_binary_log_odds:
@@ -146,7 +151,7 @@ class Contributions:
         return self.output.unit("probability")
 
     def shades(self, feature: int) -> np.ndarray:
-        """Each value's percentile, from 0 to 1; NaN for categories and missing values."""
+        """Return each value's percentile, from 0 to 1; NaN for categories and missing values."""
         values = self.values(feature)
         numbers = values.to_numpy(float) if values.dtype == bool else as_numbers(values)
         if numbers is None:
@@ -155,6 +160,7 @@ class Contributions:
         return ((ranks - ranks.min()) / (ranks.max() - ranks.min() or 1.0)).to_numpy()
 
     def swarms(self, most: int) -> list[Swarm]:
+        """Return a line of dots for each of the `most` important features."""
         shown = self.order[: choices.positive(most, "max_display")]
         span = np.ptp(self.effects[:, shown])
         return [
@@ -163,12 +169,13 @@ class Contributions:
         ]
 
     def scattered(self, feature: int, most_categories: int) -> tuple[Axis, np.ndarray]:
-        """The feature's axis, and each row's place on it."""
+        """Return the feature's axis, and each row's place on it."""
         most_categories = choices.positive(most_categories, "max_categories")
         axis = value_axis(self.features[feature], self.values(feature), most_categories)
         return axis, axis.positions + np.where(axis.is_joined, 0.0, jitter(len(self), axis.slot))
 
     def color_key(self, feature: int) -> ColorKey:
+        """Colour the rows by a number's percentile, or by the most frequent categories."""
         values = self.values(feature)
         if as_numbers(values) is None or values.isna().all():
             codes, levels = category_codes(values)
@@ -182,7 +189,7 @@ class Contributions:
         return ColorKey(shades, [spell(values[i]) for i in marked], [shades[i] for i in marked])
 
     def similar_order(self, effects: np.ndarray) -> np.ndarray:
-        """Rows with like explanations side by side, from higher predictions to lower ones."""
+        """Order the rows so that like explanations are neighbours, from high predictions to low."""
         from scipy.cluster.hierarchy import leaves_list, linkage
 
         order = leaves_list(linkage(np.nan_to_num(effects), "ward")) if len(self) > 1 else [0]
@@ -190,7 +197,7 @@ class Contributions:
         return np.asarray(order if is_falling else order[::-1])
 
     def partner(self, feature: int) -> int | None:
-        """The feature that interacts most with this one; None if none seems to."""
+        """Return the feature that interacts most with this one; None if none seems to."""
         if self._interactions is None:
             return self._estimated_partner(feature)
         name, pairs = self.features[feature], self._interactions
@@ -207,9 +214,12 @@ class Contributions:
         return table.filter(pc.field("output") == self.output.stored).to_pandas()
 
     def _estimated_partner(self, feature: int) -> int | None:
-        """Rows with neighbouring values of a feature that acts alone have the same SHAP value, so
-        what differs between neighbours comes from interactions. Each candidate is scored by how
-        much of those jumps it explains, within ranges of the feature's own values."""
+        """Guess the feature that interacts most with this one, from SHAP values alone.
+
+        Rows with neighbouring values of a feature that acts alone have the same SHAP value, so what
+        differs between neighbours comes from interactions. Each candidate is scored by how much of
+        those jumps it explains, within ranges of the feature's own values.
+        """
         numbers = as_numbers(self.values(feature))
         own = category_codes(self.values(feature))[0] if numbers is None else numbers
         order = np.argsort(own, kind="stable")
@@ -231,7 +241,7 @@ class Contributions:
         return max(scores, key=scores.__getitem__)
 
     def _signals(self, feature: int) -> np.ndarray:
-        """Columns to regress on: a number's percentile, or flags of the most frequent levels."""
+        """Return columns to regress on: a number's percentile, or flags of the commonest levels."""
         if feature not in self._known_signals:
             signals = np.nan_to_num(self.shades(feature), nan=0.5)[:, None]
             if as_numbers(self.values(feature)) is None:
@@ -242,13 +252,16 @@ class Contributions:
 
 
 def _explained(target: np.ndarray, signal: np.ndarray, groups: np.ndarray) -> float:
-    """The sum of squares that a line through the origin explains, with a slope for each group."""
+    """Return the sum of squares that lines through the origin explain, one for each group."""
     products, squares = np.bincount(groups, target * signal), np.bincount(groups, signal**2)
     return float((products[squares > 0] ** 2 / squares[squares > 0]).sum())
 
 
 def swarm_offsets(effects: np.ndarray, span: float) -> np.ndarray:
-    """Heights from -0.4 to 0.4 that pile up the dots of like value. `span` is the axis's range."""
+    """Return heights from -0.4 to 0.4 that pile up the dots of like value.
+
+    `span` is the axis's range.
+    """
     bins = pd.Series(np.floor(np.nan_to_num(effects) / (span or 1.0) * 150))
     place = bins.sample(frac=1, random_state=0).groupby(bins).cumcount().sort_index().to_numpy()
     layers = (place + 1) // 2 * np.where(place % 2, 1, -1)
@@ -256,5 +269,5 @@ def swarm_offsets(effects: np.ndarray, span: float) -> np.ndarray:
 
 
 def jitter(n_rows: int, slot: float) -> np.ndarray:
-    """Sideways shifts, for the dots of one category."""
+    """Return sideways shifts that spread the dots of one category over its `slot`."""
     return np.random.default_rng(0).uniform(-0.3, 0.3, n_rows) * slot

@@ -1,4 +1,4 @@
-"""Partial dependence, ICE and ALE curves, and two-feature surfaces."""
+"""Prepares partial dependence, ICE and ALE curves, and two-feature surfaces."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from spark_featimp.runs import RunTables
 
 @dataclass(frozen=True)
 class Histogram:
-    """The data's distribution along an axis. Heights run from 0 to 1."""
+    """Describes the data's distribution along an axis. Heights run from 0 to 1."""
 
     centers: np.ndarray
     widths: np.ndarray
@@ -30,15 +30,17 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Curve:
+    """Holds one feature's mean curve for one output, with any curves of single rows."""
+
     axis: Axis
     mean: np.ndarray
     ice: np.ndarray
-    """Shape (rows, points); there may be no rows."""
+    """The curves of single rows, of shape (rows, points); there may be no rows."""
     unit: str
     histogram: Histogram
 
     def centered(self) -> Curve:
-        """Each curve as its change from the first point that is shown."""
+        """Return each curve as its change from the first point that is shown."""
         first = self.axis.drawn[0]
         unit = self.unit if self.unit.startswith("change in") else f"change in {self.unit}"
         return replace(
@@ -46,7 +48,7 @@ class Curve:
         )
 
     def limits(self) -> tuple[float, float] | None:
-        """A range of heights, when a few outlying ICE curves would flatten all the others."""
+        """Return the range to show, if a few outlying ICE curves would flatten all the others."""
         if len(self.ice) < 20:
             return None
         shown = self.axis.drawn
@@ -58,7 +60,10 @@ class Curve:
 
 
 def _nearest_histogram(axis: Axis, shares: np.ndarray) -> Histogram:
-    """From the share of rows nearest each point. Between uneven points, area stands for share."""
+    """Build a histogram from the share of rows nearest each point.
+
+    Between uneven points, area stands for share.
+    """
     centers, widths = axis.positions.copy(), np.full(len(shares), 0.8 * axis.slot)
     joined = axis.line
     points = centers[joined]
@@ -78,7 +83,7 @@ def _histogram(centers: np.ndarray, widths: np.ndarray, shares: np.ndarray) -> H
 
 
 class _ByFeature:
-    """A table, split once so that drawing each of many features stays cheap."""
+    """Splits a table by feature once, so that drawing each of many features stays cheap."""
 
     def __init__(self, run: RunTables, name: str, method: str, remedy: str) -> None:
         self._table = choices.small_table(run, name, remedy)
@@ -90,6 +95,7 @@ class _ByFeature:
         return feature in self._rows
 
     def rows(self, feature: str | None) -> pd.DataFrame:
+        """Return a feature's rows. None will do if the table has only one feature."""
         if feature is None and len(self.features) > 1:
             raise OptionError(f"This result has features {listing(self.features)}. Name one.")
         if feature not in self._rows:
@@ -99,6 +105,8 @@ class _ByFeature:
 
 
 class Dependence(_ByFeature):
+    """Reads partial dependence and ICE curves from a run."""
+
     def __init__(self, run: RunTables) -> None:
         super().__init__(run, "pdp", "dependence", "Name single features for partial dependence.")
 
@@ -111,6 +119,7 @@ class Dependence(_ByFeature):
         ice_rows: int = 0,
         most_categories: int,
     ) -> Curve:
+        """Return a feature's partial dependence, with up to `ice_rows` curves of single rows."""
         chosen, rows = Output.of(self.run.record, output), self.rows(feature)
         overall, points = chosen.rows_in(rows, None), chosen.rows_in(rows, segment)
         most_categories = choices.positive(most_categories, "max_categories")
@@ -143,16 +152,19 @@ class Dependence(_ByFeature):
         return values[choices.spread_over(len(values), choices.positive(most, "ice_rows"))]
 
     def segments(self, feature: str | None, wanted: Iterable[Any] | None) -> tuple[list[str], int]:
-        """The segments to show, and how many there are."""
+        """Return the segments to show, and how many there are."""
         rows = self.rows(feature)
         return choices.largest_segments(rows, wanted, 6), rows["segment"].nunique()
 
 
 class LocalEffects(_ByFeature):
+    """Reads accumulated local effects from a run."""
+
     def __init__(self, run: RunTables) -> None:
         super().__init__(run, "ale", "ale", "Add ale to its methods.")
 
     def curve(self, feature: str | None, output: Any, segment: Any = None) -> Curve:
+        """Return a feature's accumulated local effects."""
         chosen, rows = Output.of(self.run.record, output), self.rows(feature)
         rows = chosen.rows_in(rows, segment)
         edges, counts = rows["value"].to_numpy(), rows["n_rows"].to_numpy(float)
@@ -167,18 +179,23 @@ class LocalEffects(_ByFeature):
 
 @dataclass(frozen=True)
 class Surface:
-    """Grid points are drawn at equal steps, whatever their values."""
+    """Holds the partial dependence on two features.
+
+    Points lie at equal steps, whatever their values.
+    """
 
     x: Axis
     y: Axis
     mean: np.ndarray
-    """Shape (y, x)."""
+    """The mean prediction, of shape (y, x)."""
     has_rows: np.ndarray
     """Whether any row lies nearest the point; elsewhere the model extrapolates."""
     unit: str
 
 
 class Surfaces:
+    """Reads the partial dependence on pairs of features from a run."""
+
     def __init__(self, run: RunTables) -> None:
         self._record = run.record
         table = choices.small_table(run, "pdp_2d", 'Name pairs, as in features=[("a", "b")].')
@@ -186,7 +203,7 @@ class Surfaces:
         self.pairs = list(self._rows)
 
     def _of_pair(self, x: str | None, y: str | None) -> tuple[pd.DataFrame, str, str]:
-        """The pair's rows, and the suffixes of the columns that are drawn across and up."""
+        """Return the pair's rows, and the suffixes of the columns that are drawn across and up."""
         names = [name for pair in self.pairs for name in pair]
         x, y = (None if f is None else choices.choose(f, names, "feature") for f in (x, y))
         matches = [pair for pair in self.pairs if {x, y} - {None} <= set(pair)]
@@ -200,6 +217,7 @@ class Surfaces:
     def surface(
         self, x: str | None, y: str | None, output: Any, segment: Any, most_categories: int
     ) -> Surface:
+        """Return the surface with `x` across and `y` up. Either may be None if one pair fits."""
         chosen, (rows, across, up) = Output.of(self._record, output), self._of_pair(x, y)
         rows = chosen.rows_in(rows, segment)
         most_categories = choices.positive(most_categories, "max_categories")

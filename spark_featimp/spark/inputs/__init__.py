@@ -1,1 +1,1 @@
-"""Files, tables and frames become typed rows here, behind `opening.open_source`."""
+"""Turns files, tables and frames into typed rows, behind `opening.open_source`."""

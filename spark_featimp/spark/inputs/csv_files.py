@@ -1,4 +1,4 @@
-"""CSV files: the driver looks at the first lines, and executors split all rows into text cells."""
+"""Reads CSV files: the driver looks at the first lines, and executors split all rows into cells."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _WIDE_ENCODINGS = set(_SPARKS_ENCODINGS) - {"utf-8"}
 def read_cells(
     spark: SparkSession, path: str, wanted: list[str], given: Mapping[str, str]
 ) -> tuple[DataFrame, dict[str, str]]:
-    """The data rows, as text under the header's names, and the options with their separator."""
+    """Return the data rows as text under the header's names, and the options with the separator."""
     options = {_SYNONYMS.get(key, key): value for key, value in given.items()}
     if options.get("sep") in ("\\t", "tab"):
         options["sep"] = "\t"
@@ -83,7 +83,7 @@ def _for_spark(options: Mapping[str, str], encoding: str) -> dict[str, str]:
 
 
 def _count_open_lines(lines: DataFrame, first: list[bytes], options: Mapping[str, str]) -> int:
-    """The lines that have an odd number of quotes."""
+    """Count the lines that have an odd number of quotes."""
     quote = options.get("quote", '"')
     if len(first) < _FIRST_LINES:
         return sum(line.count(quote.encode()) % 2 for line in first if quote)
@@ -92,6 +92,8 @@ def _count_open_lines(lines: DataFrame, first: list[bytes], options: Mapping[str
 
 
 def _decode(frame: DataFrame, columns: list[str], encoding: str) -> DataFrame:
+    """Decode cells that were read as Latin-1, for an encoding that Spark does not know."""
+
     def decode(batches: Iterator[Any]) -> Iterator[Any]:  # nested, so that it travels by value
         def cell(text: str) -> str:
             return text.encode("latin-1").decode(encoding, "replace")
@@ -106,7 +108,7 @@ def _decode(frame: DataFrame, columns: list[str], encoding: str) -> DataFrame:
 def _is_data(
     cells: list[str], header: Header, options: Mapping[str, str], *, has_open_quote: bool
 ) -> Column:
-    """False for an empty row and for the heading, in every file; an error for a broken row."""
+    """Return the filter that drops empty rows and each file's heading, and fails on broken rows."""
     joined = F.btrim(F.expr(f"concat_ws('', {', '.join(cells)})"), F.lit(BLANKS))
     heading = {"".join(row[: len(cells)]).strip(BLANKS) for row in header.heading}
     keep = F.when(joined.isin("", *heading), False)
@@ -129,7 +131,7 @@ def _is_data(
 
 
 def _stray_rows(cells: list[str], header: Header) -> Iterator[tuple[Column, Column]]:
-    """Tests for rows that the option `mode` can keep or drop, each with its error."""
+    """Yield tests for rows that the option `mode` can keep or drop, each with its error."""
     uneven = raised(
         f"A row does not have the header's {len(cells)} cells: ",
         F.trim(F.substring(_UNEVEN, 1, 100)),

@@ -1,4 +1,4 @@
-"""A CSV file's separator and header, found in its first lines by the names that the run needs."""
+"""Finds a CSV file's separator and header in its first lines, by the names that the run needs."""
 
 from __future__ import annotations
 
@@ -23,9 +23,11 @@ ENCODING_REMEDY = (
 
 @dataclass
 class Header:
+    """Describes what the first lines of a CSV file tell about its rows."""
+
     separator: str
     names: list[str]
-    """One for each cell of a data row."""
+    """A name for each cell of a data row."""
     heading: list[list[str]]
     """The rows that are not data: any title, and then the header."""
     totals: list[str]
@@ -33,7 +35,7 @@ class Header:
 
 
 def encoding_of(options: Mapping[str, str]) -> str:
-    """Python's name for the encoding that the options give."""
+    """Return Python's name for the encoding that the options give."""
     name = options.get("encoding", "utf-8")
     try:
         return codecs.lookup(name).name.removesuffix("-sig")
@@ -42,7 +44,7 @@ def encoding_of(options: Mapping[str, str]) -> str:
 
 
 def find_header(start: bytes, wanted: Collection[str], options: Mapping[str, str]) -> Header:
-    """The header is the row, under any separator, that holds the most of the `wanted` names."""
+    """Find the header: the row, under any separator, that holds the most of the `wanted` names."""
     text, names = _decoded(start, encoding_of(options)), set(map(folded, wanted))
     tables = {
         separator: _rows(text, separator, options)
@@ -96,7 +98,10 @@ def _rows(text: str, separator: str, options: Mapping[str, str]) -> list[list[st
 
 
 def _names(header: list[str], body: list[list[str]]) -> list[str]:
-    """Some programs end only the header, or only the other rows, with a separator."""
+    """Return a name for each cell of a data row.
+
+    Some programs end only the header, or only the other rows, with a separator.
+    """
     names = [name.strip() for name in header]
     width = Counter(map(len, body)).most_common(1)[0][0] if body else len(names)
     shorter = min(width, len(names))

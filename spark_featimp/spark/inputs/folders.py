@@ -1,4 +1,4 @@
-"""What the folders around data files say: partition values, and whether Delta manages them."""
+"""Reads what the folders around data files say: partition values, and if they are Delta tables."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _upwards(location: Location) -> Iterator[Location]:
 def partition_values(
     frame: DataFrame, location: Location, options: Mapping[str, str]
 ) -> dict[str, set[str]]:
-    """Return each partition column's values as the folders spell them. This runs no job."""
+    """Return each partition column's values as the folders spell them, without a Spark job."""
     n_above = len(_assignments(options.get("basepath", location.for_spark)))
     first = first_file(location) if location.is_on_driver_disk else None
     if first is not None and len(_assignments(first.parent.uri)) <= n_above:

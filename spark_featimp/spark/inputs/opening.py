@@ -1,4 +1,4 @@
-"""The one way in which a run opens its data."""
+"""Opens a run's data, whatever form it is given in."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def open_source(
 
 
 class _PandasOnSpark(PandasSource):
-    """A pandas frame, which goes to Spark if it is more than a block."""
+    """Serves a pandas frame, and hands it to Spark if it is more than a block."""
 
     def dataset(self, request: Request) -> Dataset:
         rows = super().dataset(request)

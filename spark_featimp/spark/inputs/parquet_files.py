@@ -1,4 +1,4 @@
-"""Parquet as pandas writes it: with types that Spark refuses, and time zones that it forgets."""
+"""Reads Parquet as pandas writes it: with types that Spark refuses, and zones that it forgets."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "DIV 1000"}
 
 
 class Footer:
-    """What one file says of its types, where the driver can open it. That costs no Spark job."""
+    """Tells the types in one file's footer, if the driver can open it. That costs no Spark job."""
 
     def __init__(self, file: Location | None, wanted: Collection[str]) -> None:
         self._written = _written_types(file)
         self.schema: T.StructType | None = None
-        """To read the files with, if Spark's own would fail or lose something."""
+        """The schema to read the files with, if Spark's own would fail or lose something."""
         if any(map(_needs_help, self._written.values())):
             self.schema = self._readable_schema(set(map(folded, wanted)))
 
@@ -42,7 +42,7 @@ class Footer:
         return schema
 
     def restore(self, frame: DataFrame) -> DataFrame:
-        """A frame that was read with `schema`, in the types that were written."""
+        """Convert a frame that was read with `schema` to the types that were written."""
         if self.schema is None:
             return frame
         names = frame.columns
@@ -51,7 +51,10 @@ class Footer:
 
 
 def _written_types(first: Location | None) -> dict[str, pa.DataType]:
-    """Nothing unless Arrow wrote the file: Spark reads others well, or says why not."""
+    """Return the columns' types if Arrow wrote the file.
+
+    Spark reads others well, or says why not.
+    """
     try:
         file = None if first is None else pq.ParquetFile(first.uri)
     except (OSError, pa.ArrowException):
@@ -69,6 +72,7 @@ def _needs_help(kind: pa.DataType) -> bool:
 
 
 def _readable_type(kind: pa.DataType) -> T.DataType | None:
+    """Return the type in which Spark can read such a Parquet column; None if there is none."""
     types = pa.types
     if types.is_dictionary(kind):
         return _readable_type(kind.value_type)
@@ -85,6 +89,7 @@ def _readable_type(kind: pa.DataType) -> T.DataType | None:
 
 
 def _restored(name: str, kind: pa.DataType | None) -> Column:
+    """Return a column that was read in its `_readable_type`, in the type that was written."""
     if kind is None or not (pa.types.is_duration(kind) or pa.types.is_timestamp(kind)):
         return F.col(name)
     if pa.types.is_timestamp(kind) and kind.unit != "ns":

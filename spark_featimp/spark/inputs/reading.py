@@ -1,4 +1,4 @@
-"""Files and catalog tables, opened as Spark DataFrames whose columns are typed as in training."""
+"""Opens files and catalog tables as Spark DataFrames whose columns are typed as in training."""
 
 from __future__ import annotations
 
@@ -102,7 +102,10 @@ def _as_delta(spec: DataSpec, location: Location, table: Location) -> str:
 
 
 def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, ColumnSpec]) -> DataFrame:
-    """`expected` holds the columns that the run needs, and what the model knows about each."""
+    """Open the data that `spec` describes, and apply its condition.
+
+    `expected` holds the columns that the run needs, and what the model knows about each.
+    """
     check_exists(spec)
     spec = _with_remote_format(spark, spec)
     with reading_errors(spec):
@@ -115,7 +118,7 @@ def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Column
 
 
 def reading_errors(spec: DataSpec) -> AbstractContextManager[None]:
-    """Around any step that may be the first to touch the data's bytes."""
+    """Explain the errors of any step that may be the first to touch the data's bytes."""
     secrets = reader_secrets(spec.options, spec.where)
     remedy = "Check the table's name, and your access to it."
     if spec.table is None:
@@ -162,7 +165,10 @@ def _open_typed(
     expected: Mapping[str, ColumnSpec],
     options: Mapping[str, str],
 ) -> DataFrame:
-    """A format with types of its own. JSON has no dates, and a folder's name has no type at all."""
+    """Open a format that has types of its own, and type the columns that it leaves as text.
+
+    JSON has no dates, and a folder's name has no type at all.
+    """
     path = location.for_spark_reading
     if kind == "json":
         reader = reader.option("mode", options.get("mode", "FAILFAST"))  # not rows of nulls
@@ -190,13 +196,16 @@ def _open_typed(
 
 
 def _analysed(frame: DataFrame) -> DataFrame:
-    """Connect finds a query's faults only when asked, and a filter keeps the known schema."""
+    """Return `frame`, once Spark has looked for faults in its query.
+
+    Connect does so only when asked, and a filter keeps the known schema.
+    """
     frame.selectExpr("*").schema  # noqa: B018
     return frame
 
 
 def _specs(frame: DataFrame, expected: Mapping[str, ColumnSpec]) -> dict[int, ColumnSpec]:
-    """By position, for the columns that the run may use."""
+    """Return the column specs of the columns that the run may use, by position."""
     alike = {folded(name): wanted for name, wanted in expected.items()}
     found = (expected.get(name, alike.get(folded(name))) for name in frame.columns)
     return {i: wanted for i, wanted in enumerate(found) if wanted is not None}

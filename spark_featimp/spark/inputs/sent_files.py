@@ -1,4 +1,4 @@
-"""Data that came with `spark-submit --files`, and so has a path that only the driver has."""
+"""Shares data that came with `spark-submit --files`, whose path only the driver has."""
 
 from __future__ import annotations
 

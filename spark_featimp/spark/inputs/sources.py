@@ -1,4 +1,4 @@
-"""A Spark DataFrame as the source of a run's rows."""
+"""Takes a run's rows from a Spark DataFrame."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ Guard = Callable[[], AbstractContextManager[None]]
 
 
 class SparkSource(Source):
-    """Columns are renamed by position at once, so that no user's name is ever parsed as SQL."""
+    """Serves the columns of a Spark DataFrame as a dataset, in memory if they fit one block.
+
+    Columns are renamed by position at once, so that no user's name is ever parsed as SQL.
+    """
 
     def __init__(
         self,
@@ -55,6 +58,7 @@ class SparkSource(Source):
                 self._add_elements(column, source)
 
     def _add_elements(self, column: str, source: T.StructField) -> None:
+        """Offer each element of a vector or array column as a column of its own."""
         described = source.metadata.get("ml_attr", {})
         size = described.get("num_attrs")
         if size is None:
@@ -77,7 +81,7 @@ class SparkSource(Source):
             self.names.append(name)
 
     def _plain(self, data_name: str, dtype: Any, *, is_id: bool = False) -> tuple[str, Any]:
-        """SQL for a column in a type that pandas has, and the dtype that the model should get."""
+        """Return SQL for a column in a type that pandas has, and the dtype for the model."""
         column, source = self._columns[data_name]
         kind = source.dataType
         if isinstance(kind, T.TimestampType):
@@ -171,7 +175,10 @@ def _stored_schema(frame: DataFrame) -> pa.Schema:
 def _nulls_and_huge_values(
     frame: DataFrame, types: list[pa.DataType]
 ) -> dict[int, tuple[bool, bool]]:
-    """For the columns whose pandas dtype depends on it. Other columns are not read."""
+    """Tell, by position, whether columns hold nulls, and integers that a double cannot.
+
+    Only the columns whose pandas dtype depends on that are read.
+    """
     tests = {}
     for i, kind in enumerate(types):
         if pa.types.is_integer(kind) or pa.types.is_boolean(kind):

@@ -1,4 +1,4 @@
-"""Fields inside struct columns, which a model may know by a path such as `address.city`."""
+"""Finds fields inside struct columns, which a model may know by a path such as `address.city`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Typing columns that are stored as text, by what the model expects and what all their cells hold.
+"""Types columns that are stored as text, by what the model expects and what their cells hold.
 
 One pass sorts every cell into a *shape*, such as "integer" or "date". Each column's type follows
 from its shapes, so the casts that are applied afterwards cannot fail or give a silent null.
@@ -59,7 +59,7 @@ _REMEDIES = {
 
 @dataclass
 class _Text:
-    """A column, with an example and a count of each shape in it."""
+    """Describes a text column by an example and a count of each shape in it."""
 
     name: str
     spec: ColumnSpec
@@ -96,6 +96,7 @@ class _Text:
         return sum(self.counts[shape] for shape in shapes)
 
     def require(self, allowed: set[str]) -> None:
+        """Refuse a column that holds any shape but the `allowed` ones."""
         if bad := sorted(self.shapes - allowed):
             raise DataError(
                 f"Column {self.name!r} has {listing((self.examples[s] for s in bad), 3)}, which is "
@@ -106,7 +107,10 @@ class _Text:
 def with_types(
     frame: DataFrame, specs: Mapping[int, ColumnSpec], options: Mapping[str, str]
 ) -> DataFrame:
-    """`frame`, with the text columns at these positions typed. `options` have lower-case keys."""
+    """Return `frame` with the text columns at the positions in `specs` typed.
+
+    `options` are the reader's, with lower-case keys.
+    """
     if not specs:
         return frame
     names = frame.columns
@@ -126,6 +130,7 @@ def _markers(options: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _find_shapes(frame: DataFrame, texts: dict[int, _Text], options: Mapping[str, str]) -> None:
+    """Fill in the examples and counts of `texts`, in one pass over the frame."""
     cells = frame.selectExpr(f"posexplode(array({', '.join(f'string(t{i})' for i in texts)}))")
     cells = cells.select("pos", F.btrim("col", F.lit(BLANKS)).alias("cell"))
     by_shape = cells.groupBy("pos", _shape(F.col("cell"), options).alias("shape"))
@@ -142,6 +147,8 @@ def _find_shapes(frame: DataFrame, texts: dict[int, _Text], options: Mapping[str
 
 
 def _shape(cell: Column, options: Mapping[str, str]) -> Column:
+    """Return the expression that names a cell's shape."""
+
     def fits(pattern: str) -> Column:
         return cell.rlike(f"^(?:{pattern})$")
 
@@ -167,7 +174,7 @@ def _shape(cell: Column, options: Mapping[str, str]) -> Column:
 
 
 def _decimal_mark(numbers: list[_Text], options: Mapping[str, str]) -> str:
-    """Point or comma: as the option says, or as the values prove."""
+    """Return "point" or "comma": as the option says, or as the values prove."""
     if "decimal" in options:
         if options["decimal"] not in (".", ","):
             raise OptionError(f"decimal is {options['decimal']!r}. It must be '.' or ','.")

@@ -46,7 +46,9 @@ def _data(in_file: Any, flags: dict[str, Any]) -> dict[str, Any]:
         )
     if not isinstance(in_file, dict):
         in_file = {} if in_file is None else {"path": in_file}
-    given = {key: flags[key] for key in ("table", "format", "where") if key in flags}
+    given: dict[str, Any] = {
+        key: flags[key] for key in ("table", "format", "where") if key in flags
+    }
     if "data" in flags:
         given["path"] = flags["data"]
     if "path" in given or "table" in given:

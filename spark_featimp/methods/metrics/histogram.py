@@ -66,8 +66,10 @@ class Histogram:
 
     def coarsened(self, resolution: Resolution) -> Histogram:
         """Join neighbouring bins as far as `resolution` allows."""
-        bins = _coarsen(self.starts, self.ends, self.sums, self.n_weights, *resolution)
-        return Histogram(*bins, resolution, self.n_weights)
+        starts, ends, sums = _coarsen(
+            self.starts, self.ends, self.sums, self.n_weights, *resolution
+        )
+        return Histogram(starts, ends, sums, resolution, self.n_weights)
 
     def merge(self, other: Self) -> Histogram:
         """Return the histogram of both sets of rows, at this one's resolution.

@@ -174,11 +174,12 @@ def build_metric(
         return cl.FromConfusion(function=partial(_likelihood_ratio, known, in_order), **shared)
     if labels and known in _ON_CONFUSION:
         return cl.FromConfusion(function=function, **shared)
-    table = _ON_SCORES if labels else _REGRESSION | _ON_CURVES
+    table = _REGRESSION | _ON_CURVES
+    if labels:
+        table = {} if response == "label" else _ON_SCORES
     make, honoured = table.get(known, (None, set()))
     is_usual = options.get("average", "macro") in ("macro", "weighted") and options.get("k", 2) > 1
-    has_classes_only = bool(labels) and response == "label"
-    if make is not None and honoured.issuperset(options) and is_usual and not has_classes_only:
+    if make is not None and honoured.issuperset(options) and is_usual:
         metric = make(**shared)
         if isinstance(metric, cl.LogLoss):
             metric.epsilon = predictor.epsilon

@@ -1,4 +1,4 @@
-"""The report's beeswarm and scatter charts, of whole rows or of pooled dots.
+"""Builds the report's beeswarm and scatter charts, of whole rows or of pooled dots.
 
 Pooled dots look much the same, but one feature's cannot be matched with another's:
 
@@ -31,6 +31,7 @@ _POOLED_READING = f" Dots are moved to the mean of {FEWEST_ROWS} or more with li
 
 
 def beeswarm(rows: Contributions, *, pooled: bool) -> Chart:
+    """Return the beeswarm chart of the most important features, of pooled dots or whole rows."""
     swarms = rows.swarms(_MOST_SWARMS)
     if pooled:
         swarms = _pooled_swarms(swarms)
@@ -69,7 +70,7 @@ def pooled_scatter(
     order = np.argsort(x)
     return {
         "axis": axis_chart(axis),
-        "x": rounded(x[order] + is_apart[order] * jitter(len(x), axis.slot)),
+        "x": rounded(x[order] + np.where(is_apart[order], jitter(len(x), axis.slot), 0.0)),
         "dots": [_pooled_dots(rows, feature, shown, x) for rows in by_output],
         "reading": _SCATTER_READING + _POOLED_READING,
     }
@@ -123,11 +124,10 @@ def _can_be_pooled(values: pd.Series) -> np.ndarray:
     """Tell which rows have enough others of their kind: a number, their category, or missing."""
     numbers = as_numbers(values)
     if numbers is None:
-        kinds = category_codes(values)[0]
-    else:
-        kinds = np.isnan(numbers) + 2 * np.isinf(numbers)
-    is_common = np.bincount(kinds)[kinds] >= FEWEST_ROWS
-    return is_common if numbers is None else is_common & ~np.isinf(numbers)
+        codes = category_codes(values)[0]
+        return np.bincount(codes)[codes] >= FEWEST_ROWS
+    kinds = np.isfinite(numbers), np.isnan(numbers)
+    return np.logical_or(*(is_kind & (is_kind.sum() >= FEWEST_ROWS) for is_kind in kinds))
 
 
 def _pooled_axis(name: str, values: pd.Series, most_categories: int) -> Axis:
@@ -137,6 +137,7 @@ def _pooled_axis(name: str, values: pd.Series, most_categories: int) -> Axis:
 
 
 def _dots(rows: Contributions, feature: int) -> Chart:
+    """Return one output's dots, coloured by the feature that interacts most with this one."""
     dots = {"y": rounded(rows.effects[:, feature], 3), "unit": _unit(rows)}
     if (partner := rows.partner(feature)) is None:
         return dots

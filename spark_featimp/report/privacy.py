@@ -1,7 +1,7 @@
-"""What the report and MLflow get of a run, unless whole rows are asked for.
+"""Limits what the report and MLflow get of a run, unless whole rows are asked for.
 
-A summary gives a row away when it rests on too few of them: a segment of one row has that row's
-ICE curve as its PDP, and a category of one row may be a name. So such parts are left out.
+A summary gives a row away when it rests on too few of them: a segment of one row has that row's ICE
+curve as its PDP, and a category of one row may be a name. So such parts are left out.
 """
 
 from __future__ import annotations
@@ -28,15 +28,14 @@ _QUOTED_ERROR = re.compile(r"(: | ?\().*", re.DOTALL)
 
 
 class AnonymousRun:
-    """A run's small tables and record, less all that could name a row or describe a single one.
+    """Shows a run's small tables and record, less all that could name or describe a single row.
 
     It has no samples, no background and no per-row tables.
     """
 
     def __init__(self, run: RunTables) -> None:
-        found = {
-            name: table for name in summary_schemas() if (table := run.table(name)) is not None
-        }
+        tables = {name: run.table(name) for name in summary_schemas()}
+        found = {name: table for name, table in tables.items() if table is not None}
         record, segments = run.record, _small_segments(found)
         self._tables: dict[str, pa.Table] = {}
         notes = []
@@ -83,16 +82,14 @@ def _small_segments(tables: dict[str, pa.Table]) -> list[str]:
         if {"segment", "n_rows"} <= set(table.column_names):
             rows = table.to_pandas()
             if name == "ale":  # which counts the rows of each interval
-                rows = rows.groupby(["segment", "feature", "output"], as_index=False)[
-                    "n_rows"
-                ].sum()
+                curves = rows.groupby(["segment", "feature", "output"], as_index=False)
+                rows = curves["n_rows"].sum()
             sized.append(rows.groupby("segment")["n_rows"].min())
     if not sized:
         return []
-    sizes = pd.concat(sized).groupby(level=0).min()
-    sizes = sizes.sort_values(kind="stable")
+    sizes = pd.concat(sized).groupby(level=0).min().sort_values(kind="stable")
     small = sizes[sizes < FEWEST_ROWS]
-    n_hidden = len(small) + (0 < small.sum() < FEWEST_ROWS)
+    n_hidden = len(small) + 1 if 0 < small.sum() < FEWEST_ROWS else len(small)
     return list(sizes.index[:n_hidden])
 
 

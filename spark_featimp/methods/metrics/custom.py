@@ -1,10 +1,11 @@
-"""Scorers that we cannot see into. They get all rows at once, never an average over blocks."""
+"""Runs scorers that cannot be looked into. They get all rows at once, never a mean over blocks."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,17 +15,9 @@ from spark_featimp.methods.partials import Reduced
 from spark_featimp.models.serialized import SerializedModel, model_input, models_own_errors
 
 
-@dataclass
-class _Pool:
-    parts: list[tuple[Truth, np.ndarray]]
-
-    def merge(self, other: Self) -> _Pool:
-        return _Pool(self.parts + other.parts)
-
-
 @dataclass(kw_only=True)
 class Pooled(Metric):
-    """A `make_scorer` object around an unknown function of labels and predictions."""
+    """Calls the unknown function of a `make_scorer` object on all blocks' labels and answers."""
 
     function: Callable[..., float]
     scored_label: Any = None
@@ -32,10 +25,10 @@ class Pooled(Metric):
     and tells it the classes as 0 and 1."""
 
     def measure(self, truth: Truth, answers: np.ndarray) -> Measured:
-        return Measured(_Pool([(truth, answers)]))
+        return Measured(Reduced([(truth, answers)], operator.concat))
 
     def value(self, state: Any) -> np.ndarray:
-        truths, answers = zip(*state.parts, strict=True)
+        truths, answers = zip(*state.value, strict=True)
         y, options = np.concatenate([truth.y for truth in truths]), dict(self.options)
         if truths[0].weights is not None:
             options["sample_weight"] = np.concatenate([truth.weights for truth in truths])
@@ -64,23 +57,27 @@ class Pooled(Metric):
 
 @dataclass
 class ModelInputs:
-    """What stands in for the answers when the scorer asks the model itself."""
+    """Stands in for the answers when the scorer asks the model itself."""
 
     serialized: SerializedModel
     frames: list[pd.DataFrame]
-    """One for each candidate."""
+    """The model's input for each candidate."""
 
 
 @dataclass(kw_only=True)
 class OnModel(Metric):
-    """A callable `scorer(model, X, y)`. It may use anything of the model and the rows, so it gets
-    the user's own model and the whole shuffled table, which must fit one block."""
+    """Calls a user's `scorer(model, X, y)`.
+
+    It may use anything of the model and the rows, so it gets the user's own model and the whole
+    shuffled table, which must fit one block.
+    """
 
     function: Callable[..., Any]
     key: Any = None
     """Which of the scores to take, if the function returns a mapping."""
 
     def call(self, serialized: SerializedModel, frame: pd.DataFrame, truth: Truth) -> Any:
+        """Return the scorer's result on one frame: a number, or a mapping of scores."""
         y = np.array(self.labels)[truth.y] if self.labels else _squeezed(truth.y)
         options = {} if truth.weights is None else {"sample_weight": truth.weights}
         matrix = serialized.model.own_input(model_input(frame, serialized.names))

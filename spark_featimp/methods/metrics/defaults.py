@@ -1,4 +1,4 @@
-"""The score that a model gets when the user names none."""
+"""Chooses the score that a model gets when the user names none."""
 
 from __future__ import annotations
 
@@ -10,14 +10,11 @@ from spark_featimp.models.predictor import Predictor
 from spark_featimp.options import RunOptions
 
 _SCORING_BY_R2 = ("sklearn", "xgboost", "lightgbm", "catboost")
-_WITHOUT_A_SCORE = {
-    "anomaly_detector": "an anomaly detector",
-    "survival": "a survival model",
-}
+_WITHOUT_A_SCORE = {"anomaly_detector": "an anomaly detector", "survival": "a survival model"}
 
 
 class LabelsFound(NamedTuple):
-    """How a classifier's label column differs from its classes."""
+    """Tells how a classifier's label column differs from its classes."""
 
     has_unseen: bool = False
     lacks_a_class: bool = False

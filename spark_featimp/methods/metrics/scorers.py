@@ -1,4 +1,7 @@
-"""From the `scoring` option to metrics. A name and a `make_scorer` object take the same route."""
+"""Turns the `scoring` option into metrics.
+
+A name and a `make_scorer` object take the same route.
+"""
 
 from __future__ import annotations
 
@@ -23,9 +26,12 @@ from spark_featimp.models.predictor import Predictor
 from spark_featimp.options import RunOptions
 
 _SHORT_NAMES = {
-    "rmse": "neg_root_mean_squared_error", "mse": "neg_mean_squared_error",
-    "mae": "neg_mean_absolute_error", "log_loss": "neg_log_loss", "auc": "roc_auc",
-}  # fmt: skip
+    "rmse": "neg_root_mean_squared_error",
+    "mse": "neg_mean_squared_error",
+    "mae": "neg_mean_absolute_error",
+    "log_loss": "neg_log_loss",
+    "auc": "roc_auc",
+}
 _NDCG = re.compile(r"ndcg(?:@([1-9][0-9]*))?", re.IGNORECASE)
 _RESPONSE_METHODS = {"predict", "predict_proba", "decision_function"}
 
@@ -61,14 +67,24 @@ _ON_SCORES: _Known = {
     **_ON_CURVES,
 }
 _ON_CONFUSION = {
-    "accuracy_score", "balanced_accuracy_score", "precision_score", "recall_score", "f1_score",
-    "fbeta_score", "jaccard_score", "matthews_corrcoef", "cohen_kappa_score", "zero_one_loss",
-    "hamming_loss", "positive_likelihood_ratio", "negative_likelihood_ratio",
-}  # fmt: skip
+    "accuracy_score",
+    "balanced_accuracy_score",
+    "precision_score",
+    "recall_score",
+    "f1_score",
+    "fbeta_score",
+    "jaccard_score",
+    "matthews_corrcoef",
+    "cohen_kappa_score",
+    "zero_one_loss",
+    "hamming_loss",
+    "positive_likelihood_ratio",
+    "negative_likelihood_ratio",
+}
 
 
 def own_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """The scorer that asks the model's own `score` method."""
+    """Score a model by its own `score` method."""
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     return float(model.score(X, y, **weights))
 
@@ -90,6 +106,7 @@ def named_scorers(scoring: Any) -> dict[str, Any]:
 
 
 def _scorer(scorer: Any) -> Any:
+    """Return the scorer that a name stands for, or check that a callable is one."""
     from sklearn.metrics import get_scorer, get_scorer_names
 
     if scorer is None or isinstance(scorer, Ndcg):
@@ -157,7 +174,9 @@ def build_metric(
         return cl.FromConfusion(function=partial(_likelihood_ratio, known, in_order), **shared)
     if labels and known in _ON_CONFUSION:
         return cl.FromConfusion(function=function, **shared)
-    table = _REGRESSION | _ON_CURVES if not labels else _ON_SCORES if response != "label" else {}
+    table = _REGRESSION | _ON_CURVES
+    if labels:
+        table = {} if response == "label" else _ON_SCORES
     make, honoured = table.get(known, (None, set()))
     is_usual = options.get("average", "macro") in ("macro", "weighted") and options.get("k", 2) > 1
     if make is not None and honoured.issuperset(options) and is_usual:
@@ -188,7 +207,10 @@ def _check_ndcg(name: str, predictor: Predictor, run: RunOptions) -> None:
 
 
 def _likelihood_ratio(name: str, labels: list[Any] | None, *rows: Any, **options: Any) -> float:
-    """scikit-learn's scorer functions for these take no weights, which confusion counts need."""
+    """Return the positive or the negative likelihood ratio, whichever `name` is.
+
+    scikit-learn's scorer functions for these take no weights, which confusion counts need.
+    """
     from sklearn.metrics import class_likelihood_ratios
 
     if "replace_undefined_by" in inspect.signature(class_likelihood_ratios).parameters:
@@ -249,12 +271,8 @@ def _check_averaging(name: str, function: Any, options: dict[str, Any], labels: 
     settings = _defaults(function) | options
     if settings.get("average") == "samples":
         raise OptionError(f"{name} is for multilabel models. Use its macro or weighted variant.")
-    is_binary = (
-        settings.get("average") == "binary"
-        or settings.get("multi_class") == "raise"
-        or function.__name__.endswith("likelihood_ratio")
-    )
-    if is_binary and len(labels) > 2:
+    is_binary = settings.get("average") == "binary" or settings.get("multi_class") == "raise"
+    if len(labels) > 2 and (is_binary or function.__name__.endswith("likelihood_ratio")):
         raise OptionError(
             f"{name} is for two classes, and model and data have {len(labels)}. Use a multiclass "
             "metric, such as f1_macro or roc_auc_ovr."

@@ -1,8 +1,8 @@
-"""Files and catalog tables, opened as Spark DataFrames whose columns are typed as in training."""
+"""Opens files and catalog tables as Spark DataFrames whose columns are typed as in training."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 
@@ -25,9 +25,11 @@ from spark_featimp.storage import Location
 
 _TEXT = T.StringType()
 _FORMATS = {
-    ".csv": "csv", ".tsv": "csv", ".tab": "csv", ".txt": "csv", ".json": "json", ".jsonl": "json",
-    ".ndjson": "json", ".orc": "orc", ".avro": "avro",
-}  # fmt: skip
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    ".orc": "orc",
+    ".avro": "avro",
+}
 _IN_FOLDERS = ("parquet", "json", "orc", "avro")
 """The typed formats whose partition values are kept only in the names of folders."""
 _COMPRESSED = (".gz", ".bz2", ".deflate", ".lz4", ".snappy", ".zst")
@@ -100,7 +102,10 @@ def _as_delta(spec: DataSpec, location: Location, table: Location) -> str:
 
 
 def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, ColumnSpec]) -> DataFrame:
-    """`expected` holds the columns that the run needs, and what the model knows about each."""
+    """Open the data that `spec` describes, and apply its condition.
+
+    `expected` holds the columns that the run needs, and what the model knows about each.
+    """
     check_exists(spec)
     spec = _with_remote_format(spark, spec)
     with reading_errors(spec):
@@ -113,7 +118,7 @@ def read_data(spark: SparkSession, spec: DataSpec, expected: Mapping[str, Column
 
 
 def reading_errors(spec: DataSpec) -> AbstractContextManager[None]:
-    """Around any step that may be the first to touch the data's bytes."""
+    """Explain the errors of any step that may be the first to touch the data's bytes."""
     secrets = reader_secrets(spec.options, spec.where)
     remedy = "Check the table's name, and your access to it."
     if spec.table is None:
@@ -137,7 +142,8 @@ def _open(spark: SparkSession, spec: DataSpec, expected: Mapping[str, ColumnSpec
     frame, options = read_cells(spark, location.for_spark_reading, list(expected), options)
     # `where` compares typed values too. A name that merely occurs in it costs only time.
     filtered = [name for name in frame.columns if name.lower() in (spec.where or "").lower()]
-    needed = {name: ColumnSpec() for name in filtered if name and not _is_among(name, expected)}
+    known = set(map(folded, expected))
+    needed = {name: ColumnSpec() for name in filtered if name and folded(name) not in known}
     return with_types(frame, _specs(frame, needed | dict(expected)), options)
 
 
@@ -159,7 +165,10 @@ def _open_typed(
     expected: Mapping[str, ColumnSpec],
     options: Mapping[str, str],
 ) -> DataFrame:
-    """A format with types of its own. JSON has no dates, and a folder's name has no type at all."""
+    """Open a format that has types of its own, and type the columns that it leaves as text.
+
+    JSON has no dates, and a folder's name has no type at all.
+    """
     path = location.for_spark_reading
     if kind == "json":
         reader = reader.option("mode", options.get("mode", "FAILFAST"))  # not rows of nulls
@@ -186,18 +195,17 @@ def _open_typed(
     return with_types(footer.restore(frame), untyped, options)
 
 
-def _is_among(name: str, names: Iterable[str]) -> bool:
-    return folded(name) in map(folded, names)
-
-
 def _analysed(frame: DataFrame) -> DataFrame:
-    """Connect finds a query's faults only when asked, and a filter keeps the known schema."""
+    """Return `frame`, once Spark has looked for faults in its query.
+
+    Connect does so only when asked, and a filter keeps the known schema.
+    """
     frame.selectExpr("*").schema  # noqa: B018
     return frame
 
 
 def _specs(frame: DataFrame, expected: Mapping[str, ColumnSpec]) -> dict[int, ColumnSpec]:
-    """By position, for the columns that the run may use."""
+    """Return the column specs of the columns that the run may use, by position."""
     alike = {folded(name): wanted for name, wanted in expected.items()}
     found = (expected.get(name, alike.get(folded(name))) for name in frame.columns)
     return {i: wanted for i, wanted in enumerate(found) if wanted is not None}

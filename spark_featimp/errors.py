@@ -11,7 +11,26 @@ from spark_featimp.redaction import redact
 
 
 class FeatimpError(Exception):
-    """The base of all errors; the command line prints these without a stack trace."""
+    """Every error that the package raises on purpose derives from this one.
+
+    The message names the cause and then the remedy. The command line prints it without a stack
+    trace.
+
+    Attributes
+    ----------
+    problems : sequence of str
+        Each message, if this error reports several. Otherwise it is empty.
+
+    Examples
+    --------
+    >>> import spark_featimp as sfi
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> try:
+    ...     sfi.impurity_importance(DecisionTreeRegressor())
+    ... except sfi.FeatimpError as error:
+    ...     print(type(error).__name__, str(error).split(". ")[0], sep=": ")
+    ModelError: This DecisionTreeRegressor is not fitted
+    """
 
     problems: Sequence[str] = ()
     """Each message, if this error reports several."""

@@ -27,6 +27,8 @@ _ICE_COLOR = SERIES[4]
 
 
 class DependencePlots(Plots):
+    """Draws partial dependence and ICE curves."""
+
     @cached_property
     def _curves(self) -> Dependence:
         return Dependence(self._run)
@@ -42,9 +44,31 @@ class DependencePlots(Plots):
         max_categories: int = 30,
         ax: Axes | None = None,
     ) -> Axes:
-        """ICE curves with the PDP on top and the data's distribution beneath.
+        """Draw ICE curves, with the PDP on top and the data's distribution beneath.
 
         Without `output`, a model of several outputs gets each one's PDP, and no ICE curves.
+
+        Parameters
+        ----------
+        feature : str, optional
+            The feature to draw. It may be left out if the result has only one.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        centered : bool, default=False
+            Whether to start every curve at zero.
+        ice_rows : int, default=100
+            How many of the sampled ICE curves to draw.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        max_categories : int, default=30
+            How many categories to show, most frequent first.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
         """
         outputs = _outputs(self._run.record, output)
         curves = {
@@ -71,7 +95,28 @@ class DependencePlots(Plots):
         max_categories: int = 30,
         ax: Axes | None = None,
     ) -> Axes:
-        """The PDP in each segment of `by=`: by default, the six largest."""
+        """Draw the PDP in each segment of `by`.
+
+        Parameters
+        ----------
+        feature : str, optional
+            The feature to draw. It may be left out if the result has only one.
+        segments : list, optional
+            The values of the run's `by` column to draw. By default, the six largest segments.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        centered : bool, default=False
+            Whether to start every curve at zero.
+        max_categories : int, default=30
+            How many categories to show, most frequent first.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         names, n_segments = self._curves.segments(feature, segments)
         curves = {
             name: self._curves.curve(feature, output, segment=name, most_categories=max_categories)
@@ -92,7 +137,28 @@ class DependencePlots(Plots):
         max_categories: int = 30,
         ax: Axes | None = None,
     ) -> Axes:
-        """A pair's PDP. Crosses mark the points that no row lies near."""
+        """Draw a pair's PDP as colours, with crosses on the points that no row lies near.
+
+        Parameters
+        ----------
+        x : str, optional
+            The pair's first feature. It may be left out if the result has only one pair.
+        y : str, optional
+            The pair's second feature.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        max_categories : int, default=30
+            How many categories to show, most frequent first.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         surface = Surfaces(self._run).surface(x, y, output, segment, max_categories)
         ax = canvas.axes_for(ax, 6)
         image = ax.imshow(surface.mean, origin="lower", aspect="auto", interpolation="nearest")
@@ -115,7 +181,28 @@ class DependencePlots(Plots):
         max_categories: int = 12,
         ax: Axes | None = None,
     ) -> Axes:
-        """A pair's PDP in three dimensions. An `ax` must have `projection="3d"`."""
+        """Draw a pair's PDP in three dimensions.
+
+        Parameters
+        ----------
+        x : str, optional
+            The pair's first feature. It may be left out if the result has only one pair.
+        y : str, optional
+            The pair's second feature.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        max_categories : int, default=12
+            How many categories to show, most frequent first.
+        ax : matplotlib.axes.Axes, optional
+            Axes with `projection="3d"`. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         surface = Surfaces(self._run).surface(x, y, output, segment, max_categories)
         space = canvas.space_for(ax)
         across, up = np.meshgrid(surface.x.ticks or [], surface.y.ticks or [])
@@ -135,6 +222,8 @@ class DependencePlots(Plots):
 
 
 class AlePlots(Plots):
+    """Draws accumulated local effects."""
+
     def curves(
         self,
         feature: str | None = None,
@@ -143,7 +232,24 @@ class AlePlots(Plots):
         segment: Any = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """The accumulated effect, centred on zero, with the data's distribution beneath."""
+        """Draw the accumulated effect, centred on zero, with the data's distribution beneath.
+
+        Parameters
+        ----------
+        feature : str, optional
+            The feature to draw. It may be left out if the result has only one.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         effects, record = LocalEffects(self._run), self._run.record
         outputs = _outputs(record, output)
         curves = {name: effects.curve(feature, wanted, segment) for name, wanted in outputs.items()}

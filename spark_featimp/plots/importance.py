@@ -33,6 +33,8 @@ def in_segment(title: str, segment: Any) -> str:
 
 
 class RankedPlots(Plots):
+    """Draws what all methods that rank features have in common."""
+
     @property
     def _title(self) -> str:
         name = method_named(self._method).label
@@ -47,7 +49,26 @@ class RankedPlots(Plots):
         max_display: int = 12,
         ax: Axes | None = None,
     ) -> Axes:
-        """The segments of `by=` side by side: by default, the six largest."""
+        """Draw the importances in the segments of `by` side by side.
+
+        Parameters
+        ----------
+        segments : list, optional
+            The values of the run's `by` column to draw. By default, the six largest segments.
+        metric : str, optional
+            One of the run's scorers. By default, the first.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        max_display : int, default=12
+            How many features to show.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         data = bars.segments(
             self._run, self._method, metric=metric, output=output, wanted=segments, most=max_display
         )
@@ -63,6 +84,8 @@ class RankedPlots(Plots):
 
 
 class ImportancePlots(RankedPlots):
+    """Draws impurity, permutation or drop-column importance."""
+
     def bar(
         self,
         *,
@@ -71,7 +94,24 @@ class ImportancePlots(RankedPlots):
         max_display: int = 20,
         ax: Axes | None = None,
     ) -> Axes:
-        """Sorted bars, with their 95% intervals or else a standard deviation either side."""
+        """Draw sorted bars, with 95% intervals or else a standard deviation either side.
+
+        Parameters
+        ----------
+        metric : str, optional
+            One of the run's scorers. By default, the first.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        max_display : int, default=20
+            How many features to show.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         return self._bar(metric, None, segment, max_display, ax)
 
     def repeats(
@@ -82,7 +122,24 @@ class ImportancePlots(RankedPlots):
         max_display: int = 20,
         ax: Axes | None = None,
     ) -> Axes:
-        """A dot for each repeat, over a band from the first quartile to the third."""
+        """Draw a dot for each repeat, over a band from the first quartile to the third.
+
+        Parameters
+        ----------
+        metric : str, optional
+            One of the run's scorers. By default, the first.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        max_display : int, default=20
+            How many features to show.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         data = bars.repeats(
             self._run, self._method, metric=metric, segment=segment, most=max_display
         )
@@ -100,12 +157,29 @@ class ImportancePlots(RankedPlots):
 
 
 class ExplanationPlots(Plots):
+    """Draws the methods of one run together."""
+
     def methods(self, *, max_display: int = 15, ax: Axes | None = None) -> Axes:
-        """Each method's share of importance, side by side."""
+        """Draw each method's share of importance, side by side.
+
+        Parameters
+        ----------
+        max_display : int, default=15
+            How many features to show.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         return canvas.draw_bars(bars.methods(self._run, max_display), "Importance by method", ax)
 
 
 class InteractionStrengthPlots(Plots):
+    """Draws Friedman's H."""
+
     def bar(
         self,
         *,
@@ -115,7 +189,26 @@ class InteractionStrengthPlots(Plots):
         max_display: int = 15,
         ax: Axes | None = None,
     ) -> Axes:
-        """Ranked pairs. H is relative to the pair's own effect; `strength` is in output units."""
+        """Draw the pairs, ranked by the strength of their interaction.
+
+        Parameters
+        ----------
+        measure : {"h", "strength"}, default="h"
+            H is relative to the pair's own effect, and `strength` is in the output's units.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        max_display : int, default=15
+            How many pairs to show.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         data = bars.interactions(self._run, self._method, output, max_display, measure, segment)
         return canvas.draw_bars(
             data, in_segment("Interaction strength", segment), ax, label_width=_PAIR_WIDTH
@@ -123,6 +216,8 @@ class InteractionStrengthPlots(Plots):
 
 
 class ShapInteractionPlots(Plots):
+    """Draws SHAP interaction values."""
+
     def bar(
         self,
         *,
@@ -131,7 +226,24 @@ class ShapInteractionPlots(Plots):
         max_display: int = 15,
         ax: Axes | None = None,
     ) -> Axes:
-        """Pairs, ranked by their mean absolute SHAP interaction value."""
+        """Draw the pairs, ranked by their mean absolute SHAP interaction value.
+
+        Parameters
+        ----------
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        max_display : int, default=15
+            How many pairs to show.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         data = bars.interactions(self._run, self._method, output, max_display, segment=segment)
         return canvas.draw_bars(
             data, in_segment("SHAP interactions", segment), ax, label_width=_PAIR_WIDTH

@@ -43,7 +43,10 @@ _DOTS: dict[str, Any] = {"s": 11, "linewidths": 0, "alpha": 0.8, "rasterized": T
 
 
 class ShapPlots(RankedPlots):
-    """Plots of many rows use the run's seeded sample. `row_id` may be any row of the run."""
+    """Draws SHAP values.
+
+    Plots of many rows use the run's seeded sample. A `row_id` may be that of any row of the run.
+    """
 
     def __init__(self, run: Run, row: Callable[[Any], pa.Table]) -> None:
         """`row` finds one row of the data by its id."""
@@ -70,7 +73,28 @@ class ShapPlots(RankedPlots):
         max_display: int = 20,
         ax: Axes | None = None,
     ) -> Axes:
-        """The mean absolute value over all rows or, with `row_id`, that row's values."""
+        """Draw the mean absolute value over all rows or, with `row_id`, that row's values.
+
+        Parameters
+        ----------
+        row_id : scalar or tuple, optional
+            The id of the row to explain.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        segment : scalar, optional
+            One value of the run's `by` column. By default, all rows.
+        link : {"identity", "logit"}, default="identity"
+            With "logit", a binary classifier's log-odds are labelled as probabilities.
+        max_display : int, default=20
+            How many features to show.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         if row_id is None:
             if link != "identity":
                 raise OptionError("link applies to one row's prediction. Give a row_id as well.")
@@ -92,7 +116,26 @@ class ShapPlots(RankedPlots):
         max_display: int = 12,
         ax: Axes | None = None,
     ) -> Axes:
-        """From the base value at the bottom, step by step, to the row's prediction at the top."""
+        """Draw the steps from the base value, at the bottom, to one row's prediction at the top.
+
+        Parameters
+        ----------
+        row_id : scalar or tuple
+            The id of the row to explain.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        link : {"identity", "logit"}, default="identity"
+            With "logit", a binary classifier's log-odds are labelled as probabilities.
+        max_display : int, default=12
+            How many features to show. The rest are summed into one entry.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         row = self._row(row_id, output)
         unit, steps = row.unit_under(link), row.steps(0, max_display)
         starts = steps.starts
@@ -118,7 +161,26 @@ class ShapPlots(RankedPlots):
         max_display: int = 30,
         max_rows: int = 500,
     ) -> ForcePlot:
-        """One row's interactive force plot or, without `row_id`, many rows' stacked one."""
+        """Draw one row's interactive force plot or, without `row_id`, many rows' stacked one.
+
+        Parameters
+        ----------
+        row_id : scalar or tuple, optional
+            The id of the row to explain.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        link : {"identity", "logit"}, default="identity"
+            With "logit", a binary classifier's log-odds are labelled as probabilities.
+        max_display : int, default=30
+            How many features to show. The rest are summed into one entry.
+        max_rows : int, default=500
+            How many rows of the sample to draw.
+
+        Returns
+        -------
+        ForcePlot
+            It shows itself in a notebook, and its `save(path)` writes one HTML file.
+        """
         if row_id is None:
             rows = self._sample(output, max_rows)
             return ForcePlot(stacked_rows(rows, link, max_display))
@@ -134,7 +196,24 @@ class ShapPlots(RankedPlots):
         max_rows: int = 2_000,
         ax: Axes | None = None,
     ) -> Axes:
-        """A dot per row and feature, coloured by the feature's value."""
+        """Draw a dot for each row and feature, coloured by the feature's value.
+
+        Parameters
+        ----------
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        max_display : int, default=15
+            How many features to show.
+        max_rows : int, default=2000
+            How many rows of the sample to draw.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         rows = self._sample(output, max_rows)
         swarms = rows.swarms(max_display)
         ax = canvas.axes_with_rows(ax, short_labels(swarm.name for swarm in swarms), 0.38)
@@ -154,7 +233,24 @@ class ShapPlots(RankedPlots):
         max_rows: int = 1_000,
         ax: Axes | None = None,
     ) -> Axes:
-        """A column per row, with like explanations side by side and the predictions above."""
+        """Draw a column per row, with like explanations side by side and the predictions above.
+
+        Parameters
+        ----------
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        max_display : int, default=12
+            How many features to show. The rest are summed into one entry.
+        max_rows : int, default=1000
+            How many rows of the sample to draw.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         rows = self._sample(output, max_rows)
         names, effects = rows.largest(max_display)
         order = rows.similar_order(effects)
@@ -184,7 +280,28 @@ class ShapPlots(RankedPlots):
         max_categories: int = 30,
         ax: Axes | None = None,
     ) -> Axes:
-        """SHAP value against feature value, coloured by the strongest interacting feature."""
+        """Draw a feature's SHAP values against its own values.
+
+        Parameters
+        ----------
+        feature : str
+            The feature to draw.
+        color : str or None, default="auto"
+            The feature that colours the dots. "auto" picks the one that interacts most.
+        output : label, optional
+            The class or target to draw, for a model that has several.
+        max_rows : int, default=2000
+            How many rows of the sample to draw.
+        max_categories : int, default=30
+            How many categories to show, most frequent first.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+        """
         rows = self._sample(output, max_rows)
         own = rows.position(feature)
         if color == "auto":

@@ -19,7 +19,53 @@ _View = TypeVar("_View", bound=views.Result)
 
 
 class Explanation(views.Result):
-    """Each method's own result is the attribute of its name."""
+    """Holds all the results of one run, as `explain` and `load_results` return them.
+
+    Each method's own result is the attribute of its name. Reading that of a method that did not
+    run raises an `OptionError`. The attributes and methods of `Result` apply too.
+
+    Attributes
+    ----------
+    ranking : pandas.DataFrame of shape (n_features, n_columns)
+        Each method's rank and share, best feature first, with `prune` and `twin`.
+    prune : list of str
+        The features that can be dropped together at little cost. `info.advice` has that cost.
+    warning : str or None
+        Why the importances are no ground for pruning, such as a likely leak.
+    methods : list of str
+        The methods that ran.
+    table : pandas.DataFrame
+        The `importance` table of all methods, or else the run's first table.
+    tables : dict of str to pandas.DataFrame
+        Every small table of the run, by name.
+    impurity, permutation, drop_column : ImportanceResult
+        The three importances.
+    dependence : DependenceResult
+        Partial dependence and ICE.
+    ale : AleResult
+        Accumulated local effects.
+    interaction_strength : InteractionStrengthResult
+        Friedman's H.
+    shap : ShapResult
+        SHAP values.
+    shap_interactions : ShapInteractionResult
+        SHAP interaction values.
+    plot : ExplanationPlots
+        The plot that compares the methods.
+
+    Examples
+    --------
+    >>> import spark_featimp as sfi
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = Ridge(alpha=0.1).fit(X, y)
+    >>> result = sfi.explain(model, X, y, methods=["permutation"])
+    >>> result.prune
+    ['age']
+    >>> round(result.info.advice.score, 2)
+    0.51
+    """
 
     def __init__(self, run: Run) -> None:
         super().__init__(run, "")
@@ -127,7 +173,31 @@ class MethodNotRun(OptionError, AttributeError):
 
 
 def load_results(path: PathLike) -> Explanation:
-    """Open a run's folder, or the newest complete run in an output folder. Needs no Spark."""
+    """Open a stored run, without Spark and without the model.
+
+    Only the per-row tables, such as `shap.values`, need a Spark session.
+
+    Parameters
+    ----------
+    path : str or path
+        A run's folder, or an output folder, which stands for its newest complete run.
+
+    Returns
+    -------
+    Explanation
+        The run's results, whichever function made them.
+
+    Examples
+    --------
+    >>> import spark_featimp as sfi
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = DecisionTreeRegressor(max_depth=2, random_state=0).fit(X, y)
+    >>> folder = sfi.impurity_importance(model).write("runs")
+    >>> sfi.load_results("runs").methods
+    ['impurity']
+    """
     run = StoredRun(find_run(path))
     run.record  # noqa: B018 - an unreadable run should fail here, not at some later use
     return Explanation(run)

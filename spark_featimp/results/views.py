@@ -39,7 +39,36 @@ _PENDING = "Nothing is computed yet. The work starts with .table, .write, a plot
 
 
 class Result(View):
-    """Every result has a small pandas `table`, and can be written, plotted and reported."""
+    """Gives every result a small pandas table, and the means to write, report and log it.
+
+    Showing a result whose work is still to come starts no Spark job.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        The method's summary. docs/outputs.md describes its columns.
+    info : RunRecord
+        The run's model, options and versions. Its `caveats` name the options that a method could
+        not honour, and its `sampling` lists every sample and approximation.
+    made : MethodRecord
+        How one method's numbers were made: `path`, `n_rows`, `scale`, `sampling` and
+        `not_honoured`. An `Explanation` has one for each method, in `info.methods`.
+    path : str or None
+        The run's folder, once it is written.
+
+    Examples
+    --------
+    >>> import spark_featimp as sfi
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = DecisionTreeRegressor(max_depth=2, random_state=0).fit(X, y)
+    >>> result = sfi.impurity_importance(model)
+    >>> result.info.model, result.path
+    ('DecisionTreeRegressor', None)
+    >>> result.write("runs") == result.path
+    True
+    """
 
     table_name: ClassVar[str]
 
@@ -81,15 +110,38 @@ class Result(View):
         return None if self.run.folder is None else self.run.folder.uri
 
     def write(self, output: PathLike) -> str:
-        """Write the run's tables to a new folder under `output`, and return that folder."""
+        """Write the run's tables as Parquet, to a new folder under `output`.
+
+        Parameters
+        ----------
+        output : str or path
+            A folder or URI. On a cluster, the executors must reach it to write per-row tables.
+
+        Returns
+        -------
+        str
+            The new folder.
+        """
         return self.run.write(output).uri
 
     def report(self, path: PathLike | None = None, *, rows: bool = False) -> str:
-        """Write the run's report, one HTML file that works offline, and return its path.
+        """Write the run's report, which is one HTML file that works offline.
 
-        By default it is `report.html` in the run's folder, and holds no id and no row: dots are
-        pooled, and rare categories and segments are left out. `rows=True` adds whole sampled rows,
-        their ids and ICE curves.
+        By default it holds no id and no row: dots are pooled, and rare categories and segments are
+        left out.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A file, folder or URI. By default, `report.html` in the run's folder, so a result that
+            was not written needs a path.
+        rows : bool, default=False
+            Whether to include whole sampled rows, their ids and their ICE curves.
+
+        Returns
+        -------
+        str
+            The path of the file.
         """
         from spark_featimp.report.page import write_report
 
@@ -98,8 +150,17 @@ class Result(View):
     def log_to_mlflow(self, *, rows: bool = False, experiment: str | None = None) -> str:
         """Attach the small tables and the report to the active MLflow run, or to a new one.
 
-        They hold no id and no row unless `rows=True`, as for `report`.
-        With `experiment`, the run is a new one in the experiment of that name. Returns its id.
+        Parameters
+        ----------
+        rows : bool, default=False
+            Whether to include whole sampled rows, their ids and their ICE curves.
+        experiment : str, optional
+            The name of an experiment in which to make a new run.
+
+        Returns
+        -------
+        str
+            The id of the MLflow run.
         """
         from spark_featimp.report.tracking import log_run
 
@@ -129,7 +190,31 @@ class Result(View):
 
 
 class ImportanceResult(Result):
-    """Impurity, permutation or drop-column importance."""
+    """Holds impurity, permutation or drop-column importance.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each metric, feature and segment, most important first, with `mean`, `std`,
+        `share`, `rank` and, for a drop in score, `ci_low` and `ci_high`.
+    repeats : pandas.DataFrame
+        The `baseline_score`, `score` and `importance` of each repeat.
+    plot : ImportancePlots
+        Bars, repeats and segments.
+
+    Examples
+    --------
+    >>> import spark_featimp as sfi
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = Ridge(alpha=0.1).fit(X, y)
+    >>> result = sfi.permutation_importance(model, X, y, features=["bmi"], n_repeats=2)
+    >>> result.repeats[["repeat", "baseline_score", "score", "importance"]].round(2)
+       repeat  baseline_score  score  importance
+    0       0            0.51   0.30        0.21
+    1       1            0.51   0.31        0.20
+    """
 
     table_name = "importance"
 
@@ -146,7 +231,31 @@ class ImportanceResult(Result):
 
 
 class DependenceResult(Result):
-    """Partial dependence. `table` is the 1-D table, or the 2-D one if only pairs were asked for."""
+    """Holds partial dependence and ICE curves.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each feature, output, grid point and segment, with the `mean` and `variance` of
+        the predictions. If only pairs were asked for, it is `table_2d`.
+    table_2d : pandas.DataFrame
+        A row for each pair, output, point of the pair's grid and segment.
+    ice : pyspark.sql.DataFrame
+        A row for each kept row, feature and output, with an array of `predictions` in grid order.
+    plot : DependencePlots
+        Curves, segments, heatmaps and surfaces.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import spark_featimp as sfi
+    >>> plots = pd.DataFrame({"width": [1.0, 1, 3, 3], "depth": [2.0, 4, 2, 4]})
+    >>> def area(rows):
+    ...     return rows["width"] * rows["depth"]
+    >>> result = sfi.partial_dependence(area, plots, "width", feature_cols=list(plots))
+    >>> result.ice.orderBy("row_id").first()["predictions"]
+    [2.0, 6.0]
+    """
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -169,6 +278,28 @@ class DependenceResult(Result):
 
 
 class AleResult(Result):
+    """Holds accumulated local effects.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each feature, output, grid point and segment, with the `effect`, and with the
+        `n_rows` of the interval that ends at the point.
+    plot : AlePlots
+        The curves.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import spark_featimp as sfi
+    >>> plots = pd.DataFrame({"width": [1.0, 1, 3, 3], "depth": [2.0, 4, 2, 4]})
+    >>> def area(rows):
+    ...     return rows["width"] * rows["depth"]
+    >>> result = sfi.accumulated_local_effects(area, plots, "width", feature_cols=list(plots))
+    >>> result.plot.curves().get_xlabel()
+    'width'
+    """
+
     table_name = "ale"
 
     @property
@@ -179,6 +310,28 @@ class AleResult(Result):
 
 
 class InteractionStrengthResult(Result):
+    """Holds Friedman's H for pairs of features.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each pair, output and segment. `h` is relative to the pair's own effect, and
+        `strength` is in the prediction's units.
+    plot : InteractionStrengthPlots
+        The ranked pairs.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import spark_featimp as sfi
+    >>> plots = pd.DataFrame({"width": [1.0, 1, 3, 3], "depth": [2.0, 4, 2, 4]})
+    >>> def fence(rows):
+    ...     return 2 * rows["width"] + 2 * rows["depth"]
+    >>> result = sfi.interaction_strength(fence, plots, feature_cols=list(plots))
+    >>> result.table["h"].round(2).tolist()
+    [0.0]
+    """
+
     table_name = "interaction_strength"
 
     @property
@@ -215,6 +368,34 @@ class ShapleyResult(Result):
 
 
 class ShapInteractionResult(ShapleyResult):
+    """Holds SHAP interaction values.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each pair, output and segment, with `mean_abs`, `mean` and `rank`.
+    values : pyspark.sql.DataFrame
+        A row for each row, output and feature. Its struct `interactions` has a field per feature.
+    background : BackgroundRecord or None
+        The background's `origin`, `n_rows` and `digest`. Path-dependent values have none.
+    background_rows : pyarrow.Table of shape (n_background_rows, n_features)
+        The background itself.
+    plot : ShapInteractionPlots
+        The ranked pairs.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import spark_featimp as sfi
+    >>> plots = pd.DataFrame({"width": [1.0, 1, 3, 3], "depth": [2.0, 4, 2, 4]})
+    >>> def area(rows):
+    ...     return rows["width"] * rows["depth"]
+    >>> result = sfi.shap_interactions(area, plots, background=plots, feature_cols=list(plots))
+    >>> line = result.values.where("row_id = 0 AND feature = 'width'").first()
+    >>> round(line["interactions"]["width"], 2), round(line["interactions"]["depth"], 2)
+    (-3.0, 0.5)
+    """
+
     table_name = "shap_interactions"
 
     @property
@@ -230,7 +411,42 @@ class ShapInteractionResult(ShapleyResult):
 
 
 class ShapResult(ShapleyResult):
-    """SHAP values. `table` holds each feature's mean absolute value over all rows."""
+    """Holds the SHAP values of every row.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        Each feature's mean absolute value, for each output and segment.
+    values : pyspark.sql.DataFrame
+        A row for each row and output, with `base_value`, `prediction`, and the structs `shap` and
+        `value`, which have a field per feature.
+    sample : pyarrow.Table
+        A seeded sample of `values`, of up to 10,000 rows of the data.
+    scale : str
+        What the values add up to, such as "prediction", "log_odds" or "probability".
+    background : BackgroundRecord or None
+        The background's `origin`, `n_rows` and `digest`. Path-dependent values have none.
+    background_rows : pyarrow.Table of shape (n_background_rows, n_features)
+        The background itself.
+    plot : ShapPlots
+        Plots of all rows, and of single ones.
+
+    Examples
+    --------
+    >>> import spark_featimp as sfi
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = Ridge(alpha=0.1).fit(X, y)
+    >>> result = sfi.shap_values(model, X, background=X)
+    >>> reasons = result.top_reasons(2).where("row_id = 0").orderBy("rank").toPandas()
+    >>> reasons[["rank", "feature", "shap"]].round(1)
+       rank feature  shap
+    0     1     bmi  30.2
+    1     2     sex -10.5
+    >>> result.to_shap().shape
+    (442, 10)
+    """
 
     table_name = "importance"
 
@@ -250,16 +466,33 @@ class ShapResult(ShapleyResult):
         return ShapPlots(self.run, self.row)
 
     def long(self) -> DataFrame:
-        """One row per row, output and feature, in Spark."""
+        """Return the values with a row for each row, output and feature.
+
+        Returns
+        -------
+        pyspark.sql.DataFrame
+            The row id, `output`, `base_value`, `prediction`, `feature` and `shap`, with the
+            feature's value in `value` if it is a number, and otherwise in `category`.
+        """
         from spark_featimp.spark import shap_views
 
         return shap_views.long(self.values)
 
     def top_reasons(self, k: int = 3) -> DataFrame:
-        """Return each row's `k` contributions of largest size, with their values, in Spark.
+        """Return each row's `k` contributions of largest size, with their feature values.
 
         It is refused if the background was drawn from the explained rows, since a row's reasons
         would then depend on which other rows happened to be explained with it.
+
+        Parameters
+        ----------
+        k : int, default=3
+            How many features to give for each row and output.
+
+        Returns
+        -------
+        pyspark.sql.DataFrame
+            The columns of `long`, and `rank`.
         """
         from spark_featimp.spark import shap_views
 
@@ -282,7 +515,18 @@ class ShapResult(ShapleyResult):
         return sample
 
     def row(self, row_id: Any) -> pa.Table:
-        """One row of the data, by its id: a line of `values` for each output."""
+        """Return the values of one row of the data, whether or not it is in the sample.
+
+        Parameters
+        ----------
+        row_id : scalar or tuple
+            The row's value in `id_col`, or its label in a pandas frame's index.
+
+        Returns
+        -------
+        pyarrow.Table
+            The columns of `values`, with a row for each output.
+        """
         row_id = row_id.item() if isinstance(row_id, np.number) else row_id
         if pa.types.is_string(self.sample.schema.types[0]):
             row_id = id_text(row_id)
@@ -305,7 +549,10 @@ class ShapResult(ShapleyResult):
     def to_shap(self) -> shap.Explanation:
         """Return the sample (all rows, up to 10,000) for shap's own plots.
 
-        Its shape is (rows, features[, outputs]), and its `instance_names` are the row ids as text.
+        Returns
+        -------
+        shap.Explanation of shape (n_rows, n_features) or (n_rows, n_features, n_outputs)
+            Its `instance_names` are the row ids as text.
         """
         return as_explanation(self.sample, self.info.outputs)
 

@@ -71,6 +71,7 @@ def register_reader(model_class: type, reader: Callable[[Any], Model]) -> None:
     >>> class Scorecard:
     ...     feature_names_in_, n_features_in_ = ["age", "debt"], 2
     ...     points = np.array([2.0, -5.0])
+    ...
     ...     def predict(self, rows):
     ...         return 600 + np.asarray(rows) @ self.points
     >>> class ScorecardReader(Model):

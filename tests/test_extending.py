@@ -105,6 +105,17 @@ def test_a_registered_family_takes_the_fast_path(spark, readers_restored):
     assert_allclose(result.to_shap().values, expected[..., 0].T, atol=1e-12)
 
 
+def test_a_registered_reader_can_take_an_offset(readers_restored):
+    class WithMargin(ScorecardReader):
+        margin = readers.Margin()
+
+    sfi.register_reader(Scorecard, WithMargin)
+    rows, options = X.assign(bonus=np.arange(len(X)) / 10), {"custom_values": {"a": [1.0]}}
+    result = local.run(Scorecard(), rows, "dependence", options, offset_col="bonus")
+    expected = np.mean(Scorecard().predict(X.assign(a=1.0)) + rows["bonus"])
+    assert_allclose(result.table.query("feature == 'a'")["mean"], [expected])
+
+
 def test_a_registered_reader_that_misreads_changes_no_answer(readers_restored):
     class Misreader(ScorecardReader):
         def structure(self, sample):

@@ -71,13 +71,9 @@ class DependencePlots(Plots):
             The axes that it drew on.
         """
         outputs = _outputs(self._run.record, output)
-        curves = {
-            name: self._curves.curve(
-                feature, wanted, segment=segment, ice_rows=ice_rows if len(outputs) == 1 else 0,
-                most_categories=max_categories,
-            )
-            for name, wanted in outputs.items()
-        }  # fmt: skip
+        n_ice = ice_rows if len(outputs) == 1 else 0
+        options = {"segment": segment, "ice_rows": n_ice, "most_categories": max_categories}
+        curves = {name: self._curves.curve(feature, o, **options) for name, o in outputs.items()}
         if len(curves) > 1:
             unit = choices.shared_unit(self._run.record, self._curves.made.scale)
             curves = {name: replace(curve, unit=unit) for name, curve in curves.items()}
@@ -168,7 +164,8 @@ class DependencePlots(Plots):
         canvas.set_ticks(ax.xaxis, surface.x)
         canvas.set_ticks(ax.yaxis, surface.y)
         canvas.colorbar(ax, image, surface.unit)
-        title = in_segment("Partial dependence", segment) + " (x: no rows here)" * bool(len(rows))
+        key = " (x: no rows here)" if len(rows) else ""
+        title = in_segment("Partial dependence", segment) + key
         return canvas.finish(ax, title, surface.x.title, surface.y.title)
 
     def surface(
@@ -311,10 +308,9 @@ def _draw_histogram(ax: Axes, histogram: Histogram) -> None:
     ticks = [tick for tick in ax.get_yticks() if low <= tick <= high]
     strip = (high - low) * _STRIP / (1 - _STRIP)
     ax.use_sticky_edges = False
-    ax.bar(
-        histogram.centers, 0.9 * strip * histogram.heights, histogram.widths, low - strip,
-        color=NEUTRAL, alpha=0.6, linewidth=0, zorder=2.2,
-    )  # fmt: skip
+    look: dict[str, Any] = {"color": NEUTRAL, "alpha": 0.6, "linewidth": 0, "zorder": 2.2}
+    heights = 0.9 * strip * histogram.heights
+    ax.bar(histogram.centers, heights, histogram.widths, low - strip, **look)
     ax.axhspan(low - strip, low, color="white", zorder=2.1)  # over curves that leave the range
     ax.axhline(low, color="0.8", linewidth=0.6, zorder=2.2)
     ax.set_yticks(ticks)

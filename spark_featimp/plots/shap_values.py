@@ -57,7 +57,7 @@ class ShapPlots(RankedPlots):
         return Contributions(self._run, self._run.table("shap_sample"), output, most_rows)
 
     def _row(self, row_id: Any, output: Any) -> Contributions:
-        """A classifier's row is explained for its predicted class, unless another is named."""
+        """Find a row's values: for a classifier, of the predicted class unless another is named."""
         rows: pa.Table = self._find_row(row_id)
         if output is None and self._run.record.classes:
             output = rows["output"][int(np.argmax(rows["prediction"].to_numpy()))].as_py()
@@ -99,6 +99,8 @@ class ShapPlots(RankedPlots):
             if link != "identity":
                 raise OptionError("link applies to one row's prediction. Give a row_id as well.")
             return self._bar(None, output, segment, max_display, ax)
+        if segment is not None:
+            raise OptionError("segment applies to the mean over rows. Leave it or row_id out.")
         row = self._row(row_id, output)
         unit, steps = row.unit_under(link), row.steps(0, max_display)
         ax = _draw_steps(steps, np.zeros(len(steps.effects)), ax)
@@ -256,10 +258,8 @@ class ShapPlots(RankedPlots):
         order = rows.similar_order(effects)
         ax = canvas.axes_with_rows(ax, short_labels(names), 0.38)
         limit = np.nanquantile(np.abs(effects), 0.99) or np.abs(effects).max() or 1.0
-        image = ax.imshow(
-            effects[order].T, _EFFECTS, Normalize(-limit, limit), aspect="auto",
-            interpolation="nearest",
-        )  # fmt: skip
+        scale = Normalize(-limit, limit)
+        image = ax.imshow(effects[order].T, _EFFECTS, scale, aspect="auto", interpolation="nearest")
         changes = rows.predictions[order] - rows.base
         ax.plot(-1.6 - changes / (np.abs(changes).max() or 1.0), color="0.15", linewidth=0.7)
         ax.axhline(-1.6, color="0.7", linewidth=0.6, linestyle="--", zorder=0)

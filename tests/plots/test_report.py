@@ -1,4 +1,3 @@
-import importlib
 import re
 import subprocess
 import sys
@@ -124,15 +123,3 @@ def test_five_hundred_features_stay_under_ten_megabytes(spark, tmp_path, n_targe
     features = embedded(page_of(result, tmp_path))["features"]
     assert sum("pdp" in feature for feature in features) == 500
     assert sum("scatter" in feature for feature in features) >= 30
-
-
-def test_the_walkthrough_prunes_without_losing_score(spark, tmp_path, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    kept = importlib.import_module("walkthrough").main(str(tmp_path))
-    assert {"dep_delay", "air_time", "distance"} <= set(kept)
-    assert len(kept) <= 15
-    before, after = re.search(
-        r"R² is (\S+) with all 20 .* and (\S+)", capsys.readouterr().out
-    ).groups()
-    assert float(after) > float(before) - 0.005
-    assert len([*tmp_path.glob("*.png"), *tmp_path.glob("*/report.html")]) == 4

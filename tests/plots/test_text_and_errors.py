@@ -98,6 +98,7 @@ def test_a_font_that_matplotlib_has_not_listed_supplies_an_absent_letter(tmp_pat
         (lambda r: r.dependence.plot.surface(ax=plt.gca()), 'projection="3d"'),
         (lambda r: r.shap.plot.waterfall(300), "row_id 300 .did you mean 299, 298, 297"),
         (lambda r: r.shap.plot.waterfall("first"), "Ids look like 0"),
+        (lambda r: r.shap.plot.bar(1, segment="any"), "segment applies to the mean over rows"),
         (lambda r: r.shap.plot.waterfall(1, link="logit"), "binary classifier's log-odds"),
         (lambda r: r.shap.plot.beeswarm(max_display=0), "max_display is 0"),
         (lambda r: r.permutation.plot.bar(metric="R2"), "did you mean 'r2'"),

@@ -6,6 +6,7 @@ explain. A model that is random by design differs from call to call too, but not
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -44,7 +45,7 @@ def try_batches(serialized: SerializedModel, rows: pd.DataFrame) -> bool:
     backwards = answer(rows.iloc[::-1].reset_index(drop=True))[::-1]
     if compare([backwards], [own]).share:
         return True
-    half = rows.iloc[: -(-len(rows) // 2)]
+    half = rows.iloc[: math.ceil(len(rows) / 2)]
     difference = compare(draws(answer, half), [own[: len(half)]])
     if difference.share > 0.5:  # rounding goes by the batch's size, and may tip a few close calls
         raise _refusal("The model", difference)
@@ -59,8 +60,10 @@ def _other_batches(
     Keeping the lowest half moves a batch's means and ranks, mixing their cells moves its groups,
     and keeping one row takes away its other levels.
     """
+    if len(rows) < 2:
+        return
     order, random = np.argsort(predictions, kind="stable"), np.random.default_rng(0)
-    for kept in (order[: len(rows) // 2], order[-1:]) if len(rows) > 1 else ():
+    for kept in (order[: len(rows) // 2], order[-1:]):
         picks = random.choice(kept, rows.shape)
         picks[kept] = kept[:, None]
         columns = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -42,8 +43,8 @@ class BlackBoxRows:
     """Each distinct row is predicted once: a replacement that changes nothing, or that repeats
     another, costs no call. Rows are told apart by a 64-bit hash that is a sum over columns."""
 
-    def __init__(self, frame: pd.DataFrame, ask: Predict) -> None:
-        self._frame, self._ask = frame, ask
+    def __init__(self, frame: pd.DataFrame, predict: Predict) -> None:
+        self._frame, self._predict = frame, predict
         self._step = rows_per_call(frame.shape[1])
         self._hashes = hash_rows(frame)
         self._kind_of_row, self._distinct = pd.factorize(self._hashes)
@@ -92,7 +93,8 @@ class BlackBoxRows:
         parts = (part for request in requests for part in self._new_rows(request))
         new, start = self._answers(parts, responses), 0
         for request in requests:
-            mine = slice(start, start := start + len(request.rows))
+            mine = slice(start, start + len(request.rows))
+            start = mine.stop
             yield {
                 name: np.concatenate([known, new.get(name, known[:0])[mine]])[request.answer_of]
                 for name, known in own.items()
@@ -116,14 +118,14 @@ class BlackBoxRows:
         return np.ascontiguousarray(self._frame) if are_doubles(self._frame) else None
 
     def _in_steps(self, array: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(array, -(-len(array) // self._step)) if len(array) else []
+        return np.array_split(array, math.ceil(len(array) / self._step)) if len(array) else []
 
     def _answers(self, parts: Iterator[pd.DataFrame], responses: Collection[Response]) -> Answers:
         answers: dict[Response, list[np.ndarray]] = {response: [] for response in responses}
         for frame in self._merged(parts):
             frame.index = pd.RangeIndex(len(frame))  # a model's own steps may align on the index
             for response, collected in answers.items():
-                answer = self._ask(frame, response)
+                answer = self._predict(frame, response)
                 collected.append(answer if response == "label" else answer.astype(float))
         return {name: np.concatenate(arrays) for name, arrays in answers.items() if arrays}
 

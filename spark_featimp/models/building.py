@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-import time
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from timeit import timeit
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,9 @@ def build_predictor(
         specs = model.column_specs(model_input(real, names))
     columns = [replace(column, spec=specs.get(column.position, column.spec)) for column in columns]
     real = conform(real, columns)
-    spread = _spread_rows(sample, columns)
+    # From all over the sample, since the first rows of sorted data may all be alike.
+    step = max(math.ceil(len(sample) / _REAL_ROWS), 1)
+    spread = conform(sample.iloc[::step].reset_index(drop=True), columns)
     with naming_suspects(spread), SerializedModel(model, columns).calling():
         model = model.bind_sample(model_input(spread, names))
     serialized = SerializedModel(model, columns)
@@ -70,7 +73,7 @@ def build_predictor(
     try:
         if not try_fast_path:
             raise NoFastPath("only its plain predictions are needed")
-        return replace(predictor, fast=_proven_fast_path(model, serialized, columns, real))
+        return replace(predictor, fast=_proven_fast_path(predictor, real))
     except NoFastPath as reason:
         return without_fast_path(predictor, reason, real)
 
@@ -87,9 +90,8 @@ def without_fast_path(predictor: Predictor, reason: NoFastPath, rows: pd.DataFra
     return replace(predictor, fast=None, why_not_fast=str(reason), seconds_per_row=seconds)
 
 
-def _proven_fast_path(
-    model: Model, serialized: SerializedModel, columns: Sequence[Column], real: pd.DataFrame
-) -> FastPath:
+def _proven_fast_path(predictor: Predictor, real: pd.DataFrame) -> FastPath:
+    model, serialized, columns = predictor.model, predictor.serialized, predictor.columns
     try:
         structure = model.structure(model_input(real, serialized.names))
         if structure.trees is not None and not structure.trees:
@@ -112,12 +114,6 @@ def _telling_rows(sample: pd.DataFrame) -> pd.DataFrame:
     return sample.iloc[rows].reset_index(drop=True)
 
 
-def _spread_rows(sample: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
-    """Rows from all over the sample, since the first rows of sorted data may all be alike."""
-    step = -(-len(sample) // _REAL_ROWS)
-    return conform(sample.iloc[:: max(step, 1)].reset_index(drop=True), columns)
-
-
 def _time_per_row(serialized: SerializedModel, real: pd.DataFrame) -> float:
     if serialized.model.runs_in_spark:
         return 5e-6
@@ -126,9 +122,7 @@ def _time_per_row(serialized: SerializedModel, real: pd.DataFrame) -> float:
         """The least of several, since each task too many predicts the unchanged rows again."""
         times: list[float] = []
         while len(times) < 5 and sum(times) < 0.1:
-            start = time.perf_counter()
-            serialized.predict(frame, "prediction")
-            times.append(time.perf_counter() - start)
+            times.append(timeit(lambda: serialized.predict(frame, "prediction"), number=1))
         return min(times)
 
     with models_own_errors():  # a call has a fixed cost too, which large calls do not feel

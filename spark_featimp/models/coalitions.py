@@ -9,6 +9,7 @@ interactions; and the spread between rounds, background row by background row, g
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import combinations
 
@@ -18,7 +19,7 @@ from scipy.special import beta
 
 from spark_featimp.models.black_box import rows_per_call
 from spark_featimp.models.hashing import hash_column
-from spark_featimp.models.rows import Shapley
+from spark_featimp.models.rows import Shapley, slices
 
 MOST_ENUMERATED = 10
 _MOST_WALKS = 3_200
@@ -28,7 +29,7 @@ _STEP_CELLS = 8_000_000
 
 def rounds_range(n_background: int) -> tuple[int, int]:
     """The fewest and the most rounds that a row gets."""
-    least = 1 + -(-_LEAST_FREEDOM // n_background)
+    least = 1 + math.ceil(_LEAST_FREEDOM / n_background)
     return least, max(least, _MOST_WALKS // n_background)
 
 
@@ -47,17 +48,12 @@ class Game:
         self._both = _stacked(background, frame)
         hashes = np.column_stack([hash_column(values) for _, values in self._both.items()])
         self._background_hashes, self._hashes = np.split(hashes, [self.n_background])
-        dtypes = set(self._both.dtypes)
-        is_uniform = (
-            len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "if"
-        )
+        dtype, *others = set(self._both.dtypes)
+        is_uniform = not others and isinstance(dtype, np.dtype) and dtype.kind in "if"
         self._matrix = self._both.to_numpy() if is_uniform else None
-        ends = np.concatenate([predict(part) for part in self._slices(self._both)]).astype(float)
-        self.at_background, self.at_rows = np.split(ends, [self.n_background])
-
-    def _slices(self, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        for start in range(0, len(frame), self._step):
-            yield frame.iloc[start : start + self._step].reset_index(drop=True)
+        parts = (self._both.iloc[rows] for rows in slices(len(self._both), self._step))
+        ends = np.concatenate([predict(part.reset_index(drop=True)) for part in parts])
+        self.at_background, self.at_rows = np.split(ends.astype(float), [self.n_background])
 
     def differs(self, row: int) -> np.ndarray:
         """Shape (background, players). A column that is equal already needs no prediction."""
@@ -66,8 +62,8 @@ class Game:
     def mixed(self, row: int, others: np.ndarray, from_row: np.ndarray) -> np.ndarray:
         """Outputs for background rows `others`, with the cells `from_row` taken from `row`."""
         own, answers = self.n_background + row, [self.at_rows[:0]]
-        for start in range(0, len(others), self._step):
-            other, mask = others[start : start + self._step], from_row[start : start + self._step]
+        for rows in slices(len(others), self._step):
+            other, mask = others[rows], from_row[rows]
             if self._matrix is not None:
                 cells = np.where(mask, self._matrix[own], self._matrix[other])
                 frame = pd.DataFrame(cells, columns=self._both.columns, copy=False)
@@ -84,10 +80,8 @@ def _stacked(background: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
     both = pd.concat([background, frame], ignore_index=True)
     for name, dtype in frame.dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype) and both[name].dtype != dtype:  # unseen levels
-            levels = dtype.categories.union(
-                background[name].astype("category").cat.categories, False
-            )
-            both[name] = pd.Categorical(both[name], levels)
+            seen = background[name].astype("category").cat.categories
+            both[name] = pd.Categorical(both[name], dtype.categories.union(seen, sort=False))
     return both
 
 
@@ -145,9 +139,8 @@ def sampled_shap(game: Game, keys: np.ndarray, tolerance: float) -> Shapley:
     for row in range(game.n_rows):
         random, n_rounds, wanted = np.random.default_rng(keys[row]), 0, least
         # A background of one row has no spread; the distance to be explained stands in for it.
-        target = tolerance * np.where(
-            spread > 0, spread, np.abs(game.at_rows[row] - game.at_background[0])
-        )
+        distance = np.abs(game.at_rows[row] - game.at_background[0])
+        target = tolerance * np.where(spread > 0, spread, distance)
         mean, squares = np.zeros((2, game.n_background, game.n_players, len(spread)))
         while n_rounds < wanted:
             for shares in _rounds(game, row, random, wanted - n_rounds):
@@ -174,10 +167,7 @@ def _rounds(
         others = np.tile(np.arange(n_background), min(at_once, n_rounds - done))
         # Equal columns go last, where the walk has already arrived.
         order = np.argsort(random.random((len(others), n_players)) + ~differs[others], axis=1)
-        shares = [
-            _walk(game, row, others[i : i + step], order[i : i + step], differs)
-            for i in range(0, len(others), step)
-        ]
+        shares = [_walk(game, row, others[i], order[i], differs) for i in slices(len(others), step)]
         yield from np.concatenate(shares).reshape(-1, n_background, *shares[0].shape[1:])
 
 

@@ -27,7 +27,7 @@ class TreeCore:
     name = "trees"
 
     def __init__(self, structure: Structure, player_of_column: np.ndarray, n_players: int) -> None:
-        self.inputs = structure.inputs
+        self.inputs, self.base = structure.inputs, structure.base
         self.ensemble = flatten(
             structure.trees or [],
             base=structure.base,
@@ -82,10 +82,8 @@ class LinearCore:
         is_wide = np.bincount(player_of_column)[player_of_column] > n_outputs
         wide_players = np.unique(player_of_column[is_wide])
         self._kept = np.flatnonzero(~is_wide)
-        self._folded = [
-            (columns := np.flatnonzero(player_of_column == player), coefficients[columns])
-            for player in wide_players
-        ]
+        wide_columns = [np.flatnonzero(player_of_column == player) for player in wide_players]
+        self._folded = [(columns, coefficients[columns]) for columns in wide_columns]
         self.player_of_unit = np.concatenate(
             [player_of_column[self._kept], np.repeat(wide_players, n_outputs)]
         )
@@ -102,7 +100,8 @@ class LinearCore:
         for columns, coefficients in self._folded:
             part = matrix.iloc[:, columns] if hasattr(matrix, "iloc") else matrix[:, columns]
             part = part if sparse.issparse(part) else np.asarray(part, float)
-            state[start : (start := start + len(self.base))] = (part @ coefficients).T
+            state[start : start + len(self.base)] = (part @ coefficients).T
+            start += len(self.base)
         return state
 
     def raw(self, state: np.ndarray) -> np.ndarray:

@@ -27,9 +27,9 @@ def shap_seconds(predictor: Predictor, question: ShapQuestion, n_rows: int) -> f
     n_players, n_outputs = len(predictor.columns), len(predictor.outputs)
     n_background = 0 if question.background is None else len(question.background)
     ensemble = predictor.ensemble
-    if question.is_rescaled and n_background and ensemble is None:
-        return n_background * n_outputs * (3e-8 + 2e-10 * n_outputs * n_players)
-    if question.is_rescaled and n_background and ensemble is not None:
+    if question.is_rescaled and n_background:
+        if ensemble is None:
+            return n_background * n_outputs * (3e-8 + 2e-10 * n_outputs * n_players)
         return n_background * 1.5e-10 * n_outputs * len(ensemble.nodes) * len(ensemble.values)
     if question.algorithm == "linear":
         return 2e-8 * n_players * n_outputs

@@ -17,7 +17,7 @@ from spark_featimp.models.classes import most_likely
 from spark_featimp.models.columns import Column, with_columns
 from spark_featimp.models.cores import LinearCore, TreeCore
 from spark_featimp.models.model import Response
-from spark_featimp.models.rows import Answers, Replacement
+from spark_featimp.models.rows import Answers, Replacement, answers_from, slices
 from spark_featimp.models.serialized import SerializedModel, model_input, models_own_errors
 from spark_featimp.models.structure import UNSEEN, Matrix, Structure
 from spark_featimp.models.suspects import naming_suspects
@@ -90,12 +90,12 @@ class FastPath:
         """The core's state for these rows; in slices, since a one-hot matrix can be very wide."""
         step = max(_ENCODE_CELLS // len(self.player_of_column), 1_000)
         states = []
-        for start in range(0, len(frame), step):
-            part = frame.iloc[start : start + step]
+        for rows in slices(len(frame), step):
+            part = frame.iloc[rows]
             matrix = self.estimator_input(part)
             matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
             odd_rows = self._odd_rows(matrix)
-            expected = self._ask_original(part.iloc[odd_rows]) if odd_rows else None
+            expected = self._predict_original(part.iloc[odd_rows]) if odd_rows else None
             states.append(self.encode_matrix(matrix))
             if expected is not None:
                 self._require_agreement(expected, states[-1][:, odd_rows])
@@ -120,7 +120,7 @@ class FastPath:
             rows.update(int(flags.argmax()) for flags in odd if flags.any())
         return sorted(rows)
 
-    def _ask_original(self, frame: pd.DataFrame) -> np.ndarray:
+    def _predict_original(self, frame: pd.DataFrame) -> np.ndarray:
         """Lets the model raise its own error for values that it does not accept."""
         if not self.serialized.is_within_reach:
             raise DataError(
@@ -138,16 +138,13 @@ class FastPath:
             )
 
     def answers(self, raw: np.ndarray, responses: Collection[Response]) -> Answers:
-        answers: Answers = dict.fromkeys(responses, raw)
-        if "prediction" in answers:
-            answers["prediction"] = self.link(raw)
-        if "label" in answers and self.is_multilabel:
-            answers["label"] = most_likely(raw[..., None], self.cutoff)
-        elif "label" in answers:
-            thresholds = self.class_thresholds
-            scores = raw if thresholds is None else self.link(raw) / thresholds
-            answers["label"] = most_likely(scores, self.cutoff)[..., None]
-        return answers
+        return answers_from(raw, responses, self.link, self._labels)
+
+    def _labels(self, raw: np.ndarray) -> np.ndarray:
+        if self.is_multilabel:
+            return most_likely(raw[..., None], self.cutoff)
+        scores = raw if self.class_thresholds is None else self.link(raw) / self.class_thresholds
+        return most_likely(scores, self.cutoff)[..., None]
 
 
 class FastRows:
@@ -180,7 +177,7 @@ class FastRows:
                 for pool in pools
                 for name, values in pool.items()
             }
-            first = self._frame.iloc[rows * 0].reset_index(drop=True)
+            first = self._frame.iloc[np.zeros_like(rows)].reset_index(drop=True)
             encoded = self._path.encode(with_columns(first, columns))
         for one in replacements:
             units = np.concatenate([self._path.units[name] for name in one.columns])

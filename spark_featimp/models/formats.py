@@ -115,17 +115,13 @@ def _catboost(content: bytes, file_format: str) -> Any:
 def _unpickled(content: bytes, shown: str) -> Any:
     import joblib
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            model, failure = joblib.load(io.BytesIO(content)), None
+            model = joblib.load(io.BytesIO(content))
         except Exception as error:
-            model, failure = None, error
-    advice = _version_advice(caught)
-    if failure is not None:
-        with load_errors(shown, advice or _remedy_for(failure)):
-            raise failure
-    if advice:
+            with load_errors(shown, _version_advice(caught) or _remedy_for(error)):
+                raise
+    if advice := _version_advice(caught):
         logger.warning("%s may not predict as it did. %s", shown, advice)
     return model
 

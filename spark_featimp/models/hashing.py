@@ -31,9 +31,8 @@ def hash_column(values: pd.Series) -> np.ndarray:
         try:
             words = pd.util.hash_pandas_object(_alike_in_any_batch(values), index=False).to_numpy()
         except TypeError:  # cells that are arrays or lists
-            words = pd.util.hash_array(
-                np.array([repr(np.asarray(v).tolist()) for v in values], "O")
-            )
+            spelled = [repr(np.asarray(cell).tolist()) for cell in values]
+            words = pd.util.hash_array(np.array(spelled, object))
     return mix(words, zlib.crc32(str(values.name).encode()))
 
 

@@ -20,7 +20,6 @@ class Link:
         return direction
 
 
-@dataclass(frozen=True)
 class Exp(Link):
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         return np.exp(raw)
@@ -41,7 +40,6 @@ class Sigmoid(Link):
         return self.steepness * self(raw) * self(-raw) * direction
 
 
-@dataclass(frozen=True)
 class Softmax(Link):
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         return softmax(raw, axis=-1)
@@ -51,7 +49,6 @@ class Softmax(Link):
         return p * (direction - (p * direction).sum(axis=-1, keepdims=True))
 
 
-@dataclass(frozen=True)
 class OneVersusRest(Link):
     """A sigmoid per class, scaled to sum to 1: the softmax of the sigmoids' logarithms."""
 
@@ -62,7 +59,6 @@ class OneVersusRest(Link):
         return Softmax().slope(-np.logaddexp(0, -raw), expit(-raw) * direction)
 
 
-@dataclass(frozen=True)
 class MeanAndVariance(Link):
     """Keeps a mean as it is, and turns a log standard deviation into a variance."""
 
@@ -71,12 +67,3 @@ class MeanAndVariance(Link):
 
     def slope(self, raw: np.ndarray, direction: np.ndarray) -> np.ndarray:
         return np.stack([np.ones_like(raw[..., 0]), 2 * self(raw)[..., 1]], axis=-1) * direction
-
-
-def scale_name(link: Link | None, *, is_classifier: bool) -> str:
-    """What the raw outputs under `link` are called in results. None is an unknown link."""
-    if link == Link():
-        return "probability" if is_classifier else "prediction"
-    if link == Sigmoid():
-        return "log_odds"
-    return "log" if link == Exp() else "margin"

@@ -46,7 +46,8 @@ def load_model(path: PathLike, *, session: Session, staging: PathLike | None = N
     children = seen.children()
     if "MLmodel" in children:
         if not seen.is_local:
-            seen.copy_to(seen := Location.of(temporary_folder()))
+            remote, seen = seen, Location.of(temporary_folder())
+            remote.copy_to(seen)
         return _load_mlflow(Path(seen.uri), str(location), session, staging)
     if "metadata" in children and (seen / "metadata").is_folder():
         return _load_spark_ml(location, seen / "metadata", session)
@@ -76,9 +77,8 @@ def _fetched_by_spark(location: Location, session: Session) -> Location:
         paths = [row.path for row in files.select("path").collect()]
         inside = {path: _path_inside(location, path) for path in paths}
         metadata = [path for path in paths if inside[path].startswith("metadata/part-")]
-        for path, content in files.where(files.path.isin(metadata or paths))[
-            "path", "content"
-        ].toLocalIterator():
+        wanted = files.where(files.path.isin(metadata or paths)).select("path", "content")
+        for path, content in wanted.toLocalIterator():
             (copy / inside[path] if inside[path] else copy).write_bytes(content)
     if not paths:
         raise ModelError(f"There is no model at {location}. Check the path.")
@@ -95,9 +95,8 @@ def _load_spark_ml(location: Location, metadata: Location, session: Session) -> 
     remedy = "Save it again with model.write().save(path), in a Spark no newer than this one."
     with load_errors(str(location), remedy):
         parts = [name for name in metadata.children() if name.startswith("part-")]
-        saved_class = json.loads(b"".join((metadata / name).read_bytes() for name in parts))[
-            "class"
-        ]
+        content = b"".join((metadata / name).read_bytes() for name in parts)
+        saved_class = json.loads(content)["class"]
         session()
         module, _, name = saved_class.replace("org.apache.spark.", "pyspark.").rpartition(".")
         return getattr(import_module(module), name).load(location.for_spark)

@@ -21,7 +21,7 @@ from spark_featimp.models.classes import (
     label_probabilities,
     most_likely,
 )
-from spark_featimp.models.links import Link, Sigmoid, scale_name
+from spark_featimp.models.links import Exp, Link, Sigmoid
 from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structure
 from spark_featimp.storage import Location
 
@@ -43,6 +43,10 @@ Kind = Literal[
 """What a model is for, which settles the quantity to explain and how it can be scored."""
 
 
+Vectors = Mapping[str, list[str]]
+"""The names of the elements of each Spark ML vector column in the data."""
+
+
 @dataclass(frozen=True, eq=False)
 class ColumnSpec:
     """What the model knows about the column that it was trained on."""
@@ -61,25 +65,24 @@ class ColumnSpec:
         # pandas has no index of float16.
         values = [float(value) if isinstance(value, np.float16) else value for value in levels]
         known = pd.Index([value for value in values if not pd.isna(value)])
-        kinds: dict[str, Any] = {
-            "string": "text", "boolean": "boolean", "date": "date", "datetime64": "timestamp",
-            "integer": "number", "floating": "number", "mixed-integer-float": "number",
-        }  # fmt: skip
-        kind = kinds.get(pd.api.types.infer_dtype(known), "any")
+        kind = _KIND_OF_VALUES.get(pd.api.types.infer_dtype(known), "any")
         return ColumnSpec(kind, known, as_category, any(value is None for value in values))
 
     @staticmethod
     def of_dtype(dtype: Any) -> ColumnSpec:
         """Describe a column by its dtype, as the `dtypes` option or a signature gives it."""
-        if isinstance(dtype, pd.CategoricalDtype) and dtype.categories is not None:
-            return ColumnSpec.of_levels(dtype.categories)
-        is_category = isinstance(dtype, pd.CategoricalDtype)
-        return ColumnSpec("any" if is_category else _KIND_OF_DTYPE.get(dtype.kind, "any"))
+        if not isinstance(dtype, pd.CategoricalDtype):
+            return ColumnSpec(_KIND_OF_DTYPE.get(dtype.kind, "any"))
+        return ColumnSpec() if dtype.categories is None else ColumnSpec.of_levels(dtype.categories)
 
 
 NUMBER = ColumnSpec("number")
 _KIND_OF_DTYPE: dict[str, Any] = {"b": "boolean", "M": "timestamp", "O": "text", "U": "text"}
 _KIND_OF_DTYPE |= dict.fromkeys("iuf", "number")
+# By what pandas' `infer_dtype` calls the values.
+_KIND_OF_VALUES: dict[str, Any] = {"string": "text", "boolean": "boolean"}
+_KIND_OF_VALUES |= {"date": "date", "datetime64": "timestamp"}
+_KIND_OF_VALUES |= dict.fromkeys(["integer", "floating", "mixed-integer-float"], "number")
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,9 @@ class Model(metaclass=_FrozenAfterInit):
     specs_need_rows = False
     """Whether `column_specs` needs a sample to be right, so that a pipeline must transform one."""
 
+    prefers_arrays = False
+    """Whether to pass a frame of doubles as an array, since the model would only convert it."""
+
     own_scoring: Any = None
     """The `scoring` by which a search chose this model, if it had one."""
 
@@ -129,14 +135,14 @@ class Model(metaclass=_FrozenAfterInit):
         """What the model itself calls them, in its own order, if that is not `classes`."""
         self.is_mirrored = False
         """Whether the positive class is the model's own first one."""
-        self.predicts_labels = hasattr(original, "predict") and bool(
-            self.classes or self.classes_by_label
-        )
+        has_classes = bool(self.classes or self.classes_by_label)
+        self.predicts_labels = has_classes and hasattr(original, "predict")
+        """Whether `predict` returns class labels. Otherwise the highest score picks the class."""
         self.has_probability = hasattr(original, "predict_proba")
-        self.has_decision = hasattr(original, "decision_function") and not (
-            getattr(original, "decision_function_shape", "") == "ovo"
-            and len(self.classes or ()) > 2
-        )
+        is_one_versus_one = getattr(original, "decision_function_shape", "") == "ovo"
+        scores_pairs = is_one_versus_one and len(self.classes or ()) > 2
+        self.has_decision = hasattr(original, "decision_function") and not scores_pairs
+        """Whether `decision` gives a score for each output."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_is_frozen" in vars(self):
@@ -168,11 +174,6 @@ class Model(metaclass=_FrozenAfterInit):
         return self.names is not None or self.n_inputs is None
 
     @property
-    def prefers_arrays(self) -> bool:
-        """Whether it begins by making an array of a frame, at a millisecond for every call."""
-        return False
-
-    @property
     def final(self) -> Model:
         """The estimator at the end of a pipeline."""
         return self
@@ -199,7 +200,9 @@ class Model(metaclass=_FrozenAfterInit):
         """The name of the raw outputs' scale."""
         if self.link == Link() or self.prediction_scale == "decision":
             return self.prediction_scale
-        return scale_name(self.link, is_classifier=self.classes is not None)
+        if self.link == Sigmoid():
+            return "log_odds"
+        return "log" if self.link == Exp() else "margin"
 
     @property
     def own_labels(self) -> list[Any] | None:
@@ -237,9 +240,7 @@ class Model(metaclass=_FrozenAfterInit):
         """Turn a table of the inputs into what the user's object takes in `predict` or `fit`."""
         return matrix
 
-    def bind_schema(
-        self, vectors: Mapping[str, list[str]] | None, staging: Location | None
-    ) -> Self:
+    def bind_schema(self, vectors: Vectors | None, staging: Location | None) -> Self:
         """Take in the elements of the data's vector columns, and where files may be shared."""
         return self
 
@@ -292,13 +293,13 @@ class Model(metaclass=_FrozenAfterInit):
     def sum_of_both_classes(self, response: Response) -> int:
         """Two classes' probabilities or positions add up to 1, and their margins to 0."""
         scale = {"prediction": self.prediction_scale, "raw": self.scale}.get(response)
-        return int(response == "label" or scale == "probability")
+        return 1 if response == "label" or scale == "probability" else 0
 
     def own_response(self, matrix: Matrix, response: Response) -> np.ndarray:
         if response == "label":
             return self.labels(matrix).reshape(matrix.shape[0], -1)
-        ask = {"prediction": self.prediction, "decision": self.decision, "raw": self.raw}[response]
-        answer = _as_numbers(ask(matrix), matrix.shape[0], self.description)
+        methods = {"prediction": self.prediction, "decision": self.decision, "raw": self.raw}
+        answer = _as_numbers(methods[response](matrix), matrix.shape[0], self.description)
         is_binary = self.classes is not None and len(self.classes) == 2
         return answer[:, -1:] if is_binary else answer
 
@@ -342,6 +343,15 @@ class Model(metaclass=_FrozenAfterInit):
                 "probability for each class."
             )
         return positions
+
+
+class NumericModel(Model):
+    """An estimator that knows how many inputs it has, and by default takes each as a number."""
+
+    n_inputs: int
+
+    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
+        return dict.fromkeys(range(self.n_inputs), NUMBER)
 
 
 def parts_of(original: Any, depth: int = 0) -> Iterator[Any]:

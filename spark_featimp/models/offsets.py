@@ -12,8 +12,8 @@ from spark_featimp.errors import OptionError
 from spark_featimp.models.classes import most_likely
 from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.links import Link
-from spark_featimp.models.model import Model, Response
-from spark_featimp.models.rows import Answers, Replacement, Rows
+from spark_featimp.models.model import Margin, Model, Response
+from spark_featimp.models.rows import Answers, Replacement, Rows, answers_from
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,7 @@ class Offset:
 
     column: str
     link: Link
-    replaces: float
-    """The part of the model's own margin that an offset stands in for."""
-    cutoff: float
+    margin: Margin
     is_mirrored: bool
 
     @staticmethod
@@ -38,24 +36,22 @@ class Offset:
                 "scikit-learn's linear and histogram-boosted ones. For any other, pass a function "
                 "that applies the offset, and name its column among feature_cols."
             )
-        return Offset(
-            column, model.link, margin.replaced_by_offset, margin.cutoff, model.is_mirrored
-        )
+        return Offset(column, model.link, margin, model.is_mirrored)
 
     def changes(self, frame: pd.DataFrame) -> np.ndarray:
         """Return what each row's offset adds to its raw output, with shape (rows, 1)."""
-        changes = as_numbers(frame[self.column]).to_numpy()[:, None] - self.replaces
+        changes = (
+            as_numbers(frame[self.column]).to_numpy()[:, None] - self.margin.replaced_by_offset
+        )
         return -changes if self.is_mirrored else changes
 
     def answers(self, raw: np.ndarray, responses: Collection[Response]) -> Answers:
         """Turn raw outputs that include the offset into responses."""
-        answers: Answers = dict.fromkeys(responses, raw)
-        if "prediction" in answers:
-            answers["prediction"] = self.link(raw)
-        if "label" in answers:
-            own = most_likely(-raw if self.is_mirrored else raw, self.cutoff)[..., None]
-            answers["label"] = 1 - own if self.is_mirrored else own
-        return answers
+        return answers_from(raw, responses, self.link, self._labels)
+
+    def _labels(self, raw: np.ndarray) -> np.ndarray:
+        own = most_likely(-raw if self.is_mirrored else raw, self.margin.cutoff)[..., None]
+        return 1 - own if self.is_mirrored else own
 
 
 class OffsetRows:

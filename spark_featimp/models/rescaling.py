@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax
 
 from spark_featimp.models.fast_path import FastPath
 from spark_featimp.models.links import Exp, Link, OneVersusRest, Softmax
-from spark_featimp.models.rows import Shapley
+from spark_featimp.models.rows import Shapley, slices
 from spark_featimp.trees.shap_path_dependent import gauss_legendre
 
 # A step's slopes, one for each pair of a row and a background row, should stay in the cache.
@@ -47,18 +46,14 @@ def from_each_background_row(fast: FastPath, state: np.ndarray, background: np.n
     n_rows, n_outputs = margins.shape
     batch_rows = min(_STEP_ROWS, _MOST_SLOPES // (_STEP_BACKGROUND * n_outputs))
     total = np.zeros((n_outputs, len(fast.units), n_rows))
-    for rows in _slices(n_rows, batch_rows):
-        for others in _slices(len(other_margins), _STEP_BACKGROUND):
+    for rows in slices(n_rows, batch_rows):
+        for others in slices(len(other_margins), _STEP_BACKGROUND):
             slopes = _pair_slopes(fast.link, margins[None, rows], other_margins[others, None])
             for margin, (moved, weights) in enumerate(slopes):
                 total[moved, :, rows] += core.weighted_shap(
                     state[:, rows], background[:, others], margin, weights
                 )
     return Shapley(fast.link(other_margins).mean(axis=0), total / len(other_margins))
-
-
-def _slices(length: int, step: int) -> Iterator[slice]:
-    return (slice(start, start + step) for start in range(0, length, step))
 
 
 def _pair_slopes(
@@ -101,7 +96,6 @@ def _secants(link: Link, ends: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(secants, -1, 0))
 
 
-@dataclass(frozen=True)
 class _LogSigmoid(Link):
     """The scores whose softmax is `OneVersusRest`."""
 

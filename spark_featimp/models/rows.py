@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,6 +12,8 @@ import pandas as pd
 from spark_featimp.models.model import Response
 
 Answers = dict[Response, np.ndarray]
+"""An array for each response that was wanted."""
+_FromRaw = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,3 +69,16 @@ class Shapley:
     """Shape (outputs, players, rows)."""
     stderr: np.ndarray | None = None
     """Like `values`, when they were sampled."""
+
+
+def slices(length: int, step: int) -> Iterator[slice]:
+    """Cut the positions up to `length` into consecutive slices of at most `step`."""
+    return (slice(start, start + step) for start in range(0, length, step))
+
+
+def answers_from(
+    raw: np.ndarray, responses: Collection[Response], link: _FromRaw, labels: _FromRaw
+) -> Answers:
+    """Work out each response from raw outputs. Decision values are the raw outputs themselves."""
+    convert = {"prediction": link, "label": labels}
+    return {name: convert[name](raw) if name in convert else raw for name in responses}

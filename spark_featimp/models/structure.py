@@ -60,13 +60,11 @@ class Inputs:
         for position in wanted:
             column = self.numbers(matrix, position)
             if position in self.levels:
-                yield (
-                    np.where(column == UNSEEN, np.nan, column) if self.unseen_is_missing else column
-                )
-                continue
-            if self.zero_radius:
-                column = np.where(np.abs(column) <= self.zero_radius, 0.0, column)
-            marker = 0.0 if position in self.zero_is_missing else self.missing_marker
+                marker = UNSEEN if self.unseen_is_missing else np.nan
+            else:
+                marker = 0.0 if position in self.zero_is_missing else self.missing_marker
+                if self.zero_radius:
+                    column = np.where(np.abs(column) <= self.zero_radius, 0.0, column)
             yield column if np.isnan(marker) else np.where(column == marker, np.nan, column)
 
     def numbers(self, matrix: Matrix, position: int) -> np.ndarray:
@@ -87,9 +85,8 @@ class Inputs:
         if not isinstance(column.dtype, np.dtype) or column.dtype == object:
             column = pd.Series(column).astype("Float64").to_numpy(float, na_value=np.nan)
         with np.errstate(over="ignore"):
-            return np.asarray(column, np.float32 if self.float32 else float).astype(
-                float, copy=False
-            )
+            rounded = np.asarray(column, np.float32 if self.float32 else float)
+        return rounded.astype(float, copy=False)
 
 
 @dataclass(frozen=True)
@@ -131,11 +128,12 @@ class Impurity:
     by_tree: np.ndarray
     """Shape (trees, inputs) for a forest, whose trees are independent; otherwise (1, inputs)."""
 
+    @staticmethod
+    def of_splits(columns: np.ndarray, gains: np.ndarray, n_inputs: int) -> Impurity:
+        """Add up the total gain of each input, from the column and the gain of every split."""
+        totals = np.bincount(columns.astype(int), gains, n_inputs)
+        return Impurity("total_gain", totals[None].astype(float))
+
     def summed_to(self, sources: np.ndarray, n_sources: int) -> Impurity:
         by_tree = [np.bincount(sources, tree, n_sources) for tree in self.by_tree]
         return Impurity(self.metric, np.array(by_tree))
-
-
-def summed_gains(metric: str, columns: np.ndarray, gains: np.ndarray, n_inputs: int) -> Impurity:
-    """Impurity importance from the column and the gain of every split."""
-    return Impurity(metric, np.bincount(columns.astype(int), gains, n_inputs)[None].astype(float))

@@ -14,9 +14,10 @@ from spark_featimp.errors import FeatimpError
 from spark_featimp.models.columns import Column, conform, with_columns
 from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath
-from spark_featimp.models.model import ColumnSpec, Model, Response
+from spark_featimp.models.model import ColumnSpec, Response
 from spark_featimp.models.serialized import model_input
 from spark_featimp.models.structure import Matrix, NoFastPath
+from spark_featimp.trees.ensemble import Ensemble
 
 _PROBE_ROWS = 96
 _PROBED_SPLITS = 48
@@ -24,8 +25,7 @@ _PROBED_SPLITS = 48
 
 def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> None:
     """Raise `NoFastPath` on any disagreement. An error on the real rows is the model's own."""
-    model = path.serialized.model
-    _compare_responses(path, model, real, verify_rows(path, real, "real rows"))
+    _compare_responses(path, real, verify_rows(path, real, "real rows"))
 
     # Only among text and numbers can we make up a level that the model never saw.
     has_other_levels = any(
@@ -35,8 +35,7 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
     rejected = {"unseen"} if has_other_levels else set()
     for kind, changed in _odd_value_probes(real, columns):
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about our probes, not the user's rows
+            with warnings.catch_warnings(action="ignore"):  # about our probes, not the user's rows
                 probe = conform(changed, columns)
                 expected = path.serialized.predict(probe, "raw")
         except FeatimpError:
@@ -44,7 +43,7 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
         else:
             _compare(path, expected, path.estimator_input(probe), f"{kind} values")
     if isinstance(path.core, TreeCore):
-        _compare_at_thresholds(path, path.core, model, real)
+        _compare_at_thresholds(path, path.core.ensemble, real)
     if path.transform is not None:
         _check_sources(path, real)
     path.unproven = rejected - {"zero"}
@@ -53,11 +52,9 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
 def verify_rows(path: FastPath, rows: pd.DataFrame, what: str) -> np.ndarray:
     """Return the raw outputs for these conformed rows, or raise `NoFastPath` if they are wrong."""
     expected = path.serialized.predict(rows, "raw")
-    # Sums in float32 drift by about the root of their length times 6e-8.
-    precision = 2e-5 if expected.dtype == np.float32 else 1e-9
-    base = path.core.ensemble.base if isinstance(path.core, TreeCore) else path.core.base
     size = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
-    path.tolerance = max(path.tolerance, precision * max(size, np.abs(base).max(), 1e-30))
+    size = max(size, np.abs(path.core.base).max(), 1e-30)
+    path.tolerance = max(path.tolerance, _precision_of(expected) * size)
     return _compare(path, expected, path.estimator_input(rows), what)
 
 
@@ -70,15 +67,20 @@ def _compare(path: FastPath, expected: np.ndarray, matrix: Matrix, what: str) ->
     return raw
 
 
+def _precision_of(answer: np.ndarray) -> float:
+    """Return the relative error to allow. Float32 sums drift by about 6e-8 * sqrt(their length)."""
+    return 2e-5 if answer.dtype == np.float32 else 1e-9
+
+
 def _require_close(ours: np.ndarray, expected: np.ndarray, tolerance: float, what: str) -> None:
-    relative = 2e-5 if expected.dtype == np.float32 else 1e-9
     if ours.shape != expected.shape or not np.allclose(
-        ours, expected, rtol=relative, atol=tolerance, equal_nan=True
+        ours, expected, rtol=_precision_of(expected), atol=tolerance, equal_nan=True
     ):
         raise NoFastPath(f"the fast path disagreed with the model on {what}", is_mismatch=True)
 
 
-def _compare_responses(path: FastPath, model: Model, real: pd.DataFrame, raw: np.ndarray) -> None:
+def _compare_responses(path: FastPath, real: pd.DataFrame, raw: np.ndarray) -> None:
+    model = path.serialized.model
     responses: list[Response] = ["prediction", "decision"] if model.has_decision else ["prediction"]
     for response, ours in path.answers(raw, responses).items():
         tolerance = path.tolerance * max(1.0, np.abs(ours).max() / max(np.abs(raw).max(), 1e-30))
@@ -135,11 +137,9 @@ def _with_odd_values(
             yield "unseen", plain.mask(cells, "never seen")
 
 
-def _compare_at_thresholds(
-    path: FastPath, core: TreeCore, model: Model, real: pd.DataFrame
-) -> None:
+def _compare_at_thresholds(path: FastPath, ensemble: Ensemble, real: pd.DataFrame) -> None:
     """Values at, and one float either side of, the splits nearest the roots, which rows reach."""
-    ensemble, matrix = core.ensemble, path.estimator_input(real)
+    matrix = path.estimator_input(real)
     nodes = ensemble.nodes[np.concatenate(ensemble.levels[:2])]
     nodes = nodes[(nodes["feature"] >= 0) & (nodes["table"] < 0)]
     probes = []
@@ -155,7 +155,7 @@ def _compare_at_thresholds(
     probe = _with_cells(matrix, probes)
     with path.serialized.calling():
         own = probe if path.transform is not None else model_input(probe, path.serialized.names)
-        expected = model.final.respond(own, "raw")
+        expected = path.serialized.model.final.respond(own, "raw")
     _compare(path, expected, probe, "values at its thresholds")
 
 
@@ -170,12 +170,10 @@ def _with_cells(matrix: Matrix, cells: list[tuple[int, float]]) -> Matrix:
     columns, values = map(np.array, zip(*cells, strict=True))
     if isinstance(matrix, pd.DataFrame):
         out = matrix.iloc[rows].reset_index(drop=True)
-        changed = {
-            out.columns[column]: np.where(
-                columns == column, values, out.iloc[:, column].to_numpy(float, na_value=np.nan)
-            )
-            for column in np.unique(columns)
-        }
+        changed = {}
+        for column in np.unique(columns):
+            own = out.iloc[:, column].to_numpy(float, na_value=np.nan)
+            changed[out.columns[column]] = np.where(columns == column, values, own)
         return with_columns(out, changed)
     if sparse.issparse(matrix):
         out = matrix.tocsr()[rows].astype(float).tolil()
@@ -194,13 +192,10 @@ def _check_sources(path: FastPath, real: pd.DataFrame) -> None:
     real = real.iloc[:_PROBE_ROWS].reset_index(drop=True)
     others = np.roll(np.arange(len(real)), 1)
     bits = range(max(1, (real.shape[1] - 1).bit_length()))
-    trials = [
-        with_columns(
-            real,
-            {name: real[name].array.take(others) for i, name in enumerate(real) if i >> bit & 1},
-        )
-        for bit in bits
-    ]
+    trials = []
+    for bit in bits:
+        names = [name for i, name in enumerate(real) if i >> bit & 1]
+        trials.append(with_columns(real, {name: real[name].array.take(others) for name in names}))
     stacked = path.estimator_input(pd.concat([real, *trials], ignore_index=True))
     own, *moved = np.split(path.encode_matrix(stacked).astype(float), len(trials) + 1, axis=1)
     for bit, state in zip(bits, moved, strict=True):

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.errors import ModelError, listing
+from spark_featimp.models.ancestry import base_names
 from spark_featimp.models.classes import class_positions
-from spark_featimp.models.model import ColumnSpec, Kind, Model, parts_of
+from spark_featimp.models.model import NUMBER, ColumnSpec, Kind, Model, parts_of
 from spark_featimp.models.readers.registry import is_fitted, read
 from spark_featimp.models.structure import Matrix
 
@@ -30,13 +31,9 @@ class BlackBoxModel(Model):
         package, _, module = type(original).__module__.partition(".")
         self._is_sklearns = package == "sklearn"
         self._member = next(self._fitted_members(), None) if self._is_sklearns else None
-        self._takes_numbers = self._is_sklearns and module.startswith(_ONLY_NUMBERS)
+        self.prefers_arrays = self._is_sklearns and module.startswith(_ONLY_NUMBERS)
         if self.names is None and self._member:  # an older LightGBM does not pass its names on
             self.names = self._member.names
-
-    @property
-    def prefers_arrays(self) -> bool:
-        return self._takes_numbers
 
     def _fitted_members(self) -> Iterator[Model]:
         """Those that were fitted on all of this model's columns, by name."""
@@ -49,8 +46,8 @@ class BlackBoxModel(Model):
                         yield member
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        if self._takes_numbers:
-            return dict.fromkeys(range(self.n_inputs or 0), ColumnSpec("number"))
+        if self.prefers_arrays:  # those estimators take nothing but numbers
+            return dict.fromkeys(range(self.n_inputs or 0), NUMBER)
         specs = self._member.column_specs(sample) if self._member else {}
         # Another member of the ensemble may use what this one drops.
         return {position: spec for position, spec in specs.items() if not spec.unused}
@@ -58,8 +55,8 @@ class BlackBoxModel(Model):
     def decision(self, matrix: Matrix) -> Any:
         # Probabilities stand in for the constant model that a refit without any column is.
         otherwise = self.prediction if self.has_probability else self.predict
-        ask = getattr(self.original, "decision_function", otherwise)
-        scores = np.asarray(ask(matrix))
+        score = getattr(self.original, "decision_function", otherwise)
+        scores = np.asarray(score(matrix))
         is_pair = len(self.classes or []) == 2 and scores.shape[1:] == (2,)
         return scores[:, 1] - scores[:, 0] if is_pair else scores
 
@@ -73,7 +70,7 @@ class BlackBoxModel(Model):
             return model
         if model.kind == "classifier":
             return model._with_predictions(np.asarray(self.predict(sample.copy())))
-        is_declared = any(base.__name__ == "RegressorMixin" for base in type(self.original).__mro__)
+        is_declared = "RegressorMixin" in base_names(self.original)
         return model if model.kind != "regressor" or is_declared else model._with_labels_in(sample)
 
     def _with_probabilities(self, answer: np.ndarray) -> Self:

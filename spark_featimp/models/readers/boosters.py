@@ -15,7 +15,7 @@ import numpy as np
 from spark_featimp.errors import OptionError
 from spark_featimp.models.classes import most_likely
 from spark_featimp.models.links import Link, Sigmoid, Softmax
-from spark_featimp.models.model import Kind, Margin, Model
+from spark_featimp.models.model import Kind, Margin, NumericModel
 from spark_featimp.models.structure import Matrix, NoFastPath, Structure
 
 
@@ -38,10 +38,8 @@ def quantile_names(levels: Sequence[float]) -> list[str]:
     return ["median" if level == 0.5 else f"quantile {level:g}" for level in levels]
 
 
-class BoosterModel(Model):
+class BoosterModel(NumericModel):
     """Turns a booster's margins into the outputs that its users mean."""
-
-    n_inputs: int
 
     def __init__(self, original: Any, objective: Objective) -> None:
         super().__init__(original)

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import logit
 
 from spark_featimp.models.links import Exp, Link, MeanAndVariance, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Kind
+from spark_featimp.models.model import ColumnSpec, Kind
 from spark_featimp.models.readers.boosters import BoosterModel, Objective, quantile_names
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
@@ -95,7 +95,7 @@ class CatBoostModel(BoosterModel):
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
         fitted = self.original
         return {
-            **dict.fromkeys(range(self.n_inputs), NUMBER),
+            **super().column_specs(sample),
             **dict.fromkeys(fitted.get_cat_feature_indices(), ColumnSpec("code")),
             **dict.fromkeys(fitted.get_text_feature_indices(), ColumnSpec("text")),
             **dict.fromkeys(fitted.get_embedding_feature_indices(), ColumnSpec()),
@@ -143,9 +143,9 @@ class _Splits:
         self._categories = features.get("categorical_features", [])
         self._n_inputs = n_inputs
         # Splits are numbered over all float borders, then one-hot values, then statistics.
-        self._first_statistic = sum(len(one.get("borders") or []) for one in self._floats) + sum(
-            len(one.get("values") or []) for one in self._categories
-        )
+        n_borders = sum(len(one.get("borders") or []) for one in self._floats)
+        n_one_hot = sum(len(one.get("values") or []) for one in self._categories)
+        self._first_statistic = n_borders + n_one_hot
         self._statistics = [ctr for ctr in features.get("ctrs", []) for _ in ctr["borders"]]
         self.derived: dict[int, tuple[int, int, int]] = {}
         """By split number: (source column, a tree that makes this split, at which bit)."""

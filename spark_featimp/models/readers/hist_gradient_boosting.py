@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Margin, Model
-from spark_featimp.models.structure import Impurity, Inputs, Matrix, Structure, summed_gains
+from spark_featimp.models.model import ColumnSpec, Margin, NumericModel
+from spark_featimp.models.structure import Impurity, Inputs, Matrix, Structure
 from spark_featimp.trees.ensemble import Tree
 
 _LINKS = {"IdentityLink": Link(), "LogLink": Exp(), "LogitLink": Sigmoid()}
 
 
-class HistModel(Model):
-    n_inputs: int
+class HistModel(NumericModel):
+    margin = Margin()
 
     def __init__(self, original: Any) -> None:
         super().__init__(original)
@@ -38,18 +38,12 @@ class HistModel(Model):
     def link(self) -> Link:
         return _LINKS.get(type(self.original._loss.link).__name__, Softmax())
 
-    @property
-    def margin(self) -> Margin:
-        return Margin()
-
     def raw(self, matrix: Matrix) -> Any:
         return self.original._raw_predict(matrix)
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        specs = dict.fromkeys(range(self.n_inputs), NUMBER)
-        return specs | {
-            column: ColumnSpec.of_levels(known) for column, known in self._levels.items()
-        }
+        categories = {column: ColumnSpec.of_levels(known) for column, known in self._levels.items()}
+        return super().column_specs(sample) | categories
 
     def structure(self, sample: Matrix) -> Structure:
         trees = [
@@ -91,4 +85,4 @@ class HistModel(Model):
         nodes = np.concatenate([tree.nodes for step in self.original._predictors for tree in step])
         splits = nodes[nodes["is_leaf"] == 0]
         columns = self._columns[splits["feature_idx"]]
-        return summed_gains("total_gain", columns, splits["gain"], self.n_inputs)
+        return Impurity.of_splits(columns, splits["gain"], self.n_inputs)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.errors import ModelError
+from spark_featimp.models.ancestry import base_names
 from spark_featimp.models.model import Kind, Model
 from spark_featimp.models.readers.black_box import BlackBoxModel
 from spark_featimp.models.readers.registry import PREDICTING
@@ -15,8 +16,7 @@ from spark_featimp.models.structure import Matrix
 
 def read_by_kind(original: Any) -> Model:
     """Read an object that no library's reader knows: as one of these kinds, or as a black box."""
-    marks = {base.__name__ for base in type(original).__mro__}
-    marks.add(str(getattr(original, "_estimator_type", "")))
+    marks = base_names(original) | {str(getattr(original, "_estimator_type", ""))}
     if marks & {"OutlierMixin", "outlier_detector"} or _is_like_pyod(original):
         return AnomalyDetector(original)
     if marks & {"ClusterMixin", "BaseMixture", "clusterer"}:
@@ -38,6 +38,8 @@ def _is_like_pyod(original: Any) -> bool:
 class Clusterer(BlackBoxModel):
     """A classifier of its own clusters: a mixture gives probabilities, and the others labels."""
 
+    kind: Kind = "clusterer"
+
     def __init__(self, original: Any) -> None:
         super().__init__(original)
         clusters = _clusters_of(original)
@@ -52,10 +54,6 @@ class Clusterer(BlackBoxModel):
                 "Fit it with more clusters."
             )
         self.classes, self.predicts_labels, self.has_decision = clusters, True, False
-
-    @property
-    def kind(self) -> Kind:
-        return "clusterer"
 
 
 def _clusters_of(original: Any) -> list[Any] | None:
@@ -87,6 +85,8 @@ class _Scorer(BlackBoxModel):
 class AnomalyDetector(_Scorer):
     """Its `decision_function` rises for normal rows in scikit-learn, and for odd ones in PyOD."""
 
+    kind: Kind = "anomaly_detector"
+
     def __init__(self, original: Any) -> None:
         scale = "anomaly_score" if _is_like_pyod(original) else "normality_score"
         super().__init__(original, "decision_function", scale)
@@ -97,13 +97,11 @@ class AnomalyDetector(_Scorer):
                 "with feature_cols=."
             )
 
-    @property
-    def kind(self) -> Kind:
-        return "anomaly_detector"
-
 
 class SurvivalModel(_Scorer):
     """scikit-survival predicts a risk or a time, and a Cox model of lifelines a partial hazard."""
+
+    kind: Kind = "survival"
 
     def __init__(self, original: Any) -> None:
         if hasattr(original, "predict_partial_hazard"):
@@ -116,7 +114,3 @@ class SurvivalModel(_Scorer):
                 f"{type(original).__name__} is a survival model without a risk score. Pass the "
                 "function to explain, such as model.predict_median, with feature_cols=."
             )
-
-    @property
-    def kind(self) -> Kind:
-        return "survival"

@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Kind
+from spark_featimp.models.model import ColumnSpec, Kind
 from spark_featimp.models.readers.boosters import BoosterModel, Objective
 from spark_featimp.models.readers.lightgbm_levels import StoredLevels
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
@@ -64,12 +64,12 @@ class LightGBMModel(BoosterModel):
         self.n_inputs = len(names)
         self.names = None if names == [f"Column_{i}" for i in range(len(names))] else names
         # Under a custom objective LGBMClassifier returns margins, and version 4.3 garbles two.
-        self._asks_classifier = (
+        self._uses_classifier = (
             isinstance(original, lightgbm.LGBMClassifier)
             and self._objective.name != "custom"
             and self._objective.n_margins != 2
         )
-        self.predicts_labels = self._asks_classifier
+        self.predicts_labels = self._uses_classifier
         self.specs_need_rows = bool(self._booster.pandas_categorical)
         if self.has_probability and "average_output" in self._header:
             self.has_decision = False  # its decision values sum the trees that it averages
@@ -92,12 +92,11 @@ class LightGBMModel(BoosterModel):
     def linked(self, matrix: Matrix) -> np.ndarray:
         if not isinstance(self.original, lightgbm.LGBMClassifier):
             return self.predict(matrix)
-        ask = self.original.predict_proba if self._asks_classifier else self._booster.predict
-        return np.asarray(ask(matrix, **self._options))
+        predict = self.original.predict_proba if self._uses_classifier else self._booster.predict
+        return np.asarray(predict(matrix, **self._options))
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        numbers = dict.fromkeys(range(self.n_inputs), NUMBER)
-        return numbers | self._stored_levels.column_specs(sample)
+        return super().column_specs(sample) | self._stored_levels.column_specs(sample)
 
     @property
     def _stored_levels(self) -> StoredLevels:

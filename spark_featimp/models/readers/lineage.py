@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from spark_featimp.models.ancestry import library_of
 from spark_featimp.models.model import NUMBER, ColumnSpec
 from spark_featimp.models.structure import MIXED
 
-_NUMERIC_ONE_TO_ONE = (
-    "StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "PowerTransformer",
-    "QuantileTransformer", "Binarizer",
-)  # fmt: skip
+_SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
+_NUMERIC_ONE_TO_ONE = (*_SCALERS, "PowerTransformer", "QuantileTransformer", "Binarizer")
 _NUMERIC_MIXING = ("PCA", "PolynomialFeatures", "Normalizer", "TruncatedSVD", "KNNImputer")
+_NUMERIC = (*_NUMERIC_ONE_TO_ONE, *_NUMERIC_MIXING, "KBinsDiscretizer", "SplineTransformer")
 
 
 class Origin(NamedTuple):
@@ -41,11 +41,8 @@ class Lineage:
 
     def note(self, origin: Origin, spec: ColumnSpec) -> None:
         known = self.specs.get(origin.source, ColumnSpec())
-        if (
-            origin.intact
-            and known.levels is None
-            and (known.kind == "any" or spec.levels is not None)
-        ):
+        says_more = known.levels is None and (known.kind == "any" or spec.levels is not None)
+        if origin.intact and says_more:
             self.specs[origin.source] = spec
 
     def follow(self, step: Any, origins: Origins) -> Origins:
@@ -53,7 +50,7 @@ class Lineage:
             return origins
         if isinstance(step, str):  # "drop"
             return []
-        library, name = type(step).__module__.partition(".")[0], type(step).__name__
+        library, name = library_of(type(step)), type(step).__name__
         if library == "category_encoders":
             return self._category_encoder(step, origins)
         if hasattr(step, "fit_resample"):  # a sampler acts during fitting only
@@ -91,12 +88,7 @@ class Lineage:
             widths = len(step.classes_) if is_multiclass else 1
             return _changed(origins, step._n_features_outs if name == "OneHotEncoder" else widths)
 
-        if name in (
-            *_NUMERIC_ONE_TO_ONE,
-            *_NUMERIC_MIXING,
-            "KBinsDiscretizer",
-            "SplineTransformer",
-        ):
+        if name in _NUMERIC:
             for origin in origins:
                 self.note(origin, NUMBER)
         if name in _NUMERIC_ONE_TO_ONE:
@@ -134,19 +126,21 @@ class Lineage:
                 self.note(origin, ColumnSpec("text"))
         is_kept = ~pd.isna(step.statistics_) | step.keep_empty_features
         kept = [origin for origin, keep in zip(origins, is_kept, strict=True) if keep]
-        return kept + (self.follow(step.indicator_, origins) or [] if step.add_indicator else [])
+        if step.add_indicator:
+            kept += self.follow(step.indicator_, origins) or []
+        return kept
 
     def _category_encoder(self, step: Any, origins: list[Origin]) -> Origins:
         if type(step).__name__ == "HashingEncoder":
             return self._mixing(step, origins)
         by_name = dict(zip(step.feature_names_in_, origins, strict=True))
         ordinal = getattr(step, "ordinal_encoder", None) or step
-        for entry in ordinal.mapping if isinstance(ordinal.mapping, list) else []:
+        for entry in _mappings_of(ordinal):
             if isinstance(entry["mapping"], pd.Series):
                 self.note(by_name[entry["col"]], ColumnSpec.of_levels(entry["mapping"].index))
         for column in step.cols:
             by_name[column] = Origin(by_name[column].source, False)
-        for entry in step.mapping if isinstance(step.mapping, list) else []:
+        for entry in _mappings_of(step):
             for output in getattr(entry["mapping"], "columns", []):
                 by_name[output] = by_name[entry["col"]]
         names = list(step.get_feature_names_out())
@@ -158,3 +152,8 @@ class Lineage:
 def _changed(origins: list[Origin], widths: Any = 1) -> list[Origin]:
     sources = np.repeat([origin.source for origin in origins], widths)
     return [Origin(int(source), False) for source in sources]
+
+
+def _mappings_of(encoder: Any) -> list[dict[str, Any]]:
+    """Return a category encoder's entry for each column, if it keeps them as a list."""
+    return encoder.mapping if isinstance(encoder.mapping, list) else []

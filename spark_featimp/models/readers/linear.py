@@ -8,12 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from spark_featimp.models.links import Exp, Link, OneVersusRest, Sigmoid, Softmax
-from spark_featimp.models.model import Margin
-from spark_featimp.models.readers.sklearn_trees import NumericModel
+from spark_featimp.models.model import Margin, NumericModel
 from spark_featimp.models.structure import Matrix, NoFastPath, Structure
 
 
 class LinearModel(NumericModel):
+    margin = Margin()
+
     @property
     def link(self) -> Link | None:
         fitted = self.original
@@ -29,10 +30,6 @@ class LinearModel(NumericModel):
             return Sigmoid(2.0 if multi_class == "multinomial" else 1.0)
         is_ovr = multi_class == "ovr" or getattr(fitted, "solver", "") == "liblinear"
         return OneVersusRest() if is_ovr or hasattr(fitted, "loss") else Softmax()
-
-    @property
-    def margin(self) -> Margin:
-        return Margin()
 
     def raw(self, matrix: Matrix) -> Any:
         if self.has_decision:

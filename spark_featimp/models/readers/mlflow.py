@@ -112,14 +112,12 @@ def _cast(values: pd.Series, dtype: np.dtype) -> pd.Series:
 
 
 class PyfuncModel(BlackBoxModel):
+    description = "MLflow pyfunc model"
+
     def __init__(self, pyfunc: Any, signature: Signature) -> None:
         super().__init__(pyfunc)
         self._signature = signature
         self.names, self.n_inputs = signature.names, len(signature.dtypes) or None
-
-    @property
-    def description(self) -> str:
-        return "MLflow pyfunc model"
 
     @property
     def takes_frame(self) -> bool:
@@ -148,23 +146,37 @@ class PyfuncModel(BlackBoxModel):
         return pd.DataFrame(answer) if is_records else answer
 
     def __getstate__(self) -> dict[str, Any]:
-        folder = folder_of(self.original)
-        return vars(self) | {"original": _Reloads(folder) if folder else _Pickled(self.original)}
+        return vars(self) | {"original": _Portable(self.original)}
 
 
 @dataclass
-class _Reloads:
-    """Arrives as the model, loaded afresh: many pyfuncs hold things that do not pickle."""
+class _Portable:
+    """Stands for a pyfunc model in a pickle, and unpickles as that model.
 
-    folder: Path
+    Many pyfuncs hold things that do not pickle, so the model is loaded afresh from its files
+    wherever its folder is known.
+    """
+
+    pyfunc: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
-        packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
-            for path in sorted(self.folder.rglob("*")):
-                if "__pycache__" not in path.parts:
-                    archive.write(path, path.relative_to(self.folder))
-        return _load_packed, (packed.getvalue(),)
+        if folder := folder_of(self.pyfunc):
+            return _load_packed, (_packed(folder),)
+        try:
+            return cloudpickle.loads, (cloudpickle.dumps(self.pyfunc),)
+        except Exception as error:
+            raise ModelError(
+                f"{error}. Load it with spark_featimp.load_model(uri), which ships its files"
+            ) from error
+
+
+def _packed(folder: Path) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
+        for path in sorted(folder.rglob("*")):
+            if "__pycache__" not in path.parts:
+                archive.write(path, path.relative_to(folder))
+    return packed.getvalue()
 
 
 def _load_packed(packed: bytes) -> Any:
@@ -174,21 +186,6 @@ def _load_packed(packed: bytes) -> Any:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         archive.extractall(folder)
     return remember_folder(mlflow.pyfunc.load_model(str(folder), suppress_warnings=True), folder)
-
-
-@dataclass
-class _Pickled:
-    """A pyfunc that MLflow loaded for the user, so that its folder is not known."""
-
-    pyfunc: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        try:
-            return cloudpickle.loads, (cloudpickle.dumps(self.pyfunc),)
-        except Exception as error:
-            raise ModelError(
-                f"{error}. Load it with spark_featimp.load_model(uri), which ships its files"
-            ) from error
 
 
 @dataclass

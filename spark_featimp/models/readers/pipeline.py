@@ -3,83 +3,70 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from spark_featimp.errors import ModelError
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.readers.lineage import Lineage, Origin, Origins
 from spark_featimp.models.readers.registry import read
 from spark_featimp.models.serialized import models_own_errors
 from spark_featimp.models.structure import MIXED, Impurity, Matrix, NoFastPath, Structure
-from spark_featimp.models.wrapper import Wrapper
+from spark_featimp.models.wrapper import Wrapper, credited_to_sources
 
 _SCALERS_AND_IMPUTERS = ("sklearn.preprocessing._data", "sklearn.impute._base")
 
 
-@dataclass
-class _Steps:
-    """The transformers alone, so that a worker on the fast path need not load the estimator."""
-
-    transformers: list[Any]
-
-    def __call__(self, matrix: Matrix) -> Matrix:
-        for transformer in self.transformers:
-            matrix = transformer.transform(matrix)
-        return matrix
+def _transformed(transformers: list[Any], matrix: Matrix) -> Matrix:
+    for transformer in transformers:
+        matrix = transformer.transform(matrix)
+    return matrix
 
 
 class PipelineModel(Wrapper):
     def __init__(self, original: Any) -> None:
         *steps, last = (step for _, step in original.steps)
         inner = read(last)
-        self._steps: _Steps = _Steps([step for step in steps if hasattr(step, "transform")])
+        super().__init__(original, inner)
+        self._transformers: list[Any] = [step for step in steps if hasattr(step, "transform")]
         if isinstance(inner, PipelineModel):
-            self._steps.transformers += inner._steps.transformers
-            super().__init__(original, inner.inner)
-        else:
-            super().__init__(original, inner)
-        self.own_scoring = inner.own_scoring
-        if self._steps.transformers:
-            first = Model(self._steps.transformers[0])
+            self._transformers += inner._transformers
+            self.inner = inner.inner
+        if self._transformers:
+            first = Model(self._transformers[0])
             self.names, self.n_inputs = first.names, first.n_inputs
+            self.prefers_arrays = type(first.original).__module__ in _SCALERS_AND_IMPUTERS
 
     @property
     def description(self) -> str:
         return f"{self.inner.description} pipeline"
-
-    @property
-    def prefers_arrays(self) -> bool:
-        steps = self._steps.transformers
-        return bool(steps) and type(steps[0]).__module__ in _SCALERS_AND_IMPUTERS
 
     def with_threads(self, n_threads: int) -> Self:
         Model.with_threads(self, n_threads)  # for the steps
         return super().with_threads(n_threads)
 
     def inner_input(self, matrix: Matrix) -> Matrix:
-        return self._steps(matrix)
+        return _transformed(self._transformers, matrix)
 
     @cached_property
     def _traced(self) -> tuple[Lineage, Origins]:
         lineage = Lineage()
         origins: Origins = [Origin(i, True) for i in range(self.n_inputs or 0)] or None
-        for step in self._steps.transformers:
+        for step in self._transformers:
             origins = lineage.follow(step, origins)
         return lineage, origins
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        if not self._steps.transformers:
+        if not self._transformers:
             return self.inner.column_specs(sample)
         lineage, origins = self._traced
         # Which columns reach the estimator as categories may show only in the steps' output.
         passed = None
         if sample is not None and self.inner.specs_need_rows:
             with models_own_errors():
-                passed = self._steps(sample)
+                passed = self.inner_input(sample)
         last_specs = self.inner.column_specs(passed)
         lineage = deepcopy(lineage)  # an earlier call without rows must not settle the specs
         for column, origin in enumerate(origins or []):
@@ -88,7 +75,7 @@ class PipelineModel(Wrapper):
 
     def _dropped(self) -> set[int]:
         """Columns that a leading ColumnTransformer hands to none of its steps."""
-        first = self._steps.transformers[0]
+        first = self._transformers[0]
         if type(first).__name__ != "ColumnTransformer" or self.names is None:
             return set()
         used = (
@@ -107,15 +94,10 @@ class PipelineModel(Wrapper):
 
     def structure(self, sample: Matrix) -> Structure:
         sources = self._sources()
-        inner = self.inner.structure(self._steps(sample))
-        return replace(inner, sources=sources[inner.sources], transform=self._steps)
+        inner = self.inner.structure(self.inner_input(sample))
+        # Not a bound method, so that a worker on the fast path need not load the estimator.
+        transform = partial(_transformed, self._transformers)
+        return replace(inner, sources=sources[inner.sources], transform=transform)
 
     def impurity(self) -> Impurity:
-        inner = self.inner.impurity()
-        try:
-            return inner.summed_to(self._sources(), self.n_inputs or 0)
-        except NoFastPath as reason:
-            raise ModelError(
-                f"Impurity cannot be credited to this pipeline's source columns: {reason}. Use "
-                "permutation importance."
-            ) from None
+        return credited_to_sources(self.inner.impurity(), self._sources, self.n_inputs or 0)

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from spark_featimp.errors import ModelError
+from spark_featimp.models.ancestry import library_of
 from spark_featimp.models.model import Model
 from spark_featimp.models.readers.text import TextModel, takes_text
 
@@ -34,7 +35,6 @@ _READERS = {
     ("pyspark", "Transformer"): "spark_ml.SparkModel",
     ("builtins", "method"): "wrappers.read_method",
 }
-_LAST_RESORT = "kinds.read_by_kind"
 PREDICTING = ("predict", "predict_proba", "decision_function")
 
 Reader = Callable[[Any], Model]
@@ -63,24 +63,22 @@ def read(original: Any) -> Model:
 
 
 def _reader_of(kind: type) -> Reader:
-    name = _LAST_RESORT
     for base in kind.__mro__:
         if base in REGISTERED:
             return REGISTERED[base]
-        library = base.__module__.partition(".")[0]
-        if (library, base.__name__) in _READERS:
-            name = _READERS[library, base.__name__]
-            break
+        library = library_of(base)
+        if name := _READERS.get((library, base.__name__)):
+            return resolve_name(f"{__package__}.{name}")
         # A subclass that predicts in its own way is no longer the model that its base describes.
         is_foreign = all(library != known for known, _ in _READERS)
         if is_foreign and any(method in vars(base) for method in PREDICTING):
             break
-    return resolve_name(f"{__package__}.{name}")
+    return resolve_name(f"{__package__}.kinds.read_by_kind")
 
 
 def is_fitted(original: Any) -> bool:
     """True also where there is no telling; the model's own error then follows on first use."""
-    libraries = {base.__module__.partition(".")[0] for base in type(original).__mro__}
+    libraries = {library_of(base) for base in type(original).__mro__}
     if isinstance(original, type) or not hasattr(original, "fit"):
         return True
     if "catboost" in libraries:

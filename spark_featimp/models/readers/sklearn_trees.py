@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.models.links import Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Model
+from spark_featimp.models.model import NumericModel
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
 
@@ -25,15 +25,6 @@ def _tree(fitted: Any, value: np.ndarray, output: int = 0) -> Tree:
         value=value,
         output=output,
     )
-
-
-class NumericModel(Model):
-    """An estimator that takes numbers only."""
-
-    n_inputs: int
-
-    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        return dict.fromkeys(range(self.n_inputs), NUMBER)
 
 
 class ForestModel(NumericModel):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spark_featimp.models.ancestry import base_names
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.structure import Matrix
 from spark_featimp.models.wrapper import Wrapper
@@ -17,7 +18,7 @@ def takes_text(step: Any) -> bool:
     """Tell whether a scikit-learn object hands its whole input to a text vectoriser."""
     if inspect.ismethod(step):
         return takes_text(step.__self__)
-    if any(base.__name__ == "_VectorizerMixin" for base in type(step).__mro__):
+    if "_VectorizerMixin" in base_names(step):
         return True
     if not type(step).__module__.startswith("sklearn") or hasattr(step, "n_features_in_"):
         return False

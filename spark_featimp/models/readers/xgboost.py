@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any, Self
 
 import msgspec
@@ -13,16 +14,9 @@ from scipy.special import logit
 
 from spark_featimp.errors import DataError
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Kind
+from spark_featimp.models.model import ColumnSpec, Kind
 from spark_featimp.models.readers.boosters import BoosterModel, Objective, quantile_names
-from spark_featimp.models.structure import (
-    Impurity,
-    Inputs,
-    Matrix,
-    NoFastPath,
-    Structure,
-    summed_gains,
-)
+from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
 
 # How XGBoost turns margins into what it predicts.
@@ -79,12 +73,12 @@ def _objective_of(original: Any, learner: dict[str, Any]) -> Objective:
 
 
 class XGBoostModel(BoosterModel):
-    def __init__(self, original: Any, missing: float = np.nan) -> None:
+    def __init__(self, original: Any) -> None:
         self._is_native = isinstance(original, xgboost.Booster)
         self._booster = original if self._is_native else original.get_booster()
         learner = json.loads(self._booster.save_config())["learner"]
         super().__init__(original, _objective_of(original, learner))
-        self._missing = getattr(original, "missing", missing)
+        self._missing = getattr(original, "missing", np.nan)
         self._base_score = learner["learner_model_param"]["base_score"]
         self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
         self.names, self.n_inputs = self._booster.feature_names, self._booster.num_features()
@@ -106,7 +100,6 @@ class XGBoostModel(BoosterModel):
             matrix = xgboost.DMatrix(
                 matrix, missing=self._missing, enable_categorical=True, nthread=1
             )
-            return self._booster.predict(matrix, **options)
         return self.original.predict(matrix, **options)
 
     def margins(self, matrix: Matrix) -> np.ndarray:
@@ -120,14 +113,10 @@ class XGBoostModel(BoosterModel):
         return getattr(self.original, "predict_proba", self.predict)(matrix)
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        specs = dict.fromkeys(range(self.n_inputs), NUMBER)
+        specs = super().column_specs(sample)
         for column, levels in self._levels(sample).items():
-            is_known = levels is not None
-            specs[column] = (
-                ColumnSpec.of_levels(levels, as_category=True)
-                if is_known
-                else ColumnSpec(as_category=True)
-            )
+            spec = ColumnSpec() if levels is None else ColumnSpec.of_levels(levels)
+            specs[column] = replace(spec, as_category=True)
         return specs
 
     def _levels(self, sample: Matrix | None) -> dict[int, pd.Index | None]:
@@ -173,26 +162,21 @@ class XGBoostModel(BoosterModel):
     @property
     def base_margin(self) -> np.ndarray:
         base = np.array(self._base_score.strip("[]").split(","), np.float32).astype(float)
-        inverse = {Sigmoid(): logit, Exp(): np.log}.get(
-            _TRANSFORMS.get(self._objective.name, Link())
-        )
+        link = _TRANSFORMS.get(self._objective.name, Link())
+        inverse = {Sigmoid(): logit, Exp(): np.log}.get(link)
         return np.zeros(self._objective.n_margins) + (base if inverse is None else inverse(base))
 
     def _dump(self) -> list[tuple[dict[str, Any], int, float]]:
         """Return (tree, output, weight) for the trees that it predicts with."""
-        learner = msgspec.json.decode(
-            bytes(self._booster.save_raw("json")).replace(b"NaN", b"null")
-        )
-        learner = learner["learner"]
-        booster = learner["gradient_booster"]
+        text = bytes(self._booster.save_raw("json")).replace(b"NaN", b"null")
+        booster = msgspec.json.decode(text)["learner"]["gradient_booster"]
         model = booster.get("gbtree", booster)["model"]
         n_trees = len(model["trees"])
         best = self._booster.attr("best_iteration")
         if best is not None and not self._is_native:  # a native booster predicts with every tree
             n_trees = model["iteration_indptr"][int(best) + 1]
         weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * n_trees
-        trees = list(zip(model["trees"], model["tree_info"], weights, strict=False))
-        return trees[:n_trees]
+        return list(zip(model["trees"], model["tree_info"], weights, strict=False))[:n_trees]
 
     def margin_structure(self, sample: Matrix) -> Structure:
         transform = _TRANSFORMS.get(self._objective.name)
@@ -224,7 +208,7 @@ class XGBoostModel(BoosterModel):
             np.concatenate([tree[key] for tree in trees])
             for key in ("left_children", "split_indices", "loss_changes")
         )
-        return summed_gains("total_gain", columns[left >= 0], gains[left >= 0], self.n_inputs)
+        return Impurity.of_splits(columns[left >= 0], gains[left >= 0], self.n_inputs)
 
 
 def _tree(dump: dict[str, Any], output: int, weight: float) -> Tree:
@@ -239,9 +223,8 @@ def _tree(dump: dict[str, Any], output: int, weight: float) -> Tree:
         value[left < 0] = np.reshape(dump["leaf_weights"], (-1, width))[right[left < 0]]
 
     categories = {}
-    for node, start, size in zip(
-        dump["categories_nodes"], dump["categories_segments"], dump["categories_sizes"], strict=True
-    ):
+    spans = zip(dump["categories_segments"], dump["categories_sizes"], strict=True)
+    for node, (start, size) in zip(dump["categories_nodes"], spans, strict=True):
         if left[node] >= 0:  # XGBoost lists the categories that go right, so the sides swap
             categories[node] = dump["categories"][start : start + size]
             left[node], right[node] = right[node], left[node]

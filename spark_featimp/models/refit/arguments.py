@@ -95,9 +95,10 @@ class FitArguments:
         queries = None
         if self.query_col is not None and any(name in takes for name in _QUERIES):
             queries, _ = pd.factorize(rows[self.query_col].iloc[order])
-            params[prefix + ("group" if "group" in takes else "group_id")] = (
-                np.bincount(queries) if "group" in takes else queries
-            )
+            if "group" in takes:
+                params[f"{prefix}group"] = np.bincount(queries)
+            else:
+                params[f"{prefix}group_id"] = queries
         if self.weight_col is None:
             return params
         weights = as_numbers(rows[self.weight_col]).to_numpy()[order]
@@ -130,9 +131,8 @@ class FitArguments:
     ) -> Any:
         """Fit the copy on `features` and `labels`, which are in the order `order` of `rows`."""
         params = unfitted.fit_params | self.of_rows(unfitted.estimator, rows, order)
-        params |= {
-            k: deepcopy(v) for k, v in params.items() if _has_code(v)
-        }  # callbacks keep state
+        # Callbacks keep state, so each refit gets its own.
+        params |= {name: deepcopy(value) for name, value in params.items() if _has_code(value)}
         if unfitted.takes_text and features.shape[1] == 1:
             features = pd.Series(np.ravel(features), dtype=object)
         try:

@@ -11,9 +11,11 @@ from typing import Any
 
 from spark_featimp.errors import ModelError
 from spark_featimp.models.readers.registry import is_fitted
-from spark_featimp.models.refit.narrowing import VALIDATION_ROWS
+from spark_featimp.models.refit.narrowing import CATEGORY_SELECTORS, VALIDATION_ROWS
 
 Params = dict[str, Any]
+Unfitted = tuple[Any, Params]
+"""An unfitted copy of an estimator, and the arguments for its `fit`."""
 
 # LightGBM and CatBoost take each of these settings under several names.
 _ROUNDS = (
@@ -31,13 +33,7 @@ _ROUNDS = (
     "max_iter",
 )
 _STOPPING = ("early_stopping_rounds", "early_stopping_round", "early_stopping", "n_iter_no_change")
-_CATEGORIES = (
-    "categorical_column",
-    "categorical_feature",
-    "categorical_features",
-    "cat_column",
-    "cat_feature",
-)
+_CATEGORIES = (*CATEGORY_SELECTORS, "cat_column", "cat_feature")
 # CatBoost derives these from the number of rounds that it was asked for.
 _DERIVED = ("learning_rate", "leaf_estimation_iterations", "max_ctr_complexity")
 _CATBOOST_STOPPING = ("early_stopping_rounds", "use_best_model", "od_type", "od_wait", "od_pval")
@@ -48,7 +44,7 @@ def _stops_again(params: Params) -> bool:
     return any(params.get(name) is not None for name in VALIDATION_ROWS)
 
 
-def _xgboost(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params]:
+def _xgboost(given: Any, params: Params, is_wrapped: bool) -> Unfitted:
     from sklearn.base import clone
     from xgboost.callback import EarlyStopping
 
@@ -72,7 +68,7 @@ def _xgboost(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params]
     return copy, params
 
 
-def _lightgbm(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params]:
+def _lightgbm(given: Any, params: Params, is_wrapped: bool) -> Unfitted:
     from sklearn.base import clone
 
     copy = clone(given)
@@ -110,7 +106,7 @@ def _lightgbm_categories(booster: Any) -> list[int]:
     return [int(position) for position in declared.split(",")]
 
 
-def _catboost(given: Any, params: Params, is_wrapped: bool) -> tuple[Any, Params]:
+def _catboost(given: Any, params: Params, is_wrapped: bool) -> Unfitted:
     own = given.get_params() | {"thread_count": 1, "allow_writing_files": False}
     if "random_state" not in own:  # it lists only what was set, and a refit may be reseeded
         own.setdefault("random_seed", 0)
@@ -142,7 +138,7 @@ def keep_threshold(given: Any, refitted: Any) -> None:
         refitted.set_probability_threshold(given.get_probability_threshold())
 
 
-BOOSTERS: dict[tuple[str, str], Callable[[Any, Params, bool], tuple[Any, Params]]] = {
+BOOSTERS: dict[tuple[str, str], Callable[[Any, Params, bool], Unfitted]] = {
     ("xgboost", "XGBModel"): _xgboost,
     ("lightgbm", "LGBMModel"): _lightgbm,
     ("catboost", "CatBoost"): _catboost,

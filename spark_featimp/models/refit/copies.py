@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 from spark_featimp.errors import ModelError
+from spark_featimp.models.ancestry import library_of
 from spark_featimp.models.readers.text import takes_text
-from spark_featimp.models.refit.boosters import BOOSTERS, Params
+from spark_featimp.models.refit.boosters import BOOSTERS, Params, Unfitted
 from spark_featimp.models.refit.narrowing import Inputs, names_seen_by
 
 _SEEDS = ("random_state", "random_seed", "seed")
@@ -60,9 +61,7 @@ class UnfittedCopy:
                     "those steps to the data first, and pass the rest of the pipeline."
                 )
 
-    def _copy(
-        self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool
-    ) -> tuple[Any, Params]:
+    def _copy(self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool) -> Unfitted:
         from sklearn.base import clone
 
         if not hasattr(given, "get_params"):  # such as "passthrough"
@@ -78,23 +77,20 @@ class UnfittedCopy:
         if hasattr(given, "transformers"):
             return _cloned(given, transformers=self._transformers(given, inputs)), params
 
-        bases = ((base.__module__.partition(".")[0], base.__name__) for base in type(given).__mro__)
+        bases = ((library_of(base), base.__name__) for base in type(given).__mro__)
         booster = next((BOOSTERS[base] for base in bases if base in BOOSTERS), None)
         members, for_members = self._members(given, inputs, params)
         if members:
             estimator, params = _cloned(given, **members), for_members
         else:
-            estimator, params = (
-                booster(given, params, is_wrapped) if booster else (clone(given), params)
-            )
+            copied = booster(given, params, is_wrapped) if booster else (clone(given), params)
+            estimator, params = copied
             params = params | inputs.narrowed(params)
         if changes := inputs.narrowed(estimator.get_params(deep=False)):
             estimator.set_params(**changes)
         return estimator, params
 
-    def _pipeline(
-        self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool
-    ) -> tuple[Any, Params]:
+    def _pipeline(self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool) -> Unfitted:
         of_steps = [inputs]
         for (_, step), (_, following) in pairwise(given.steps):
             of_steps.append(of_steps[-1].after(step, following))

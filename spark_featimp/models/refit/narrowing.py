@@ -16,16 +16,10 @@ from spark_featimp.models.columns import folded
 from spark_featimp.models.readers.lineage import Lineage, Origin
 from spark_featimp.models.structure import MIXED
 
-_SELECTORS = (
-    "categorical_features",
-    "categorical_feature",
-    "categorical_column",
-    "cat_features",
-    "text_features",
-    "embedding_features",
-    "ignored_features",
-    "cols",
-)
+# Parameters that pick columns, that list several such picks, and that have an entry per column.
+CATEGORY_SELECTORS = ("categorical_column", "categorical_feature", "categorical_features")
+_CATBOOST_SELECTORS = ("cat_features", "text_features", "embedding_features", "ignored_features")
+_SELECTORS = (*CATEGORY_SELECTORS, *_CATBOOST_SELECTORS, "cols")
 _LISTS_OF_SELECTORS = ("interaction_constraints", "interaction_cst")
 _PER_COLUMN = (
     "monotonic_cst",
@@ -80,8 +74,10 @@ class Inputs:
 
     def narrowed(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return those of `params` that refer to columns, without the dropped columns."""
+        if not self.names:
+            return {}
         changed = {}
-        for name, value in params.items() if self.names else ():
+        for name, value in params.items():
             is_written_out = isinstance(value, str) and value.startswith(("(", "["))  # in XGBoost
             if name in VALIDATION_ROWS and value is not None:
                 changed[name] = self._validation_rows(name, value)

@@ -18,6 +18,7 @@ from spark_featimp.models.readers.spark_ml import frames
 from spark_featimp.models.readers.spark_ml.saved_trees import read_trees
 from spark_featimp.models.readers.spark_ml.stages import Stage, inputs_of, kind_of, param, quoted
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
+from spark_featimp.models.wrapper import delegated
 from spark_featimp.storage import Location
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ class Estimator(Model):
             return self.answers(transformed, [frames.POSITION])
 
         table = pa.table({"row": list(np.ascontiguousarray(matrix))})
-        return frames.response_in(frames.ask_on_driver(table, answers), response)
+        return frames.response_in(frames.transform_on_driver(table, answers), response)
 
     def _structure(self, width: int, **parts: Any) -> Structure:
         """With the link, and with the thresholds that turn probabilities into labels."""
@@ -151,18 +152,14 @@ class Estimator(Model):
 class Forest(Estimator):
     """A random forest, or a single tree as a forest of one."""
 
-    @property
-    def _has_votes(self) -> bool:
-        return self.classes is not None
+    _is_boosted = False
 
     def structure(self, sample: Matrix) -> Structure:
-        saved = read_trees(self.original, self.staging, with_votes=self._has_votes)
+        with_votes = self.classes is not None and not self._is_boosted
+        saved, n_levels = read_trees(self.original, self.staging, with_votes=with_votes)
         # As levels, so that a value such as 0.5 is outside them rather than truncated.
-        levels = {
-            column: pd.Index(np.arange(n_levels, dtype=float))
-            for column, n_levels in saved.n_levels.items()
-        }
-        trees, divisor = self._weighted(saved.trees)
+        levels = {column: pd.Index(np.arange(n, dtype=float)) for column, n in n_levels.items()}
+        trees, divisor = self._weighted(saved)
         return self._structure(
             sample.shape[1],
             trees=trees,
@@ -187,9 +184,7 @@ class Forest(Estimator):
 
 
 class Boosted(Forest):
-    @property
-    def _has_votes(self) -> bool:
-        return False
+    _is_boosted = True
 
     @property
     def link(self) -> Link:
@@ -207,9 +202,12 @@ class Boosted(Forest):
 class Linear(Estimator):
     """Linear regression, and the linear support vector machine."""
 
+    _coefficients_name = "coefficients"
+
     @cached_property
     def _stored(self) -> Any:
-        return self.original.coefficients
+        """The coefficients as Spark holds them, fetched from the JVM once."""
+        return getattr(self.original, self._coefficients_name)
 
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """Shapes (outputs, columns) and (outputs,)."""
@@ -230,9 +228,7 @@ class Linear(Estimator):
 
 
 class Logistic(Linear):
-    @cached_property
-    def _stored(self) -> Any:
-        return self.original.coefficientMatrix
+    _coefficients_name = "coefficientMatrix"
 
     @property
     def link(self) -> Link:
@@ -258,9 +254,8 @@ class Generalized(Linear):
         stage = self.original
         family = stage.getFamily().lower()
         if family == "tweedie":
-            return {0: Exp(), 1: Link()}.get(
-                param(stage, "linkPower", 1 - stage.getVariancePower())
-            )
+            power = param(stage, "linkPower", 1 - stage.getVariancePower())
+            return {0: Exp(), 1: Link()}.get(power)
         usual = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}.get(family, "")
         links = {"identity": Link(), "log": Exp(), "logit": Sigmoid()}
         return links.get(param(stage, "link", usual).lower())
@@ -283,6 +278,9 @@ class XGBoost(Estimator):
     """A model of `xgboost.spark`, which holds an ordinary XGBoost estimator."""
 
     precision = np.float32
+    width = delegated("_inner.n_inputs")
+    kind = delegated("_inner.kind")
+    link = delegated("_inner.link")
 
     def __init__(self, stage: Stage) -> None:
         from spark_featimp.models.readers.xgboost import XGBoostModel
@@ -292,18 +290,6 @@ class XGBoost(Estimator):
 
     def _n_classes(self) -> int:
         return len(self._inner.classes or [])
-
-    @property
-    def width(self) -> int | None:
-        return self._inner.n_inputs
-
-    @property
-    def kind(self) -> Kind:
-        return self._inner.kind
-
-    @property
-    def link(self) -> Link | None:
-        return self._inner.link
 
     def mirrored(self) -> Self:
         return super().mirrored().changed(_inner=self._inner.mirrored())

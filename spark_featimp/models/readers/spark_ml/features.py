@@ -28,14 +28,12 @@ def read_steps(graph: Graph, places: Mapping[str, int | range], types: Types) ->
     unknown = [s for s in graph.before if kind_of(s) not in _READERS] + graph.opaque + graph.after
     if unknown:
         raise NoFastPath(f"the reader does not know its stage {kind_of(unknown[0])}")
-    made = [
-        (step, inputs, output)
-        for stage in graph.before
-        for step, (inputs, output) in zip(
-            _READERS[kind_of(stage)](stage, types), routes_of(stage), strict=True
-        )
-        if output in graph.needed
-    ]
+    made = []
+    for stage in graph.before:
+        of_stage = _READERS[kind_of(stage)](stage, types)
+        for step, (inputs, output) in zip(of_stage, routes_of(stage), strict=True):
+            if output in graph.needed:
+                made.append((step, inputs, output))
     return steps.Steps(places, [*made, (steps.Assemble(True), inputs_of(graph.last), "")])
 
 
@@ -64,9 +62,8 @@ def _string_indexer(stage: Stage, types: Types) -> list[steps.Step]:
         positions = {label: i for spelling in spellings for i, label in enumerate(spelling)}
         if "NaN" in labels and types.get(name) != pa.string():
             positions[None] = positions["NaN"]
-        made.append(
-            steps.Index({0: positions}, {0: len(labels)}, _keeps_invalid(stage), "StringIndexer")
-        )
+        step = steps.Index({0: positions}, {0: len(labels)}, _keeps_invalid(stage), "StringIndexer")
+        made.append(step)
     return made
 
 
@@ -100,7 +97,7 @@ def _over(top: float, spread: np.ndarray, at_zero: float = 0.0) -> np.ndarray:
 
 
 def _centring(centre: Any, spread: Any, centres: bool, scales: bool) -> list[steps.Step]:
-    shift = centre.toArray() * centres
+    shift = centre.toArray() if centres else np.zeros(len(centre))
     return [steps.Scale(shift, _over(1.0, spread.toArray()) if scales else np.ones(len(shift)))]
 
 

@@ -77,7 +77,7 @@ def as_vector(array: Column, name: str, size: int) -> Column:
     return array_to_vector(array).alias(name, metadata={"ml_attr": {"num_attrs": size}})
 
 
-def ask_on_driver(table: pa.Table, answers: Callable[[DataFrame], DataFrame]) -> pd.DataFrame:
+def transform_on_driver(table: pa.Table, answers: Callable[[DataFrame], DataFrame]) -> pd.DataFrame:
     """Transform a few rows. Spark's optimizer evaluates so small a table without running a job."""
     table = table.append_column(POSITION, pa.array(np.arange(len(table))))
     try:

@@ -10,23 +10,19 @@ from typing import Any
 import pyarrow as pa
 
 from spark_featimp.errors import DataError
-from spark_featimp.models.model import NUMBER, ColumnSpec
+from spark_featimp.models.model import NUMBER, ColumnSpec, Vectors
 from spark_featimp.models.readers.spark_ml.features import label_numbers
 from spark_featimp.models.readers.spark_ml.frames import Feed
 from spark_featimp.models.readers.spark_ml.stages import Graph, indexer_labels, kind_of, param
 
 _TAKE_ANY_NUMBER = ("VectorAssembler", "Bucketizer")
 _TAKE_NUMBERS = (*_TAKE_ANY_NUMBER, "ImputerModel", "OneHotEncoderModel")
-_KEEP_WIDTH = (
-    "StandardScalerModel", "RobustScalerModel", "MinMaxScalerModel", "MaxAbsScalerModel",
-    "VectorIndexerModel", "Normalizer",
-)  # fmt: skip
+_SCALERS = ("StandardScalerModel", "RobustScalerModel", "MinMaxScalerModel", "MaxAbsScalerModel")
+_KEEP_WIDTH = (*_SCALERS, "VectorIndexerModel", "Normalizer")
 
 
 class Sources:
-    def __init__(
-        self, graph: Graph, width: int | None, vectors: Mapping[str, list[str]] | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, width: int | None, vectors: Vectors | None = None) -> None:
         """`width` is that of the estimator's matrix; `vectors` are the data's, if there is data."""
         self._readers, self._vectors = graph.readers(), vectors or {}
         self._stored: list[pa.DataType] = []
@@ -74,10 +70,9 @@ class Sources:
 
     def _numeric_levels(self, name: str, stored: pa.DataType | None) -> list[Any] | None:
         """An indexed column's levels, if the data holds them as numbers."""
-        is_number = stored is not None and (
-            pa.types.is_integer(stored) or pa.types.is_floating(stored)
-        )
-        return label_numbers(self._labels[name], stored) if is_number else None
+        if stored is None or not (pa.types.is_integer(stored) or pa.types.is_floating(stored)):
+            return None
+        return label_numbers(self._labels[name], stored)
 
     def _spark_type(self, name: str, stored: pa.DataType | None) -> pa.DataType:
         if name in self._labels:
@@ -90,14 +85,14 @@ class Sources:
         reads = self._is_read_by(name, _TAKE_ANY_NUMBER)
         return pa.float64() if stored is None or (reads and all(reads)) else stored
 
-    def _stored_types(self) -> dict[str, pa.DataType | None]:
-        scalars = {name: place for name, place in self.places.items() if isinstance(place, int)}
-        return {name: self._stored[i] if self._stored else None for name, i in scalars.items()}
+    def _stored_type(self, position: int) -> pa.DataType | None:
+        return self._stored[position] if self._stored else None
 
     @property
     def spark_types(self) -> dict[str, pa.DataType]:
         """Of the source columns that are not vectors."""
-        return {name: self._spark_type(name, kind) for name, kind in self._stored_types().items()}
+        scalars = {name: place for name, place in self.places.items() if isinstance(place, int)}
+        return {name: self._spark_type(name, self._stored_type(i)) for name, i in scalars.items()}
 
     @cached_property
     def feed(self) -> Feed:
@@ -112,10 +107,10 @@ class Sources:
         return "NaN" in self._labels.get(name, ()) or any(self._is_read_by(name, ("Bucketizer",)))
 
     def column_specs(self) -> dict[int, ColumnSpec]:
-        specs, stored = {}, self._stored_types()
+        specs = {}
         for name, place in self.places.items():
             if isinstance(place, int):
-                specs[place] = self._spec(name, stored[name])
+                specs[place] = self._spec(name, self._stored_type(place))
             else:
                 specs |= dict.fromkeys(place, NUMBER)
         return specs

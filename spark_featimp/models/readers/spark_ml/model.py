@@ -10,23 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from spark_featimp.errors import DataError, ModelError
-from spark_featimp.models.model import ColumnSpec, Response
+from spark_featimp.errors import DataError
+from spark_featimp.models.model import ColumnSpec, Response, Vectors
 from spark_featimp.models.readers.spark_ml import frames
 from spark_featimp.models.readers.spark_ml.estimators import Estimator, read_estimator
 from spark_featimp.models.readers.spark_ml.features import read_steps
 from spark_featimp.models.readers.spark_ml.inputs import Sources
-from spark_featimp.models.readers.spark_ml.stages import (
-    Graph,
-    Stage,
-    indexer_labels,
-    inputs_of,
-    kind_of,
-    outputs_of,
-)
+from spark_featimp.models.readers.spark_ml.stages import Graph, Stage, inputs_of
 from spark_featimp.models.readers.spark_ml.steps import Steps
 from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structure
-from spark_featimp.models.wrapper import Wrapper
+from spark_featimp.models.wrapper import Wrapper, credited_to_sources
 from spark_featimp.storage import Location
 
 if TYPE_CHECKING:
@@ -37,6 +30,7 @@ _ODD_VALUES = {"missing": np.nan, "zero": 0.0, "infinite": np.inf, "unseen": np.
 
 class SparkModel(Wrapper):
     runs_in_spark = True
+    takes_frame = True
     inner: Estimator
 
     def __init__(self, original: Stage) -> None:
@@ -54,9 +48,7 @@ class SparkModel(Wrapper):
     def _with_sources(self, sources: Sources) -> Self:
         return self.changed(sources=sources, names=sources.names, n_inputs=sources.n_inputs)
 
-    def bind_schema(
-        self, vectors: Mapping[str, list[str]] | None, staging: Location | None
-    ) -> Self:
+    def bind_schema(self, vectors: Vectors | None, staging: Location | None) -> Self:
         staged = self.around(self.inner.changed(staging=staging))
         return staged._with_sources(Sources(self.graph, self.inner.width, vectors))
 
@@ -81,10 +73,6 @@ class SparkModel(Wrapper):
     def description(self) -> str:
         return f"{self.inner.description} pipeline" if self.graph.before else self.inner.description
 
-    @property
-    def takes_frame(self) -> bool:
-        return True
-
     @cached_property
     def _steps_or_reason(self) -> Steps | str:
         try:
@@ -104,9 +92,8 @@ class SparkModel(Wrapper):
             return specs
         self._column_sources()
         refusing = {kind: self._steps.refusing(value) for kind, value in _ODD_VALUES.items()}
-        refusing["infinite"] |= {
-            i for i, kind in enumerate(self.sources.feed.types) if pa.types.is_integer(kind)
-        }
+        types = enumerate(self.sources.feed.types)
+        refusing["infinite"] |= {i for i, kind in types if pa.types.is_integer(kind)}
         return {
             i: replace(spec, refuses=frozenset(kind for kind in refusing if i in refusing[kind]))
             for i, spec in specs.items()
@@ -138,14 +125,10 @@ class SparkModel(Wrapper):
 
     def impurity(self) -> Impurity:
         inner = self.inner.impurity()
-        try:
-            sources = self._column_sources()[: inner.by_tree.shape[1]]
-        except NoFastPath as reason:
-            raise ModelError(
-                f"Impurity cannot be credited to this pipeline's source columns: {reason}. Use "
-                "permutation importance."
-            ) from None
-        return inner.summed_to(sources, self.n_inputs or 0)
+        width = inner.by_tree.shape[1]  # an offset may follow the features
+        return credited_to_sources(
+            inner, lambda: self._column_sources()[:width], self.n_inputs or 0
+        )
 
     def fingerprint(self) -> str:
         import joblib
@@ -165,26 +148,12 @@ class SparkModel(Wrapper):
             if not isinstance(self._steps_or_reason, str):
                 self._steps(matrix)  # names the column at fault, where Spark would not
             answers = partial(self.answers, carried=[frames.POSITION])
-            last.update(answers=frames.ask_on_driver(table, answers), rows=table)
+            last.update(answers=frames.transform_on_driver(table, answers), rows=table)
         answer = frames.response_in(last["answers"], response)
         return answer if response == "label" else answer.astype(self.inner.precision)
 
     def answers(self, rows: DataFrame, carried: list[str]) -> DataFrame:
         """Transform rows that have the columns of `sources.feed`, keeping the `carried` ones."""
-        from pyspark.sql import functions as F
-
         rows = rows.select(*carried, *self.sources.feed.source_columns())
-        present = set(self.sources.places)
-        for stage in [*self.graph.before, self.inner.original]:
-            # A stage of several columns insists on those that the estimator never sees, too.
-            for name in [] if self.graph.opaque else set(inputs_of(stage)) - present:
-                rows = rows.withColumn(name, F.lit(_harmless_value(stage, name)))
-            rows = stage.transform(rows)
-            present.update(inputs_of(stage), outputs_of(stage))
-        for stage in self.graph.after:
-            rows = stage.transform(rows)
-        return self.inner.answers(rows, carried)
-
-
-def _harmless_value(stage: Stage, column: str) -> Any:
-    return indexer_labels(stage)[column][0] if kind_of(stage) == "StringIndexerModel" else 0.0
+        transformed = self.graph.transform(rows, self.sources.places, self.inner.original)
+        return self.inner.answers(transformed, carried)

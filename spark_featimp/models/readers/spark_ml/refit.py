@@ -43,28 +43,19 @@ def fit_without(
 
 
 def check_editable(estimator: Stage) -> None:
-    def check(stage: Stage) -> list[Stage]:
+    for stage in _stages_in(estimator):
         if is_opaque(stage):
             raise ModelError(
                 f"Drop-column importance cannot take a column out of a {kind_of(stage)} stage. "
                 "Apply that stage to the data first, and pass the rest of the pipeline."
             )
-        return [stage]
-
-    _rebuilt(estimator, check)
 
 
 def weighted(estimator: Stage, column: str) -> Stage:
     """Return a copy whose last predicting stage is fitted with the weights in `column`."""
     from pyspark.ml import Pipeline
 
-    stages: list[Stage] = []
-
-    def note(stage: Stage) -> list[Stage]:
-        stages.append(stage)
-        return [stage]
-
-    _rebuilt(estimator, note)
+    stages = _stages_in(estimator)
     last = next((stage for stage in stages[::-1] if stage.hasParam("predictionCol")), stages[-1])
     if not last.hasParam("weightCol"):
         raise OptionError(
@@ -78,6 +69,18 @@ def weighted(estimator: Stage, column: str) -> Stage:
         )
     with_weights = last.copy({last.getParam("weightCol"): column})
     return Pipeline(stages=_rebuilt(estimator, lambda one: [with_weights if one is last else one]))
+
+
+def _stages_in(estimator: Stage) -> list[Stage]:
+    """Return the stages inside nested pipelines and searches, in order."""
+    stages: list[Stage] = []
+
+    def note(stage: Stage) -> list[Stage]:
+        stages.append(stage)
+        return [stage]
+
+    _rebuilt(estimator, note)
+    return stages
 
 
 def _rebuilt(stage: Stage, edit: Callable[[Stage], list[Stage]]) -> list[Stage]:
@@ -115,11 +118,8 @@ class _Editor:
                 self.slicers.append(VectorSlicer(inputCol=name, outputCol=sliced, indices=kept))
 
     def edit(self, stage: Stage) -> list[Stage]:
-        changes: dict[str, object] = {}
-        if self._seed is not None:
-            changes |= {
-                name: self._seed for name in ("seed", "random_state") if stage.hasParam(name)
-            }
+        seeds = [name for name in ("seed", "random_state") if stage.hasParam(name)]
+        changes: dict[str, object] = {} if self._seed is None else dict.fromkeys(seeds, self._seed)
         routes = routes_of(stage)
         is_starved = self._gone.issuperset(inputs_of(stage))
         # A product lacks its meaning without one factor; other stages do without an input.
@@ -131,10 +131,8 @@ class _Editor:
         elif not lost:
             changes |= self._narrowed(stage)
         self._gone |= lost
-        return [
-            *first,
-            stage.copy({stage.getParam(name): value for name, value in changes.items()}),
-        ]
+        edited = stage.copy({stage.getParam(name): value for name, value in changes.items()})
+        return [*first, edited]
 
     def _narrowed(self, stage: Stage) -> dict[str, object]:
         changes: dict[str, object] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from tempfile import gettempdir
 from weakref import WeakKeyDictionary
 
@@ -24,14 +23,9 @@ _LISTS = ("impurityStats", "split.leftCategoriesOrThreshold")
 _nodes_of: WeakKeyDictionary[Stage, pa.Table] = WeakKeyDictionary()
 
 
-@dataclass
-class SavedTrees:
-    trees: list[Tree]
-    n_levels: dict[int, int]
-    """For each column that is split by category."""
-
-
-def read_trees(model: Stage, staging: Location | None, *, with_votes: bool) -> SavedTrees:
+def read_trees(
+    model: Stage, staging: Location | None, *, with_votes: bool
+) -> tuple[list[Tree], dict[int, int]]:
     """A leaf's value is its share of each class if `with_votes`, or else its prediction."""
     if model not in _nodes_of:
         _nodes_of[model] = _saved_nodes(model, staging)
@@ -53,11 +47,10 @@ def read_trees(model: Stage, staging: Location | None, *, with_votes: bool) -> S
     starts = np.flatnonzero(column["id"] == 0)
     parts = {name: np.split(values, starts[1:]) for name, values in column.items()}
     by_category = column["split.numCategories"] > 0
-    levels = (column[f"split.{name}"][by_category] for name in ("featureIndex", "numCategories"))
-    return SavedTrees(
-        [_tree({name: part[i] for name, part in parts.items()}) for i in range(len(starts))],
-        dict(zip(*(values.tolist() for values in levels), strict=True)),
-    )
+    features, sizes = column["split.featureIndex"], column["split.numCategories"]
+    n_levels = dict(zip(features[by_category].tolist(), sizes[by_category].tolist(), strict=True))
+    trees = [_tree({name: part[i] for name, part in parts.items()}) for i in range(len(starts))]
+    return trees, n_levels
 
 
 def _tree(nodes: dict[str, np.ndarray]) -> Tree:
@@ -87,7 +80,8 @@ def _tree(nodes: dict[str, np.ndarray]) -> Tree:
 def _saved_nodes(model: Stage, staging: Location | None) -> pa.Table:
     """On a cluster the executors write the files, which the driver may not see on its own disk."""
     cause = "the driver does not see the files that Spark wrote"
-    for place in [None] if staging is None else [staging, None]:
+    places = [None] if staging is None else [staging, None]
+    for place in places:
         try:
             with _scratch(place) as folder:
                 model.write().save(folder.for_spark)

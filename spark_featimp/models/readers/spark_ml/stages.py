@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spark_featimp.errors import ModelError
@@ -33,9 +33,8 @@ def _columns(stage: Stage, several: str, singles: tuple[str, ...]) -> list[str]:
 
 
 def inputs_of(stage: Stage) -> list[str]:
-    return _columns(
-        stage, "features_cols" if stage.hasParam("features_cols") else "inputCols", _INPUTS
-    )
+    several = "features_cols" if stage.hasParam("features_cols") else "inputCols"
+    return _columns(stage, several, _INPUTS)
 
 
 def outputs_of(stage: Stage) -> list[str]:
@@ -117,6 +116,27 @@ class Graph:
                 if name in found and kind_of(stage) != "VectorSizeHint":
                     found[name].append(stage)
         return found
+
+    def transform(self, rows: Any, columns: Iterable[str], last: Stage) -> Any:
+        """Apply the stages to a Spark frame of these source `columns`, predicting with `last`."""
+        from pyspark.sql import functions as F
+
+        present = set(columns)
+        for stage in [*self.before, last]:
+            if not self.opaque:
+                # A stage of several columns insists on those that the estimator never sees, too.
+                for name in set(inputs_of(stage)) - present:
+                    rows = rows.withColumn(name, F.lit(_harmless_value(stage, name)))
+            rows = stage.transform(rows)
+            present.update(inputs_of(stage), outputs_of(stage))
+        for stage in self.after:
+            rows = stage.transform(rows)
+        return rows
+
+
+def _harmless_value(stage: Stage, column: str) -> Any:
+    """Return a value that `stage` accepts in a column that the prediction does not depend on."""
+    return indexer_labels(stage)[column][0] if kind_of(stage) == "StringIndexerModel" else 0.0
 
 
 def indexer_labels(indexer: Stage) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,8 +37,8 @@ Refuse = Callable[[np.ndarray, np.ndarray, str], None]
 """Takes the elements' sources, a mask of the cells that a stage does not accept, and its name."""
 
 
-class Step(Protocol):
-    def __call__(self, columns: Sequence[Values], refuse: Refuse) -> Values: ...
+Step = Callable[[Sequence[Values], Refuse], Values]
+"""A stage, as a function from its input columns to one output column."""
 
 
 @dataclass
@@ -80,7 +80,7 @@ class OneHot:
         is_null, is_valid = np.isnan(codes), (codes >= 0) & (codes < self.n_levels)
         if not self.keeps_invalid:
             refuse(column.sources, ~is_valid & ~is_null, "OneHotEncoder")
-        width = self.n_levels + self.keeps_invalid - self.drops_last
+        width = self.n_levels + int(self.keeps_invalid) - int(self.drops_last)
         levels = np.where(is_valid, codes, self.n_levels).astype(int)
         encoded = (np.arange(width)[:, None] == levels).astype(float)
         encoded[:, is_null[0]] = np.nan  # a null gives a null vector

@@ -1,4 +1,4 @@
-"""Telling a real difference between two sets of answers from rounding and from chance."""
+"""Tell a real difference between two sets of answers from rounding and from chance."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TIMES_THE_NOISE = 4
 def draws(
     answer: Callable[[pd.DataFrame], np.ndarray], rows: pd.DataFrame, *, vary: bool = True
 ) -> Iterator[np.ndarray]:
-    """Yield the answers for these rows several times, asking only when the next is wanted.
+    """Yield the answers for these rows several times, predicting only when the next is wanted.
 
     With `vary`, later calls get the rows in other orders, which shows the noise of a model that
     resets its seed. The last get other numbers of threads, by which a tie inside it may go.
@@ -39,7 +39,7 @@ def draws(
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """Two answers of shape (rows, outputs), and the cells in which they really differ."""
+    """Holds two answers of shape (rows, outputs), and the cells in which they really differ."""
 
     found: np.ndarray
     expected: np.ndarray

@@ -1,6 +1,6 @@
-"""Refusing a model whose answer for a row depends on the other rows of its batch.
+"""Refuse a model whose answer for a row depends on the other rows of its batch.
 
-Every method asks about rows in batches of its own making, so such a model has no one answer to
+Every method predicts rows in batches of its own making, so such a model has no one answer to
 explain. A model that is random by design differs from call to call too, but not with the batch.
 """
 
@@ -24,9 +24,9 @@ from spark_featimp.models.serialized import SerializedModel, model_input
 
 
 def try_batches(serialized: SerializedModel, rows: pd.DataFrame) -> bool:
-    """Raise if the answers for these conformed rows depend on their batch.
+    """Return whether the model is random, or raise if its answers depend on their batch.
 
-    Returns whether the model is random.
+    `rows` must be conformed: in the columns and types that the model takes.
     """
     answer = partial(serialized.predict, response="prediction")
     own = answer(rows)

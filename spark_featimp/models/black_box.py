@@ -1,4 +1,4 @@
-"""Answers from the model's own predictions, with as few rows and calls as possible."""
+"""Answer from the model's own predictions, with as few rows and calls as possible."""
 
 from __future__ import annotations
 
@@ -22,26 +22,30 @@ _MOST_CALL_ROWS = 4_096
 
 
 def rows_per_call(n_columns: int) -> int:
-    """Enough to hide the cost of a call; few enough for a model's own temporary arrays.
+    """Return how many rows to give the model in one call.
 
-    These then stay in the cache. At ten times the rows, a network loses up to a third of its speed.
+    They are enough to hide the cost of a call, and few enough for the model's temporary arrays to
+    stay in the cache. At ten times the rows, a network loses up to a third of its speed.
     """
     return int(np.clip(_CALL_CELLS // n_columns, 200, _MOST_CALL_ROWS))
 
 
 class _Request(NamedTuple):
-    """The rows that one replacement makes and that the model has not seen yet."""
+    """Holds the rows that one replacement makes and that the model has not seen yet."""
 
     pool: pd.DataFrame
     rows: np.ndarray
     picks: np.ndarray
     answer_of: np.ndarray
-    """Shape (candidates, rows): a position among the distinct own rows, then the new ones."""
+    """Positions among the distinct own rows and then the new ones, as (candidates, rows)."""
 
 
 class BlackBoxRows:
-    """Each distinct row is predicted once: a replacement that changes nothing, or that repeats
-    another, costs no call. Rows are told apart by a 64-bit hash that is a sum over columns."""
+    """Answers for a block of rows by calling the model, once for each distinct row.
+
+    A replacement that changes nothing, or that repeats another, costs no call. Rows are told apart
+    by a 64-bit hash that is a sum over columns.
+    """
 
     def __init__(self, frame: pd.DataFrame, predict: Predict) -> None:
         self._frame, self._predict = frame, predict
@@ -75,6 +79,7 @@ class BlackBoxRows:
                 waiting = []
 
     def _request(self, replacement: Replacement) -> _Request:
+        """Find the distinct rows that a replacement makes, from their hashes alone."""
         columns, n_rows, n_own = list(replacement.columns), len(self._frame), len(self._distinct)
         pool = (self._frame if replacement.values is None else replacement.values)[columns]
         picks = replacement.picks
@@ -101,6 +106,7 @@ class BlackBoxRows:
             }
 
     def _new_rows(self, request: _Request) -> Iterator[pd.DataFrame]:
+        """Build the rows of a request, in frames of at most one call's size."""
         frame, pool = self._frame, request.pool
         steps = zip(self._in_steps(request.rows), self._in_steps(request.picks), strict=True)
         if self._matrix is None or not are_doubles(pool):
@@ -143,5 +149,5 @@ class BlackBoxRows:
 
 
 def _first_of_each(kinds: np.ndarray) -> np.ndarray:
-    """Where each kind first appears, given kinds numbered in order of appearance."""
+    """Return where each kind first appears, given kinds numbered in order of appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(kinds), prepend=-1))

@@ -1,4 +1,4 @@
-"""From a described model and some rows to a `Predictor`, with a fast path if one proves right."""
+"""Build a `Predictor` from a model and some rows, with a fast path if one proves right."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def build_predictor(
 
 
 def without_fast_path(predictor: Predictor, reason: NoFastPath, rows: pd.DataFrame) -> Predictor:
-    """Return a predictor that asks the model itself, timed on these conformed rows."""
+    """Return a predictor that calls the model itself, timed on these conformed rows."""
     if reason.is_mismatch:
         logger.warning(
             "Using the model's own predictions, which is slower: %s. SHAP values, if any, are "
@@ -91,6 +91,7 @@ def without_fast_path(predictor: Predictor, reason: NoFastPath, rows: pd.DataFra
 
 
 def _proven_fast_path(predictor: Predictor, real: pd.DataFrame) -> FastPath:
+    """Read the model's structure and verify it on the `real` rows, or raise `NoFastPath`."""
     model, serialized, columns = predictor.model, predictor.serialized, predictor.columns
     try:
         structure = model.structure(model_input(real, serialized.names))
@@ -107,7 +108,7 @@ def _proven_fast_path(predictor: Predictor, real: pd.DataFrame) -> FastPath:
 
 
 def _telling_rows(sample: pd.DataFrame) -> pd.DataFrame:
-    """The first rows, and one with a missing value in each column that has any."""
+    """Return the first rows, and one with a missing value in each column that has any."""
     is_missing = sample.isna().to_numpy()
     with_missing = is_missing.argmax(axis=0)[is_missing.any(axis=0)][:_REAL_ROWS]
     rows = np.union1d(np.arange(min(_REAL_ROWS, len(sample))), with_missing)
@@ -115,11 +116,15 @@ def _telling_rows(sample: pd.DataFrame) -> pd.DataFrame:
 
 
 def _time_per_row(serialized: SerializedModel, real: pd.DataFrame) -> float:
+    """Measure the seconds that the model's own prediction takes for each further row."""
     if serialized.model.runs_in_spark:
         return 5e-6
 
     def seconds(frame: pd.DataFrame) -> float:
-        """The least of several, since each task too many predicts the unchanged rows again."""
+        """Return the least of several timings.
+
+        An overestimate makes more tasks, each of which predicts the unchanged rows again.
+        """
         times: list[float] = []
         while len(times) < 5 and sum(times) < 0.1:
             times.append(timeit(lambda: serialized.predict(frame, "prediction"), number=1))
@@ -130,6 +135,7 @@ def _time_per_row(serialized: SerializedModel, real: pd.DataFrame) -> float:
 
 
 def _output_names(model: Model, n_outputs: int, targets: Sequence[str]) -> list[str]:
+    """Name each output after its class or label column, and check that the counts agree."""
     if (classes := model.classes) is not None:
         names = [str(label) for label in (classes[1:] if len(classes) == 2 else classes)]
         if len(names) != n_outputs:

@@ -1,4 +1,4 @@
-"""Class labels: which ones a model has, how they are spelled, and which one a score picks."""
+"""Find a model's class labels, match their spellings, and pick the one that a score means."""
 
 from __future__ import annotations
 
@@ -63,14 +63,20 @@ def label_flags(answer: Any, by_label: list[list[Any]]) -> np.ndarray:
 
 
 def most_likely(scores: np.ndarray, cutoff: float) -> np.ndarray:
-    """Class positions from one score per output, on the last axis. Ties go to the first class."""
+    """Return the position of the class with the highest score, along the last axis.
+
+    A single score picks the second class if it is above `cutoff`. Ties go to the first class.
+    """
     if scores.shape[-1] == 1:
         return (scores[..., 0] > cutoff).astype(np.intp)
     return scores.argmax(axis=-1)
 
 
 def class_positions(labels: Any, classes: Sequence[Any]) -> np.ndarray:
-    """Each label's position among `classes`, or -1. 1, 1.0, "1" and true all name one class."""
+    """Return each label's position among `classes`, or -1 if it is not among them.
+
+    1, 1.0, "1" and true all name one class.
+    """
     codes, distinct = pd.factorize(np.array(labels, object) if isinstance(labels, list) else labels)
     exact = {value: position for position, value in enumerate(classes)}
     loose = {_spelled_plainly(value): position for position, value in enumerate(classes)}

@@ -1,4 +1,4 @@
-"""Interventional Shapley values of any model, from its predictions on mixed rows.
+"""Compute interventional Shapley values of any model, from its predictions on mixed rows.
 
 A coalition's worth is the mean prediction over background rows, with the coalition's columns taken
 from the row being explained. Few players are enumerated. More are sampled in *rounds*: a round
@@ -28,13 +28,13 @@ _STEP_CELLS = 8_000_000
 
 
 def rounds_range(n_background: int) -> tuple[int, int]:
-    """The fewest and the most rounds that a row gets."""
+    """Return the fewest and the most rounds of sampling that a row gets."""
     least = 1 + math.ceil(_LEAST_FREEDOM / n_background)
     return least, max(least, _MOST_WALKS // n_background)
 
 
 class Game:
-    """Rows to explain, a background, and the model's output on mixes of the two."""
+    """Holds the rows to explain and a background, and predicts mixes of the two."""
 
     def __init__(
         self,
@@ -56,11 +56,17 @@ class Game:
         self.at_background, self.at_rows = np.split(ends.astype(float), [self.n_background])
 
     def differs(self, row: int) -> np.ndarray:
-        """Shape (background, players). A column that is equal already needs no prediction."""
+        """Tell in which cells the background differs from `row`, as (background, players).
+
+        A column that is equal already needs no prediction.
+        """
         return self._background_hashes != self._hashes[row]
 
     def mixed(self, row: int, others: np.ndarray, from_row: np.ndarray) -> np.ndarray:
-        """Outputs for background rows `others`, with the cells `from_row` taken from `row`."""
+        """Predict the background rows `others`, with the cells `from_row` taken from `row`.
+
+        `from_row` is a mask of shape (others, players), and the result has (others, outputs).
+        """
         own, answers = self.n_background + row, [self.at_rows[:0]]
         for rows in slices(len(others), self._step):
             other, mask = others[rows], from_row[rows]
@@ -77,6 +83,7 @@ class Game:
 
 
 def _stacked(background: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
+    """Put the rows under the background, keeping category columns as categories."""
     both = pd.concat([background, frame], ignore_index=True)
     for name, dtype in frame.dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype) and both[name].dtype != dtype:  # unseen levels
@@ -86,7 +93,10 @@ def _stacked(background: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _worths(game: Game, row: int) -> np.ndarray:
-    """Each coalition's worth, of shape (coalitions, outputs); bit i of its number is player i."""
+    """Return each coalition's worth, of shape (coalitions, outputs).
+
+    Bit i of a coalition's number says whether player i is in it.
+    """
     bits = 1 << np.arange(game.n_players)
     coalitions = np.arange(1 << game.n_players)
     differing, total = game.differs(row) @ bits, np.zeros((len(coalitions), game.at_rows.shape[1]))
@@ -101,7 +111,7 @@ def _worths(game: Game, row: int) -> np.ndarray:
 
 
 def _enumerate(game: Game, groups: list[tuple[int, ...]]) -> np.ndarray:
-    """The Shapley interaction index of each group of players, as (outputs, groups, rows)."""
+    """Return the Shapley interaction index of each group of players: (outputs, groups, rows)."""
     members = np.arange(1 << game.n_players)[:, None] >> np.arange(game.n_players) & 1
     weights = []
     for group in groups:
@@ -116,12 +126,16 @@ def _enumerate(game: Game, groups: list[tuple[int, ...]]) -> np.ndarray:
 
 
 def enumerated_shap(game: Game) -> Shapley:
+    """Compute exact Shapley values from the worth of every coalition."""
     values = _enumerate(game, [(player,) for player in range(game.n_players)])
     return Shapley(game.at_background.mean(axis=0), values)
 
 
 def enumerated_interactions(game: Game) -> np.ndarray:
-    """Shape (outputs, players + pairs, rows): main effects, then half of each pair's index."""
+    """Compute exact main effects, and then half of each pair's interaction index.
+
+    The result has the shape (outputs, players + pairs, rows).
+    """
     n_players = game.n_players
     pairs = list(combinations(range(n_players), 2))
     out = _enumerate(game, [*((player,) for player in range(n_players)), *pairs])
@@ -132,7 +146,12 @@ def enumerated_interactions(game: Game) -> np.ndarray:
 
 
 def sampled_shap(game: Game, keys: np.ndarray, tolerance: float) -> Shapley:
-    """Each row's randomness comes from its key alone, so batching changes nothing."""
+    """Estimate Shapley values, sampling each row until its standard errors are small enough.
+
+    They must fall to `tolerance` times the spread of the background's outputs, unless the most
+    rounds are reached first. Each row's randomness comes from its key alone, so batching changes
+    nothing.
+    """
     least, most = rounds_range(game.n_background)
     values, stderr = np.empty((2, game.at_rows.shape[1], game.n_players, game.n_rows))
     spread = game.at_background.std(axis=0)
@@ -158,7 +177,7 @@ def sampled_shap(game: Game, keys: np.ndarray, tolerance: float) -> Shapley:
 def _rounds(
     game: Game, row: int, random: np.random.Generator, n_rounds: int
 ) -> Iterator[np.ndarray]:
-    """Each round's shares, of shape (background, players, outputs)."""
+    """Yield each round's shares, of shape (background, players, outputs)."""
     n_players, n_background, differs = game.n_players, game.n_background, game.differs(row)
     cells_per_walk = n_players * max(n_players, game.at_rows.shape[1])
     step = max(1, _STEP_CELLS // (2 * cells_per_walk))
@@ -174,7 +193,7 @@ def _rounds(
 def _walk(
     game: Game, row: int, others: np.ndarray, order: np.ndarray, differs: np.ndarray
 ) -> np.ndarray:
-    """Each player's change in output, averaged over an order and its reverse."""
+    """Return each player's change in output, averaged over an order and its reverse."""
     n_steps = differs[others].sum(axis=1)
     place = np.argsort(order, axis=1).astype(np.int16)
     stops = np.arange(game.n_players + 1, dtype=np.int16)

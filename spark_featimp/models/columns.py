@@ -22,17 +22,19 @@ _OTHER_KINDS = {"date": _NOT_TIMES, "timestamp": _NOT_TIMES, "boolean": ("string
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """Ties one input of the model to its column in the data."""
+
     name: str
-    """As it stands in results, and in the frames that methods work on."""
+    """Its name in results, and in the frames that methods work on."""
     model_name: str
     data_name: str
     position: int
-    """Among the model's inputs."""
+    """Its position among the model's inputs."""
     spec: ColumnSpec
 
 
 def input_names(model: Model, feature_cols: Sequence[str] | None) -> list[str]:
-    """The names of the model's inputs, in its own order."""
+    """Return the names of the model's inputs in its own order, checking `feature_cols`."""
     if feature_cols is None and model.names is None:
         count = f"{model.n_inputs} " if model.n_inputs else ""
         raise OptionError(
@@ -62,7 +64,10 @@ def input_names(model: Model, feature_cols: Sequence[str] | None) -> list[str]:
 def match_columns(
     model: Model, names: Sequence[str], available: Sequence[str], reserved: Collection[str]
 ) -> list[Column]:
-    """The model's columns in the data. One that a pipeline drops may be absent or `reserved`."""
+    """Find each of the model's inputs among the `available` columns of the data.
+
+    An input that a pipeline drops is left out if it is absent, or `reserved` for another role.
+    """
     specs = model.column_specs(None)
     finder = NameFinder(available)
     columns, absent = [], []
@@ -96,6 +101,7 @@ class NameFinder:
             self._by_folded.setdefault(folded(name), []).append(name)
 
     def find(self, name: str) -> str | None:
+        """Return the data's name for a column, or None. Raise if several columns match."""
         alike = self._by_folded.get(folded(name), [])
         matches = [other for other in alike if other == name] or alike
         if len(matches) > 1:
@@ -106,6 +112,7 @@ class NameFinder:
         return matches[0] if matches else None
 
     def require(self, name: str, option: str) -> str:
+        """Return the data's name for the column that `option` names, or raise if it is absent."""
         found = self.find(name)
         if found is None:
             raise DataError(
@@ -117,12 +124,15 @@ class NameFinder:
 
 
 def folded(name: str) -> str:
-    """A name, whatever its letter case and stray spaces. LightGBM stores spaces as underscores."""
+    """Normalise a name, so that letter case and stray spaces do not matter.
+
+    Underscores count as spaces, since LightGBM stores spaces as underscores.
+    """
     return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
 
 
 def _with_spaces_of(model_name: str, data_name: str) -> str:
-    """The model's spelling, but with the spaces that LightGBM turned into underscores."""
+    """Return the model's spelling, but with the spaces that LightGBM turned into underscores."""
     for spelling in (data_name, data_name.strip()):
         if len(spelling) == len(model_name):
             pairs = zip(model_name, spelling, strict=True)
@@ -131,7 +141,10 @@ def _with_spaces_of(model_name: str, data_name: str) -> str:
 
 
 def conform(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
-    """The model's columns of `frame`, in its order, each as the model's spec asks."""
+    """Return the model's columns of `frame`, in its order and in the types of their specs.
+
+    Such rows are called conformed throughout the package.
+    """
     out = frame[[column.name for column in columns]]
     changed = {}
     for column, dtype in zip(columns, out.dtypes, strict=True):
@@ -150,7 +163,7 @@ def _takes_decimals(spec: ColumnSpec) -> bool:
 
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
-    """`frame.assign`, for any names and without copying the other columns."""
+    """Return `frame` with these columns set, without copying the others as `assign` does."""
     if len(columns) > max(8, frame.shape[1] // 8):  # setting one takes time in the frame's width
         return pd.DataFrame({**dict(frame.items()), **columns}, frame.index, copy=False)
     out = frame.copy(deep=False)
@@ -160,6 +173,7 @@ def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFram
 
 
 def conformed(values: pd.Series, spec: ColumnSpec) -> pd.Series:
+    """Convert one column to the type in its spec, or raise if it holds another kind of value."""
     if _is_as_wanted(values.dtype, spec):
         return values
     is_category = isinstance(values.dtype, pd.CategoricalDtype)
@@ -210,7 +224,7 @@ def _as_decimals(values: pd.Series) -> pd.Series:
 
 
 def as_numbers(values: pd.Series) -> pd.Series:
-    """Floats, or an error that names the first value that is not a number."""
+    """Convert a column to floats, or raise an error that names values that are not numbers."""
     if values.dtype.kind in "biuf":
         return pd.Series(values.to_numpy(float, na_value=np.nan), values.index, name=values.name)
     numbers = pd.to_numeric(values.astype(object), errors="coerce").astype(float)
@@ -224,7 +238,7 @@ def as_numbers(values: pd.Series) -> pd.Series:
 
 
 def count_unseen(values: pd.Series, spec: ColumnSpec) -> int:
-    """How many values are outside the levels that the model knows."""
+    """Count the values that are outside the levels that the model knows."""
     if spec.levels is None:
         return 0
     present = values.dropna()

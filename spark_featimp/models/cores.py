@@ -1,4 +1,4 @@
-"""The two kinds of fast model, trees and linear, behind one interface.
+"""Put the two kinds of fast model, trees and linear, behind one interface.
 
 A core turns the estimator's input matrix into a *state* of shape (units, rows), in which each unit
 belongs to one player. Replacing a player is then replacing its units.
@@ -22,7 +22,7 @@ from spark_featimp.trees.shap_weighted import weighted_shap
 
 
 class TreeCore:
-    """A unit is one feature's codes."""
+    """Computes with a tree ensemble. A unit of its state is the bin codes of one feature."""
 
     name = "trees"
 
@@ -40,16 +40,20 @@ class TreeCore:
         """The players that some split tests."""
 
     def encode(self, matrix: Matrix) -> np.ndarray:
+        """Turn the estimator's input into a state, of shape (units, rows)."""
         columns = self.inputs.columns(matrix, self.ensemble.features.tolist())
         return self.ensemble.encode(columns, matrix.shape[0])
 
     def raw(self, state: np.ndarray) -> np.ndarray:
+        """Return the raw outputs, of shape (rows, outputs)."""
         return predict(self.ensemble, state)
 
     def replaced(self, state: np.ndarray, swaps: Sequence[Swap]) -> Iterator[np.ndarray]:
+        """Yield the raw outputs under each swap, of shape (candidates, rows, outputs)."""
         return predict_replaced(self.ensemble, state, swaps)
 
     def shap(self, state: np.ndarray, background: np.ndarray | None) -> Shapley:
+        """Return interventional Shapley values, or path-dependent ones without a background."""
         if background is None:
             values = shapley.path_dependent_shap(self.ensemble, state)
             return Shapley(self.ensemble.expected_value, values)
@@ -68,8 +72,11 @@ class TreeCore:
 
 
 class LinearCore:
-    """`raw = base + state.T @ weights`. A player with more columns than the model has outputs,
-    such as a one-hot column, is folded into one unit per output: its contribution."""
+    """Computes with a linear model, as `raw = base + state.T @ weights`.
+
+    Its methods are those of `TreeCore`. A player with more columns than the model has outputs, such
+    as a one-hot column, is folded into one unit per output: its contribution.
+    """
 
     name = "linear"
 
@@ -122,7 +129,7 @@ class LinearCore:
             yield change
 
     def shap(self, state: np.ndarray, background: np.ndarray | None) -> Shapley:
-        """A player's interventional value is its contribution minus the background's mean one."""
+        """Return interventional values: each player's contribution less the background's mean."""
         assert background is not None
         centre = background.mean(axis=1, keepdims=True)
         centred = state - centre
@@ -146,5 +153,5 @@ class LinearCore:
 
 
 def _dot(units: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`units.T @ weights`; BLAS is slow for the usual single unit."""
+    """Return `units.T @ weights`, avoiding BLAS, which is slow for the usual single unit."""
     return units.T * weights if len(units) == 1 else units.T @ weights

@@ -1,4 +1,4 @@
-"""Rough costs of the three questions, in seconds per row. They size tasks and give estimates."""
+"""Estimate the seconds per row of a model's answers, to size tasks and to foretell run times."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from spark_featimp.trees.shap_subtrees import cut
 
 
 def replacement_seconds(predictor: Predictor, n_candidates: int = 1) -> float:
-    """Estimate one row under one replacement, when `n_candidates` are asked for together."""
+    """Estimate the seconds for one row and candidate, when `n_candidates` are done together."""
     if predictor.fast is None:
         return predictor.seconds_per_row + 1e-7
     per_value = 8e-9 * len(predictor.outputs)
@@ -23,7 +23,7 @@ def replacement_seconds(predictor: Predictor, n_candidates: int = 1) -> float:
 
 
 def shap_seconds(predictor: Predictor, question: ShapQuestion, n_rows: int) -> float:
-    """Estimate one row's Shapley values, when `n_rows` are asked for together."""
+    """Estimate the seconds for one row's Shapley values, when `n_rows` are done together."""
     n_players, n_outputs = len(predictor.columns), len(predictor.outputs)
     n_background = 0 if question.background is None else len(question.background)
     ensemble = predictor.ensemble

@@ -1,4 +1,4 @@
-"""Checks of what a run computes against the user's own object. Each fails the run."""
+"""Check what a run computes against the user's own object, and fail the run if they differ."""
 
 from __future__ import annotations
 
@@ -23,17 +23,18 @@ _USE_A_FUNCTION = "Pass the model's predict function instead, with feature_cols=
 
 @dataclass(eq=False)
 class Reference:
-    """Some conformed rows, and what the user's own object answered for them on the driver."""
+    """Holds some conformed rows, and the answers of the user's own object on the driver."""
 
     rows: pd.DataFrame
     response: Response
     answers: list[np.ndarray]
-    """Several, for a model that is random."""
+    """One answer, or several for a model that is random."""
     is_confirmed: bool = False
     """Whether the worker process that holds this copy has given the same answers."""
 
     @staticmethod
     def of(predictor: Predictor, rows: pd.DataFrame, *, is_random: bool) -> Reference:
+        """Record the model's own answers for these conformed rows."""
         response: Response = "prediction" if predictor.fast is None else "raw"
         answers = islice(_own(predictor, rows, response), PLAIN_DRAWS if is_random else 1)
         return Reference(rows, response, list(answers))
@@ -57,7 +58,7 @@ class Reference:
             )
 
     def is_outdated(self, predictor: Predictor) -> bool:
-        """Whether the user's object has changed since, as when a loop fits it again."""
+        """Tell whether the user's object has changed since, as when a loop fits it again."""
         try:
             now = _own(predictor, self.rows, self.response)
             return _beyond_doubt(predictor, now, iter(self.answers)) is not None

@@ -1,4 +1,4 @@
-"""Answers from a model's structure instead of its `predict`."""
+"""Answer from a model's trees or coefficients instead of its `predict`."""
 
 from __future__ import annotations
 
@@ -40,6 +40,12 @@ def mirrored(structure: Structure, total: int) -> Structure:
 
 
 class FastPath:
+    """Computes a model's responses from its structure, for frames of the source columns.
+
+    Rows pass through the pipeline's steps, and are then encoded as the state of a tree or linear
+    core. `verify` must accept a path before it is used.
+    """
+
     def __init__(
         self, structure: Structure, columns: Sequence[Column], serialized: SerializedModel
     ) -> None:
@@ -55,6 +61,7 @@ class FastPath:
             column.name: np.flatnonzero(self.core.player_of_unit == player)
             for player, column in enumerate(columns)
         }
+        """The units of the state that belong to each source column."""
         self.serialized = serialized
         self.is_multilabel = serialized.model.kind == "multilabel"
         self.tolerance = 0.0
@@ -64,11 +71,15 @@ class FastPath:
 
     @cached_property
     def grid_swaps(self) -> WeakKeyDictionary[Replacement, Swap]:
-        """Kept from block to block: with many features, encoding costs as much as the answers."""
+        """The encoded form of each replacement that gives all rows the same candidates.
+
+        They are kept from block to block: with many features, encoding costs as much as the
+        answers.
+        """
         return WeakKeyDictionary()
 
     def with_model(self, serialized: SerializedModel) -> FastPath:
-        """Return this path, asking another copy of the same model where it has to."""
+        """Return this path, calling another copy of the same model where it has to."""
         other = object.__new__(FastPath)
         vars(other).update(vars(self), serialized=serialized, grid_swaps=self.grid_swaps)
         return other
@@ -77,17 +88,23 @@ class FastPath:
         return {name: value for name, value in vars(self).items() if name != "grid_swaps"}
 
     def estimator_input(self, frame: pd.DataFrame) -> Matrix:
+        """Apply the pipeline's steps, if there are any, to conformed rows."""
         if self.transform is None:
             return frame
         with naming_suspects(frame), self.serialized.calling():
             return self.transform(model_input(frame, self.serialized.names))
 
     def encode_matrix(self, matrix: Matrix) -> np.ndarray:
+        """Turn the estimator's input into the core's state."""
         with models_own_errors():
             return self.core.encode(matrix if self.derive is None else self.derive(matrix))
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        """The core's state for these rows; in slices, since a one-hot matrix can be very wide."""
+        """Turn conformed rows into the core's state, of shape (units, rows).
+
+        It works in slices, since a one-hot matrix can be very wide. Rows with a kind of value that
+        could not be verified beforehand are checked against the model itself.
+        """
         step = max(_ENCODE_CELLS // len(self.player_of_column), 1_000)
         states = []
         for rows in slices(len(frame), step):
@@ -102,7 +119,7 @@ class FastPath:
         return states[0] if len(states) == 1 else np.concatenate(states, axis=1)
 
     def _odd_rows(self, matrix: Matrix) -> list[int]:
-        """An example, for each column, of each kind of value that the model may reject."""
+        """Find a row, in each column, with each kind of value that the model may reject."""
         if not self.unproven or self.derive is not None:
             return []
         if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
@@ -121,7 +138,7 @@ class FastPath:
         return sorted(rows)
 
     def _predict_original(self, frame: pd.DataFrame) -> np.ndarray:
-        """Lets the model raise its own error for values that it does not accept."""
+        """Predict with the model itself, which raises its own error for values that it rejects."""
         if not self.serialized.is_within_reach:
             raise DataError(
                 f"The data has {' or '.join(sorted(self.unproven))} values, which this Spark ML "
@@ -138,6 +155,7 @@ class FastPath:
             )
 
     def answers(self, raw: np.ndarray, responses: Collection[Response]) -> Answers:
+        """Turn raw outputs, of shape (..., outputs), into responses."""
         return answers_from(raw, responses, self.link, self._labels)
 
     def _labels(self, raw: np.ndarray) -> np.ndarray:
@@ -148,6 +166,8 @@ class FastPath:
 
 
 class FastRows:
+    """Answers for a block of rows through the fast path, encoding them only once."""
+
     def __init__(self, frame: pd.DataFrame, path: FastPath) -> None:
         self._frame, self._path = frame, path
         self.state = path.encode(frame)
@@ -167,7 +187,10 @@ class FastRows:
             yield self._path.answers(raw, responses)
 
     def _swaps(self, replacements: list[Replacement]) -> Iterator[Swap]:
-        """Each unit depends on one column only, so the pools are encoded side by side at once."""
+        """Encode replacements of distinct columns as swaps of the core's units.
+
+        Each unit depends on one column only, so the pools are encoded side by side at once.
+        """
         pools = [one.values for one in replacements if one.values is not None]
         encoded = self.state
         if pools:
@@ -186,6 +209,7 @@ class FastRows:
 
 
 def _disjoint_runs(replacements: Sequence[Replacement]) -> Iterator[list[Replacement]]:
+    """Split the replacements into consecutive runs within which no column repeats."""
     run: list[Replacement] = []
     taken: set[str] = set()
     for replacement in replacements:

@@ -1,4 +1,4 @@
-"""A digest of a fitted model that is the same each time that the model is loaded."""
+"""Compute a digest of a fitted model that is the same each time that the model is loaded."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from joblib.hashing import NumpyHasher
 
 
 class _Hasher(NumpyHasher):
+    """Hashes as joblib does, but takes an array of records field by field."""
+
     def save(self, value: Any) -> None:
         # The bytes between a record's fields, as in scikit-learn's tree nodes, are arbitrary.
         if isinstance(value, np.ndarray) and value.dtype.names:
@@ -17,4 +19,5 @@ class _Hasher(NumpyHasher):
 
 
 def fingerprint_of(model: Any) -> str:
+    """Return a digest of everything that a fitted object would pickle."""
     return str(_Hasher().hash(model))

@@ -1,4 +1,4 @@
-"""Model files. The content tells the format, since extensions such as .model and .bin do not."""
+"""Load a model file by its content, since extensions such as .model and .bin tell no format."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _DAMAGED = "The file may be damaged, or from a newer version of its library. Sav
 
 @contextmanager
 def load_errors(shown: str, remedy: str) -> Iterator[None]:
+    """Report a failure to load the model at `shown` as a `ModelError` that names a remedy."""
     try:
         yield
     except (FeatimpError, MemoryError):
@@ -43,6 +44,7 @@ def load_errors(shown: str, remedy: str) -> Iterator[None]:
 
 
 def load_file(content: bytes, shown: str) -> Any:
+    """Load a pickle or a booster's own file from its bytes. `shown` names it in messages."""
     start = content[:64].lstrip()
     with load_errors(shown, _DAMAGED):
         if start.startswith(b"CBM1"):
@@ -63,7 +65,10 @@ def load_file(content: bytes, shown: str) -> Any:
 
 
 def _xgboost(content: bytes) -> Any:
-    """An estimator stays one: unlike a booster, it predicts with its best iteration."""
+    """Load XGBoost's own format, as an estimator if it was saved from one.
+
+    Unlike a booster, an estimator predicts with its best iteration.
+    """
     import xgboost
 
     booster = xgboost.Booster(model_file=bytearray(content))
@@ -89,7 +94,7 @@ def _lightgbm(content: bytes) -> Any:
 
 
 def _catboost(content: bytes, file_format: str) -> Any:
-    """Return the estimator that fits the loss, since each has its own default for `predict`."""
+    """Load the estimator that fits the loss, since each has its own default for `predict`."""
     import catboost
 
     from spark_featimp.models.readers.catboost import objective_of

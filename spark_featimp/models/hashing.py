@@ -1,4 +1,4 @@
-"""64-bit hashes of values and rows, the same in every process."""
+"""Hash values and rows to 64 bits, in the same way in every process."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ def mix(words: np.ndarray, seed: int = 0) -> np.ndarray:
 
 
 def hash_column(values: pd.Series) -> np.ndarray:
-    """Depends on the column's name too, so that a sum over columns tells (0, 1) from (1, 0)."""
+    """Return a 64-bit hash of each value of a column.
+
+    It depends on the column's name too, so that a sum over columns tells (0, 1) from (1, 0).
+    """
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
         numbers = values.to_numpy(float)
         # One NaN and one zero, as after a Spark shuffle.
@@ -37,7 +40,10 @@ def hash_column(values: pd.Series) -> np.ndarray:
 
 
 def _alike_in_any_batch(values: pd.Series) -> pd.Series:
-    """Spell the values that pandas hashes by their company: 1 differs beside a null or text."""
+    """Spell out values whose hash in pandas depends on the other values of the batch.
+
+    The hash of 1, for example, differs beside a null or beside text.
+    """
     is_arrow_integer = isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind in "biu"
     is_mixed = values.dtype == object and pd.api.types.infer_dtype(values) != "string"
     if not (is_arrow_integer or is_mixed):
@@ -48,6 +54,7 @@ def _alike_in_any_batch(values: pd.Series) -> pd.Series:
 
 
 def hash_rows(frame: pd.DataFrame) -> np.ndarray:
+    """Return a 64-bit hash of each row, which is the sum of its columns' hashes."""
     total = np.zeros(len(frame), np.uint64)
     for _, values in frame.items():
         total += hash_column(values)

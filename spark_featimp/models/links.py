@@ -1,4 +1,4 @@
-"""Inverse links: from a model's raw outputs to its predictions, along the last axis."""
+"""Define the inverse links, which turn a model's raw outputs into its predictions."""
 
 from __future__ import annotations
 
@@ -10,17 +10,22 @@ from scipy.special import expit, softmax
 
 @dataclass(frozen=True)
 class Link:
-    """The identity, and the base of the others."""
+    """Turns raw outputs into predictions. This one is the identity, and the base of the others.
+
+    A subclass overrides both methods, which work along the last axis of (..., outputs).
+    """
 
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         return raw
 
     def slope(self, raw: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """The derivative at `raw` along `direction`. It is linear in `direction`."""
+        """Return the derivative at `raw` along `direction`. It is linear in `direction`."""
         return direction
 
 
 class Exp(Link):
+    """Turns a logarithm into a positive value, as in Poisson or gamma regression."""
+
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         return np.exp(raw)
 
@@ -30,6 +35,8 @@ class Exp(Link):
 
 @dataclass(frozen=True)
 class Sigmoid(Link):
+    """Turns each margin into a probability: `1 / (1 + exp(-steepness * raw))`."""
+
     steepness: float = 1.0
 
     def __call__(self, raw: np.ndarray) -> np.ndarray:
@@ -41,6 +48,8 @@ class Sigmoid(Link):
 
 
 class Softmax(Link):
+    """Turns one margin for each class into probabilities that sum to 1."""
+
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         return softmax(raw, axis=-1)
 
@@ -50,7 +59,10 @@ class Softmax(Link):
 
 
 class OneVersusRest(Link):
-    """A sigmoid per class, scaled to sum to 1: the softmax of the sigmoids' logarithms."""
+    """Takes a sigmoid for each class, and scales them to sum to 1.
+
+    That is the softmax of the sigmoids' logarithms.
+    """
 
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         return Softmax()(-np.logaddexp(0, -raw))

@@ -1,4 +1,4 @@
-"""Finding a saved model: a file, a Spark ML folder or an MLflow model, on any storage."""
+"""Find and load a saved model: a file, a Spark ML folder or an MLflow model, on any storage."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from spark_featimp.storage import (
 )
 
 Session = Callable[[], Any]
-"""Gives the Spark session. It is called only if the model or its storage needs one."""
+"""A function that gives the Spark session, called only if the model or its storage needs one."""
 
 _MLFLOW_SCHEMES = ("models:/", "runs:/", "mlflow-artifacts:/")
 _MLFLOW_TMP = "MLFLOW_DFS_TMP"
@@ -58,6 +58,7 @@ def load_model(path: PathLike, *, session: Session, staging: PathLike | None = N
 
 
 def _driver_sees(location: Location) -> bool:
+    """Tell whether the driver can read the location without Spark."""
     if location.is_on_driver_disk:
         if not location.exists():
             raise ModelError(f"There is no model at {location}. Check the path.")
@@ -69,7 +70,10 @@ def _driver_sees(location: Location) -> bool:
 
 
 def _fetched_by_spark(location: Location, session: Session) -> Location:
-    """A local copy. Of a Spark ML model only the metadata, since Spark loads that in place."""
+    """Copy a saved model to the driver's disk through Spark.
+
+    Of a Spark ML model only the metadata is copied, since Spark loads the rest in place.
+    """
     spark, copy = session(), Location.of(temporary_folder()) / location.name
     with load_errors(str(location), "Check the path, and Spark's access to it."):
         reader = spark.read.format("binaryFile").option("recursiveFileLookup", "true")
@@ -86,7 +90,7 @@ def _fetched_by_spark(location: Location, session: Session) -> Location:
 
 
 def _path_inside(root: Location, path: str) -> str:
-    """Spark may spell the scheme and the host in another way than the user did."""
+    """Return `path` relative to `root`, whose scheme and host Spark may spell in another way."""
     own, found = (re.sub(r"^\w[\w+.-]*:(//[^/]*)?", "", uri) for uri in (root.for_spark, path))
     return found.removeprefix(own.rstrip("/")).strip("/")
 
@@ -103,6 +107,7 @@ def _load_spark_ml(location: Location, metadata: Location, session: Session) -> 
 
 
 def _downloaded(uri: str) -> Path:
+    """Download an MLflow URI to a temporary folder."""
     import mlflow.artifacts
 
     # MLflow 2 looks in a workspace's own registry unless told, even for a Unity Catalog name.
@@ -131,7 +136,7 @@ def _load_mlflow(folder: Path, shown: str, session: Session, staging: PathLike |
 
 @contextmanager
 def _volume_for_mlflow(staging: PathLike | None) -> Iterator[None]:
-    """Lend MLflow a Volume where it loads a Spark ML model through the one that a variable names.
+    """Set MLFLOW_DFS_TMP to a scratch Volume, where MLflow needs one for a Spark ML model.
 
     A serverless job cannot set variables, and MLflow would leave its copy behind.
     """
@@ -148,7 +153,10 @@ def _volume_for_mlflow(staging: PathLike | None) -> Iterator[None]:
 
 
 def _mlflow_needs_volume() -> bool:
-    """On a dedicated cluster, MLflow 2.13 and 3.0 would look for the Volume under /dbfs."""
+    """Tell whether this is a serverless or a shared Databricks cluster.
+
+    On a dedicated cluster, MLflow 2.13 and 3.0 would look for the Volume under /dbfs.
+    """
     from mlflow.utils import databricks_utils
 
     # MLflow 2.13 has neither question, and uses no Volume anywhere.

@@ -1,4 +1,4 @@
-"""The immutable description of a fitted object. Readers subclass it to say what they know."""
+"""Describe a fitted object: its inputs, its outputs, and how to get predictions from it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structu
 from spark_featimp.storage import Location
 
 Response = Literal["prediction", "label", "decision", "raw"]
-"""What can be asked of a model. Each is an array of shape (rows, outputs):
+"""The outputs that a model can give. Each is an array of shape (rows, outputs):
 
 - prediction: the predicted value, or each output class's probability (without probabilities, its
   decision value). A binary classifier has one output, its positive class.
@@ -49,19 +49,28 @@ Vectors = Mapping[str, list[str]]
 
 @dataclass(frozen=True, eq=False)
 class ColumnSpec:
-    """What the model knows about the column that it was trained on."""
+    """Describes one input column as the model saw it in training.
+
+    A reader returns these from `Model.column_specs`. The data is converted to match before the
+    model sees it, and a column that cannot be converted is refused by name.
+    """
 
     kind: Literal["number", "text", "date", "timestamp", "boolean", "code", "any"] = "any"
-    """A code is a category that the model tells apart by its spelling: text, or integers."""
+    """The type of the values. A code is a category told apart by its spelling: text or integers."""
     levels: pd.Index | None = None
+    """The categories that the model knows, in its own order, if the column has any."""
     as_category: bool = False
+    """Whether the model must get the column as a pandas category with those levels."""
     missing_is_none: bool = False
+    """Whether a missing value must be None rather than NaN."""
     unused: bool = False
+    """Whether the model drops the column, so that the data need not have it."""
     refuses: frozenset[str] = frozenset()
     """The kinds of odd value (missing, infinite, unseen) that the reader itself rejects here."""
 
     @staticmethod
     def of_levels(levels: Any, *, as_category: bool = False) -> ColumnSpec:
+        """Describe a column by its known categories, whose type gives its kind."""
         # pandas has no index of float16.
         values = [float(value) if isinstance(value, np.float16) else value for value in levels]
         known = pd.Index([value for value in values if not pd.isna(value)])
@@ -87,10 +96,10 @@ _KIND_OF_VALUES |= dict.fromkeys(["integer", "floating", "mixed-integer-float"],
 
 @dataclass(frozen=True)
 class Margin:
-    """Describes a raw output that an offset can be added to."""
+    """Describes a raw output to which an offset can be added."""
 
     replaced_by_offset: float = 0.0
-    """XGBoost drops its own base margin when it is given one for each row."""
+    """The constant that an offset replaces: XGBoost then drops its own base margin."""
     cutoff: float = 0.0
     """A binary classifier picks its second class when the margin is above this."""
 
@@ -105,10 +114,21 @@ class _FrozenAfterInit(type):
 
 
 class Model(metaclass=_FrozenAfterInit):
-    """Describes anything with `predict` or `predict_proba`, or a plain function.
+    """Describes a fitted object, and is the base class of every reader.
 
-    A description never changes. What a run learns later, such as the names of the classes or the
-    types of the data, gives a new one.
+    As it is, it serves a plain function or anything with `predict` or `predict_proba`. A reader
+    calls `super().__init__(original)`, corrects the attributes that this gets wrong (such as
+    `names`, `n_inputs` and `classes`), and overrides what it knows better:
+
+    - `predict`, or `prediction`, `labels` and `decision`, if the object is called in another way.
+    - `link` and `raw` together, if its predictions are a known function of a margin.
+    - `column_specs`, if it knows the types or categories of its inputs.
+    - `structure`, to give its trees or coefficients. That enables the fast path, which is used only
+      once it has agreed with the object's own predictions.
+    - `impurity`, `margin`, `kind`, `with_threads` and `fingerprint`, where they apply.
+
+    A description is frozen after `__init__`. What a run learns later, such as the names of the
+    classes or the types of the data, gives a new one through `changed`.
     """
 
     runs_in_spark: ClassVar[bool] = False
@@ -125,12 +145,15 @@ class Model(metaclass=_FrozenAfterInit):
 
     def __init__(self, original: Any) -> None:
         self.original = original
+        """The user's own object."""
         names = getattr(original, "feature_names_in_", None)
+        """The names of its inputs in training order, if it knows them."""
         self.names: list[str] | None = None if names is None else [str(name) for name in names]
         self.n_inputs: int | None = getattr(original, "n_features_in_", None)
         self.classes_by_label = classes_by_label(original)
+        """The classes of each label, if it predicts several labels at once."""
         self.classes = None if self.classes_by_label else classes_of(original)
-        """As results name them. Of two classes, the second is the one that is explained."""
+        """The classes as results name them. Of two, the second is the one that is explained."""
         self._own_classes: list[Any] | None = None
         """What the model itself calls them, in its own order, if that is not `classes`."""
         self.is_mirrored = False
@@ -160,27 +183,29 @@ class Model(metaclass=_FrozenAfterInit):
 
     @property
     def description(self) -> str:
+        """The model's name in messages and results."""
         return getattr(self.original, "__name__", type(self.original).__name__)
 
     @property
     def kind(self) -> Kind:
+        """What the model is for, which settles the quantity to explain and the default score."""
         if self.classes_by_label:
             return "multilabel"
         return "regressor" if self.classes is None else "classifier"
 
     @property
     def takes_frame(self) -> bool:
-        """False for an estimator that was fitted on an array."""
+        """Whether it takes a DataFrame. An estimator that was fitted on an array gets an array."""
         return self.names is not None or self.n_inputs is None
 
     @property
     def final(self) -> Model:
-        """The estimator at the end of a pipeline."""
+        """The estimator at the end of a pipeline, or else the model itself."""
         return self
 
     @property
     def link(self) -> Link | None:
-        """From raw outputs to predictions; None when the reader does not know it."""
+        """The function from raw outputs to predictions, or None if the reader does not know it."""
         return Link()
 
     @property
@@ -233,7 +258,7 @@ class Model(metaclass=_FrozenAfterInit):
         return self.with_classes(classes)
 
     def bind_sample(self, sample: Matrix) -> Self:
-        """Settle from some rows what the model's answers are, once for the whole run."""
+        """Return the model with what only its answers on `sample` can tell, such as its classes."""
         return self
 
     def own_input(self, matrix: Matrix) -> Matrix:
@@ -241,32 +266,40 @@ class Model(metaclass=_FrozenAfterInit):
         return matrix
 
     def bind_schema(self, vectors: Vectors | None, staging: Location | None) -> Self:
-        """Take in the elements of the data's vector columns, and where files may be shared."""
+        """Return the model for data with these vector columns, given shared `staging` storage."""
         return self
 
     def bind_types(self, types: Mapping[str, pa.DataType]) -> Self:
-        """Take in the type that each input has in the data, by the model's name for it."""
+        """Return the model for data of these types, which are keyed by the model's input names."""
         return self
 
     def bind_labels(self, label_cols: Sequence[str]) -> Self:
-        """Take in the run's label columns, before any output is asked for."""
+        """Return the model for a run with these label columns. This precedes any prediction."""
         return self
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        """By input position. `sample` is a few rows of the data, when there is data yet."""
+        """Return what the model knows about its inputs, by position. Any may be left out.
+
+        It is called first with None, before any data is read, and then with a few rows.
+        """
         return {}
 
     def structure(self, sample: Matrix) -> Structure:
+        """Return the model's trees or coefficients, or raise `NoFastPath` with the reason.
+
+        `sample` holds a few rows of the model's input, in the types that `column_specs` gave.
+        """
         raise NoFastPath(f"{self.description} is neither a known tree ensemble nor a linear model")
 
     def impurity(self) -> Impurity:
+        """Return the importance that a tree model recorded for each input during training."""
         raise ModelError(
             f"Impurity importance needs a tree model, and {self.description} is not one that can "
             "be read. Use permutation importance, which works for any model."
         )
 
     def fingerprint(self) -> str | None:
-        """A digest of the fitted state, or None if only cloudpickle can serialise it."""
+        """Return a digest of the fitted state, or None if only cloudpickle can serialise it."""
         from spark_featimp.models.fingerprints import fingerprint_of
 
         try:
@@ -275,7 +308,10 @@ class Model(metaclass=_FrozenAfterInit):
             return None
 
     def with_threads(self, n_threads: int) -> Self:
-        """Limit a worker's own copy of the object, whose `n_jobs=-1` would take the machine."""
+        """Limit the object to `n_threads`, in place, and return the model to use from then on.
+
+        It is meant for a worker's own copy, whose `n_jobs=-1` would take the whole machine.
+        """
         for part in parts_of(self.original):
             if "n_jobs" in vars(part):
                 part.n_jobs = n_threads
@@ -286,16 +322,20 @@ class Model(metaclass=_FrozenAfterInit):
         return self
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
-        """Answer for the run's positive class. The methods below keep the model's own order."""
+        """Return one response, of shape (rows, outputs), for the run's positive class.
+
+        The methods below keep the model's own order of classes, so a reader overrides those.
+        """
         answer = self.own_response(matrix, response)
         return self.sum_of_both_classes(response) - answer if self.is_mirrored else answer
 
     def sum_of_both_classes(self, response: Response) -> int:
-        """Two classes' probabilities or positions add up to 1, and their margins to 0."""
+        """Return what a response adds up to over two classes: 0 for margins, and otherwise 1."""
         scale = {"prediction": self.prediction_scale, "raw": self.scale}.get(response)
         return 1 if response == "label" or scale == "probability" else 0
 
     def own_response(self, matrix: Matrix, response: Response) -> np.ndarray:
+        """Return one response, of shape (rows, outputs), for the model's own positive class."""
         if response == "label":
             return self.labels(matrix).reshape(matrix.shape[0], -1)
         methods = {"prediction": self.prediction, "decision": self.decision, "raw": self.raw}
@@ -304,6 +344,11 @@ class Model(metaclass=_FrozenAfterInit):
         return answer[:, -1:] if is_binary else answer
 
     def prediction(self, matrix: Matrix) -> Any:
+        """Return predicted values or class probabilities, of shape (rows,) or (rows, columns).
+
+        A classifier without probabilities gives its decision values, or else 1 for the predicted
+        class and 0 for the others.
+        """
         if self.has_probability:
             answer, by_label = self.original.predict_proba(matrix), self.classes_by_label
             return label_probabilities(answer, by_label) if by_label else answer
@@ -315,6 +360,7 @@ class Model(metaclass=_FrozenAfterInit):
         return labels if self.classes is None else np.eye(len(self.classes))[labels]
 
     def labels(self, matrix: Matrix) -> np.ndarray:
+        """Return the position of each row's predicted class, or a 0 or 1 for each of its labels."""
         if self.predicts_labels and self.classes_by_label:
             return label_flags(self.predict(matrix), self.classes_by_label)
         if self.predicts_labels and self.classes:
@@ -324,12 +370,15 @@ class Model(metaclass=_FrozenAfterInit):
         return most_likely(scores if self.classes else scores[..., None], cutoff)
 
     def decision(self, matrix: Matrix) -> Any:
+        """Return a classifier's decision values. It is called only if `has_decision`."""
         return self.original.decision_function(matrix)
 
     def raw(self, matrix: Matrix) -> Any:
+        """Return the outputs that `link` turns into predictions, such as log-odds."""
         return self.prediction(matrix)
 
     def predict(self, matrix: Matrix) -> Any:
+        """Call the object's own `predict`, or the object itself if it is a function."""
         return getattr(self.original, "predict", self.original)(matrix)
 
     def _positions(self, labels: Any) -> np.ndarray:
@@ -346,7 +395,7 @@ class Model(metaclass=_FrozenAfterInit):
 
 
 class NumericModel(Model):
-    """An estimator that knows how many inputs it has, and by default takes each as a number."""
+    """Describes an estimator with a known number of inputs, by default all of them numbers."""
 
     n_inputs: int
 
@@ -355,7 +404,7 @@ class NumericModel(Model):
 
 
 def parts_of(original: Any, depth: int = 0) -> Iterator[Any]:
-    """An object and the estimators nested in it, outermost first."""
+    """Yield an object and the estimators nested in it, outermost first."""
     if isinstance(original, list | tuple):
         for item in original:
             yield from parts_of(item, depth)
@@ -368,6 +417,7 @@ def parts_of(original: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _as_numbers(answer: Any, n_rows: int, description: str) -> np.ndarray:
+    """Return a model's answer as floats of shape (rows, columns), or raise if it is not that."""
     values = np.asarray(answer)
     if values.ndim not in (1, 2) or len(values) != n_rows:
         raise ModelError(

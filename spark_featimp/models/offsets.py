@@ -1,4 +1,4 @@
-"""Offsets: a number for each row that is added to the model's margin, such as a log exposure."""
+"""Add a number for each row, such as a log exposure, to the model's margin."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from spark_featimp.models.rows import Answers, Replacement, Rows, answers_from
 
 @dataclass(frozen=True)
 class Offset:
-    """Says how one column of the data enters a model's answers."""
+    """Says how one column of the data is added to a model's margin."""
 
     column: str
     link: Link
@@ -55,7 +55,7 @@ class Offset:
 
 
 class OffsetRows:
-    """Rows whose answers include their offsets, which stay put whatever is replaced."""
+    """Adds each row's offset to the answers of other `Rows`, whatever columns are replaced."""
 
     def __init__(self, rows: Rows, offset: Offset, frame: pd.DataFrame) -> None:
         self._rows, self._offset, self._changes = rows, offset, offset.changes(frame)

@@ -1,4 +1,4 @@
-"""The one face that every model shows to the methods: the answers to three questions."""
+"""Give the methods one interface to every model: predictions, replacements and Shapley values."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Predictor:
     kind: Kind
     columns: list[Column]
     classes: list[Any] | None
-    """As results name them. Of two classes, the second is the positive one."""
+    """The classes as results name them. Of two, the second is the positive one."""
     own_labels: list[Any] | None
     """What the model itself calls each of `classes`."""
     outputs: list[str]
@@ -62,10 +62,11 @@ class Predictor:
     offset: Offset | None = None
     """The run's offset. `Block.bound` applies it, since it is not among the model's columns."""
     stand_in: Predict | None = None
-    """Answers for a Spark ML model on a Python worker, which cannot call it."""
+    """What predicts for a Spark ML model on a Python worker, which cannot call it."""
 
     @property
     def model(self) -> Model:
+        """The description of the model. On a worker, the first use unpickles the user's object."""
         return self.serialized.model
 
     @cached_property
@@ -81,11 +82,12 @@ class Predictor:
 
     @property
     def ensemble(self) -> Ensemble | None:
+        """The trees of the fast path, if it has any."""
         core = None if self.fast is None else self.fast.core
         return core.ensemble if isinstance(core, TreeCore) else None
 
     def conform(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The model's columns of `frame`, typed as in training."""
+        """Return the model's columns of `frame`, typed as in training."""
         return conform(frame, self.columns)
 
     def with_model(self, serialized: SerializedModel) -> Predictor:

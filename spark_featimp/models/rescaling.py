@@ -97,7 +97,7 @@ def _secants(link: Link, ends: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 class _LogSigmoid(Link):
-    """The scores whose softmax is `OneVersusRest`."""
+    """Turns margins into the scores whose softmax is `OneVersusRest`."""
 
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         return log_expit(raw)

@@ -1,4 +1,4 @@
-"""The questions that methods ask about a block of rows."""
+"""Define the questions that methods put to a model about a block of rows."""
 
 from __future__ import annotations
 
@@ -18,25 +18,25 @@ _FromRaw = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Replacement:
-    """Replace these columns, together, by each of several candidates."""
+    """Says to replace some columns, together, by each of several candidates."""
 
     columns: tuple[str, ...]
     values: pd.DataFrame | None = None
     """The pool that candidates come from, of just these columns; None for the block's own rows."""
     picks: np.ndarray | None = None
-    """Shape (candidates, rows): positions in the pool. None gives every row the whole pool."""
+    """Positions in the pool, of shape (candidates, rows). None gives every row the whole pool."""
 
 
 class Rows(Protocol):
-    """A block of rows, prepared once for any number of questions."""
+    """Answers any number of questions about a block of rows, which it prepares once."""
 
     def predict(self, responses: Collection[Response]) -> Answers:
-        """Arrays of shape (rows, outputs)."""
+        """Return each response for the rows as they are, of shape (rows, outputs)."""
 
     def replaced(
         self, replacements: Sequence[Replacement], responses: Collection[Response]
     ) -> Iterator[Answers]:
-        """For each replacement, arrays of shape (candidates, rows, outputs)."""
+        """Yield each replacement's responses, of shape (candidates, rows, outputs)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class ShapQuestion:
     """Says which Shapley values are wanted, and how the predictor will find them."""
 
     algorithm: str
-    """trees, linear, enumeration or sampling."""
+    """One of "trees", "linear", "enumeration" and "sampling"."""
     response: Response
     scale: str
     is_rescaled: bool
@@ -55,20 +55,21 @@ class ShapQuestion:
 
     @property
     def definition(self) -> str:
+        """The name of this kind of Shapley value in results."""
         definition = "path_dependent" if self.background is None else "interventional"
         return f"{definition}, rescaled from the margin" if self.is_rescaled else definition
 
 
 @dataclass
 class Shapley:
-    """The Shapley values of some rows."""
+    """Holds the Shapley values of some rows."""
 
     base: np.ndarray
-    """Shape (outputs,)."""
+    """The value that they start from, of shape (outputs,)."""
     values: np.ndarray
-    """Shape (outputs, players, rows)."""
+    """Each player's share, of shape (outputs, players, rows). A player is a source column."""
     stderr: np.ndarray | None = None
-    """Like `values`, when they were sampled."""
+    """The standard error of each of `values`, if they were sampled."""
 
 
 def slices(length: int, step: int) -> Iterator[slice]:

@@ -1,4 +1,4 @@
-"""Calling the user's own model, and carrying it to workers."""
+"""Call the user's own model, and carry it to workers."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from spark_featimp.models.structure import Matrix, are_doubles
 from spark_featimp.models.suspects import naming_suspects
 
 Predict = Callable[[pd.DataFrame, Response], np.ndarray]
-"""Gets a response for the rows of a frame that holds the model's columns."""
+"""A function that gives one response for a frame of the model's columns."""
 
 
 @contextmanager
 def models_own_errors(who: str = "The model") -> Iterator[None]:
-    """Report whatever the user's code raises as its own message."""
+    """Report whatever the user's code raises as a `ModelError` that quotes its message."""
     try:
         with warnings.catch_warnings():
             # Pipelines warn about names that their own steps dropped, on every call.
@@ -41,9 +41,9 @@ def models_own_errors(who: str = "The model") -> Iterator[None]:
 
 
 def model_input(frame: pd.DataFrame, names: Sequence[str] | None) -> Matrix:
-    """The frame under the model's own column names, or as an array if it has none.
+    """Return the frame under the model's own column names, or as an array if it has none.
 
-    Always a copy, since a step such as `StandardScaler(copy=False)` changes what it is given.
+    It is always a copy, since a step such as `StandardScaler(copy=False)` changes its input.
     """
     if names is None:
         return frame.to_numpy().copy("K")
@@ -53,8 +53,11 @@ def model_input(frame: pd.DataFrame, names: Sequence[str] | None) -> Matrix:
 
 
 class SerializedModel:
-    """The user's model. It travels pickled and is opened only if a worker has to ask it, so
-    workers on a fast path do not even import its library."""
+    """Carries the user's model to the workers, and calls it.
+
+    It travels pickled and is opened only when a worker needs its predictions, so workers on a fast
+    path do not even import its library.
+    """
 
     def __init__(self, model: Model, columns: Sequence[Column]) -> None:
         self.names = [column.model_name for column in columns] if model.takes_frame else None
@@ -73,6 +76,7 @@ class SerializedModel:
 
     @cached_property
     def pickled(self) -> bytes:
+        """The model as bytes, made once and checked against the size limit."""
         try:
             pickled = cloudpickle.dumps(self._model)
         except Exception as error:
@@ -88,6 +92,7 @@ class SerializedModel:
 
     @property
     def model(self) -> Model:
+        """The model, which a worker fetches or unpickles on first use."""
         if self._model is None:
             model = self._fetch() if self._fetch else cloudpickle.loads(self.pickled)
             self._model = model.with_threads(self.n_threads)
@@ -95,6 +100,7 @@ class SerializedModel:
 
     @property
     def is_within_reach(self) -> bool:
+        """Whether this process can get the model. A Python worker cannot get a Spark ML one."""
         return bool(self._model or self._fetch or self.pickled)
 
     @contextmanager
@@ -111,7 +117,7 @@ class SerializedModel:
             yield
 
     def predict(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
-        """Predict the user's own object about conformed rows."""
+        """Return the user's own object's response for conformed rows, as (rows, outputs)."""
         model = self.model
         names = None if model.prefers_arrays and are_doubles(frame) else self.names
         with naming_suspects(frame), self.calling():

@@ -1,4 +1,4 @@
-"""What a reader finds inside a model: its trees or coefficients, and how it reads its input."""
+"""Hold what a reader finds in a model: its trees or coefficients, and how it reads its input."""
 
 from __future__ import annotations
 
@@ -24,12 +24,15 @@ UNSEEN = -1.0
 
 
 def are_doubles(frame: pd.DataFrame) -> bool:
-    """Whether an array can stand for the frame, and so spare pandas' high cost per column."""
+    """Tell whether all columns are float64, so that a faster array can stand for the frame."""
     return set(frame.dtypes) == {np.dtype(float)}
 
 
 class NoFastPath(Exception):
-    """The model has to be asked for its own predictions. The message says why."""
+    """Signals that the model's own predictions must be used. The message says why.
+
+    With `is_mismatch`, the user is warned, since a fast path was expected and went wrong.
+    """
 
     def __init__(self, reason: str, *, is_mismatch: bool = False) -> None:
         super().__init__(reason)
@@ -38,21 +41,28 @@ class NoFastPath(Exception):
 
 @dataclass(frozen=True)
 class Inputs:
-    """How a library turns its input matrix into the numbers that its trees compare."""
+    """Says how a library turns its input matrix into the numbers that its trees compare.
+
+    A reader sets the fields in which its library differs from plain float64 with NaN for missing.
+    """
 
     float32: bool = False
+    """Whether values are rounded to float32 first."""
     missing_marker: float = np.nan
+    """A number that counts as missing, besides NaN."""
     zero_is_missing: frozenset[int] = frozenset()
+    """The positions of the columns in which zero is that number."""
     zero_radius: float = 0.0
     """Values this close to zero count as zero."""
     absent_is_missing: bool = False
     """Whether an entry left out of a sparse matrix is missing rather than zero."""
     levels: Mapping[int, pd.Index] = field(default_factory=dict)
-    """Category columns, by position. A value becomes its position among the levels."""
+    """The levels of each category column, by position. A value becomes its place among them."""
     unseen_is_missing: bool = True
+    """Whether a value outside those levels is missing. Otherwise it goes right at splits."""
 
     def columns(self, matrix: Matrix, wanted: Iterable[int]) -> Iterator[np.ndarray]:
-        """The wanted columns as floats, with NaN for whatever the library takes as missing."""
+        """Yield the wanted columns as floats, with NaN for what the library takes as missing."""
         if sparse.issparse(matrix):
             matrix = matrix.tocsc()
         elif isinstance(matrix, pd.DataFrame) and are_doubles(matrix):
@@ -68,7 +78,10 @@ class Inputs:
             yield column if np.isnan(marker) else np.where(column == marker, np.nan, column)
 
     def numbers(self, matrix: Matrix, position: int) -> np.ndarray:
-        """One column in the library's precision, before any marker applies. Sparse must be CSC."""
+        """Return one column in the library's precision, before any marker of missing applies.
+
+        A sparse matrix must be in CSC form.
+        """
         if sparse.issparse(matrix):
             stored = slice(matrix.indptr[position], matrix.indptr[position + 1])
             column = np.full(matrix.shape[0], np.nan if self.absent_is_missing else 0.0)
@@ -91,25 +104,35 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Structure:
-    """`raw = base + (sum of trees) / divisor`, or `raw = base + matrix @ coefficients`."""
+    """Holds the trees or the coefficients of a model, as `Model.structure` returns them.
+
+    A reader gives `base`, `link`, `sources`, and either `trees` or `coefficients`. Then `raw = base
+    + (sum of trees) / divisor`, or `raw = base + matrix @ coefficients`, and the prediction is
+    `link(raw)`. A binary classifier has one output, for its second class.
+    """
 
     base: np.ndarray
+    """The constant part of the raw outputs, of shape (outputs,)."""
     link: Link
     sources: np.ndarray
-    """For each column that trees or coefficients refer to, the position of its source column."""
+    """For each column that trees or coefficients refer to, the position of its source column.
+
+    Without `transform` and `derive` it is `np.arange(n_inputs)`.
+    """
     trees: Sequence[Tree] | None = None
     coefficients: np.ndarray | None = None
-    """Shape (columns, outputs)."""
+    """A linear model's weights, of shape (columns, outputs)."""
     divisor: float = 1.0
     cutoff: float = 0.0
     """A binary classifier picks its positive class when the raw output is above this."""
     class_thresholds: np.ndarray | None = None
     """Of several classes, the one with the largest probability / threshold is picked."""
     inputs: Inputs = field(default_factory=Inputs)
+    """How the library reads the values of its input."""
     transform: Callable[[Matrix], Matrix] | None = None
-    """A pipeline's steps in front of the estimator."""
+    """A pipeline's steps in front of the estimator. Each column made must have one source."""
     derive: Callable[[Matrix], Matrix] | None = None
-    """Columns that the estimator computes for itself, from its own input."""
+    """A function from the estimator's input to the columns that it computes for itself."""
 
     def combined(self, weights: np.ndarray) -> Structure:
         """Return these trees with one output, the weighted sum of their present outputs."""
@@ -124,9 +147,12 @@ class Structure:
 
 @dataclass(frozen=True)
 class Impurity:
+    """Holds the importances that a tree model recorded, as `Model.impurity` returns them."""
+
     metric: str
+    """The name of what was measured, such as "gini" or "total_gain"."""
     by_tree: np.ndarray
-    """Shape (trees, inputs) for a forest, whose trees are independent; otherwise (1, inputs)."""
+    """The importances: (trees, inputs) for a forest of independent trees, or else (1, inputs)."""
 
     @staticmethod
     def of_splits(columns: np.ndarray, gains: np.ndarray, n_inputs: int) -> Impurity:
@@ -135,5 +161,6 @@ class Impurity:
         return Impurity("total_gain", totals[None].astype(float))
 
     def summed_to(self, sources: np.ndarray, n_sources: int) -> Impurity:
+        """Add up the inputs that share a source column. `sources` gives each input's."""
         by_tree = [np.bincount(sources, tree, n_sources) for tree in self.by_tree]
         return Impurity(self.metric, np.array(by_tree))

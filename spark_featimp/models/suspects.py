@@ -1,4 +1,4 @@
-"""Finding the column behind a model's error, which libraries seldom name."""
+"""Find the column behind a model's error, which libraries seldom name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A fast path never changes an answer: compare it with the user's own object before any use."""
+"""Compare a fast path with the user's own object before any use, so that it changes no answer."""
 
 from __future__ import annotations
 
@@ -24,7 +24,12 @@ _PROBED_SPLITS = 48
 
 
 def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> None:
-    """Raise `NoFastPath` on any disagreement. An error on the real rows is the model's own."""
+    """Compare the path with the model on real rows and on probes, and raise if they disagree.
+
+    The probes hold missing, zero, infinite and unseen values, and values at the trees' thresholds.
+    A disagreement raises `NoFastPath`, while an error on the real rows is the model's own. The
+    kinds of value that the model rejects are noted in `path.unproven`.
+    """
     _compare_responses(path, real, verify_rows(path, real, "real rows"))
 
     # Only among text and numbers can we make up a level that the model never saw.
@@ -80,6 +85,7 @@ def _require_close(ours: np.ndarray, expected: np.ndarray, tolerance: float, wha
 
 
 def _compare_responses(path: FastPath, real: pd.DataFrame, raw: np.ndarray) -> None:
+    """Require that the predictions, decision values and labels made from `raw` are the model's."""
     model = path.serialized.model
     responses: list[Response] = ["prediction", "decision"] if model.has_decision else ["prediction"]
     for response, ours in path.answers(raw, responses).items():
@@ -100,7 +106,7 @@ def _compare_responses(path: FastPath, real: pd.DataFrame, raw: np.ndarray) -> N
 def _odd_value_probes(
     real: pd.DataFrame, columns: Sequence[Column]
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Real rows in which a third of the cells, where the column's type allows, are of one kind."""
+    """Yield each kind of odd value, and real rows with it in a third of the cells that allow it."""
     rows = real.iloc[np.arange(_PROBE_ROWS) % len(real)].reset_index(drop=True)
     chosen = np.random.default_rng(0).random((len(columns), _PROBE_ROWS)) < 1 / 3
     changes: dict[str, dict[str, Any]] = {"missing": {}, "zero": {}, "infinite": {}, "unseen": {}}
@@ -138,7 +144,10 @@ def _with_odd_values(
 
 
 def _compare_at_thresholds(path: FastPath, ensemble: Ensemble, real: pd.DataFrame) -> None:
-    """Values at, and one float either side of, the splits nearest the roots, which rows reach."""
+    """Compare on values at, and one float either side of, the thresholds of some splits.
+
+    It takes the splits nearest the roots, since most rows reach those.
+    """
     matrix = path.estimator_input(real)
     nodes = ensemble.nodes[np.concatenate(ensemble.levels[:2])]
     nodes = nodes[(nodes["feature"] >= 0) & (nodes["table"] < 0)]
@@ -165,7 +174,7 @@ def _either_side(value: Any) -> tuple[Any, Any]:
 
 
 def _with_cells(matrix: Matrix, cells: list[tuple[int, float]]) -> Matrix:
-    """One row of `matrix` for each (column, value), with that cell set."""
+    """Return one row of `matrix` for each (column, value), with that cell set."""
     rows = np.arange(len(cells)) % matrix.shape[0]
     columns, values = map(np.array, zip(*cells, strict=True))
     if isinstance(matrix, pd.DataFrame):
@@ -185,7 +194,7 @@ def _with_cells(matrix: Matrix, cells: list[tuple[int, float]]) -> Matrix:
 
 
 def _check_sources(path: FastPath, real: pd.DataFrame) -> None:
-    """Moving some columns to other rows must move exactly the units said to come from them.
+    """Require that moving columns to other rows moves exactly the units said to come from them.
 
     Any two columns differ in some bit of their position, so one trial per bit separates all pairs.
     """

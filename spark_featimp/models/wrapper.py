@@ -1,4 +1,4 @@
-"""The base of readers that prepare the input for another model, which gives the answers."""
+"""Provide the base of readers that prepare the input for another model, which gives the answers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def delegated(path: str) -> Any:
 
 
 class Wrapper(Model):
-    """A model that has inputs of its own, and the kind, classes and scales of the one inside."""
+    """Prepares the input for another model, whose kind, classes and scales it takes on."""
 
     description = delegated("inner.description")
     kind = delegated("inner.kind")

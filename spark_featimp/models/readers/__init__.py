@@ -1,1 +1,1 @@
-"""A reader for each model library. `registry.read` picks the one for a fitted object."""
+"""Read the models of each library. `registry.read` picks the reader for a fitted object."""

@@ -1,4 +1,4 @@
-"""Objects and functions that can only be asked to predict, and what their answers stand for."""
+"""Read objects and functions that can only predict, and find out what their answers stand for."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _MOST_LABELS = 20
 
 
 class BlackBoxModel(Model):
-    """Asked only for its predictions; the estimators inside may still know the columns."""
+    """Describes a model whose structure is unknown, so that only its predictions are used.
+
+    The estimators inside a scikit-learn ensemble may still know the columns.
+    """
 
     def __init__(self, original: Any) -> None:
         super().__init__(original)
@@ -36,7 +39,7 @@ class BlackBoxModel(Model):
             self.names = self._member.names
 
     def _fitted_members(self) -> Iterator[Model]:
-        """Those that were fitted on all of this model's columns, by name."""
+        """Yield the estimators inside that were fitted on all of this model's columns, by name."""
         for part in list(parts_of(self.original))[1:]:
             if hasattr(part, "predict") and hasattr(part, "n_features_in_") and is_fitted(part):
                 with suppress(ModelError):  # a member need not be explainable by itself
@@ -74,6 +77,7 @@ class BlackBoxModel(Model):
         return model if model.kind != "regressor" or is_declared else model._with_labels_in(sample)
 
     def _with_probabilities(self, answer: np.ndarray) -> Self:
+        """Return the model with the classes or labels that this `predict_proba` answer implies."""
         width = answer.shape[1] if answer.ndim == 2 else 1
         if self.classes is not None:
             self._require_one_label(answer)
@@ -83,6 +87,7 @@ class BlackBoxModel(Model):
         return self.changed(classes=list(range(max(2, width))))
 
     def _with_predictions(self, answer: np.ndarray) -> Self:
+        """Return the classifier, having told from this `predict` answer what that returns."""
         if self.has_probability or self.has_decision:  # `predict` may have a threshold of its own
             is_whole = answer.dtype.kind != "f" or bool((answer % 1 == 0).all())
             return self.changed(predicts_labels=answer.size == len(answer) and is_whole)
@@ -92,7 +97,10 @@ class BlackBoxModel(Model):
         return self.changed(predicts_labels=meaning == "labels", has_decision=meaning == "scores")
 
     def _require_one_label(self, probabilities: np.ndarray) -> None:
-        """Only the second of two classes is kept, which would lose the first of two labels."""
+        """Raise if the two probabilities of a binary classifier are really those of two labels.
+
+        Only the second of two classes is kept, which would lose the first of two labels.
+        """
         is_pair = len(self.classes or []) == 2 and probabilities.shape[1:] == (2,)
         if is_pair and _are_of_several_labels(probabilities):
             raise ModelError(
@@ -102,7 +110,10 @@ class BlackBoxModel(Model):
             )
 
     def _with_labels_in(self, sample: Matrix) -> Self:
-        """Keep labels that are numbers from being averaged as if they were a quantity."""
+        """Return the model as a classifier if it predicts 0 and 1, or raise for other labels.
+
+        This keeps labels that are numbers from being averaged as if they were a quantity.
+        """
         answer = np.asarray(self.predict(sample.copy()))
         values = np.unique(answer).tolist() if answer.dtype.kind in "biuf" else []
         if not 0 < len(values) <= _MOST_LABELS or not all(value % 1 == 0 for value in values):
@@ -123,7 +134,10 @@ class BlackBoxModel(Model):
         return self
 
     def _computes_with_integers(self, sample: Matrix) -> bool:
-        """Arithmetic on integer columns gives floats once they are floats; labels do not change."""
+        """Tell whether integer answers come from arithmetic on integer columns.
+
+        Arithmetic gives floats once the columns are floats, whereas labels do not change.
+        """
         if isinstance(sample, pd.DataFrame):
             whole = [name for name in sample if sample[name].dtype.kind in "biu"]
             widened = sample.astype(dict.fromkeys(whole, float))
@@ -137,7 +151,7 @@ class BlackBoxModel(Model):
 
 
 class BoundMethod(BlackBoxModel):
-    """A method such as `classifier.predict`. Its owner knows what the answers stand for."""
+    """Describes a method such as `classifier.predict`, whose owner knows what its answers mean."""
 
     def __init__(self, method: Any, owner: Model) -> None:
         super().__init__(method)
@@ -185,6 +199,7 @@ def _meaning_of(
 
 
 def _are_of_several_labels(probabilities: np.ndarray) -> bool:
+    """Tell whether some row's probabilities do not add up to 1, as those of classes would."""
     if probabilities.ndim != 2 or probabilities.shape[1] == 1:
         return False
     totals = probabilities.sum(axis=1)
@@ -193,7 +208,7 @@ def _are_of_several_labels(probabilities: np.ndarray) -> bool:
 
 
 def _classes_held_by(original: Any) -> Iterator[set[Any]]:
-    """The classes of each classifier that a function refers to, or that an object keeps."""
+    """Yield the classes of each classifier that a function refers to, or that an object keeps."""
     held = [original]
     if inspect.isfunction(original):
         variables = inspect.getclosurevars(original)

@@ -1,4 +1,4 @@
-"""What the readers of XGBoost, LightGBM and CatBoost share.
+"""Hold what the readers of XGBoost, LightGBM and CatBoost share.
 
 A booster's trees add up to one or more *margins*. Its objective says what they mean, and so which
 kind of model it is and which quantity to explain.
@@ -35,11 +35,16 @@ class Objective:
 
 
 def quantile_names(levels: Sequence[float]) -> list[str]:
+    """Name the outputs of a model that predicts these quantiles."""
     return ["median" if level == 0.5 else f"quantile {level:g}" for level in levels]
 
 
 class BoosterModel(NumericModel):
-    """Turns a booster's margins into the outputs that its users mean."""
+    """Turns a booster's margins into the outputs that its users mean.
+
+    Each library's reader gives an `Objective`, and overrides `margins`, `linked` and
+    `margin_structure`.
+    """
 
     def __init__(self, original: Any, objective: Objective) -> None:
         super().__init__(original)
@@ -53,11 +58,11 @@ class BoosterModel(NumericModel):
         self.has_probability, self.has_decision = self._responses()
 
     def margins(self, matrix: Matrix) -> np.ndarray:
-        """Predict the library for its sums of trees."""
+        """Return the library's own sums of trees, of shape (rows,) or (rows, margins)."""
         raise NotImplementedError
 
     def linked(self, matrix: Matrix) -> np.ndarray:
-        """Predict the library for its margins after the inverse link: values or probabilities."""
+        """Return the library's own values or probabilities: the margins after the link."""
         raise NotImplementedError
 
     def margin_structure(self, sample: Matrix) -> Structure:

@@ -1,4 +1,4 @@
-"""CatBoost, read from its JSON export."""
+"""Read CatBoost models from their JSON export."""
 
 from __future__ import annotations
 
@@ -53,6 +53,7 @@ def _kind_of(fitted: Any, loss: str) -> Kind:
 
 
 def objective_of(fitted: Any) -> Objective:
+    """Tell from a fitted CatBoost model's loss what its margins mean."""
     loss, settings = _loss_of(fitted)
     kind = _kind_of(fitted, loss)
     n_margins = len(fitted.get_leaf_values()) // int(fitted.get_tree_leaf_counts().sum())
@@ -69,6 +70,8 @@ def objective_of(fitted: Any) -> Objective:
 
 
 class CatBoostModel(BoosterModel):
+    """Reads any fitted CatBoost model."""
+
     def __init__(self, original: Any) -> None:
         super().__init__(original, objective_of(original))
         names = original.feature_names_
@@ -136,7 +139,7 @@ class CatBoostModel(BoosterModel):
 
 
 class _Splits:
-    """Turns a split into (column, threshold, missing goes left)."""
+    """Reads the splits of a JSON export, and gives each split on a category a 0/1 column."""
 
     def __init__(self, features: dict[str, Any], n_inputs: int) -> None:
         self._floats = features.get("float_features", [])
@@ -148,10 +151,14 @@ class _Splits:
         self._first_statistic = n_borders + n_one_hot
         self._statistics = [ctr for ctr in features.get("ctrs", []) for _ in ctr["borders"]]
         self.derived: dict[int, tuple[int, int, int]] = {}
-        """By split number: (source column, a tree that makes this split, at which bit)."""
+        """The splits on categories by number, as (source column, a tree with it, at which bit)."""
         self._column_of: dict[int, int] = {}
 
     def read(self, split: dict[str, Any], place: tuple[int, int] | None) -> tuple[int, float, bool]:
+        """Return a split as (column, threshold, whether missing goes left).
+
+        `place` is its tree's number and its bit there, or None if the tree is not symmetric.
+        """
         if split["split_type"] == "FloatFeature":
             feature = self._floats[split["float_feature_index"]]
             missing_left = feature["nan_value_treatment"] != "AsTrue"
@@ -201,7 +208,7 @@ class _CategoryDecisions:
 
 
 def _oblivious(dump: dict[str, Any], number: int, splits: _Splits) -> Tree:
-    """A symmetric tree, written out in full as a heap. Its last split is the root."""
+    """Write a symmetric tree out in full, as a heap. Its last split is the root."""
     levels = [splits.read(split, (number, bit)) for bit, split in enumerate(dump["splits"] or [])]
     n_leaves = 1 << len(levels)
     width = 1 << np.arange(len(levels) + 1)
@@ -223,7 +230,7 @@ def _oblivious(dump: dict[str, Any], number: int, splits: _Splits) -> Tree:
 
 
 def _nested(root: dict[str, Any], splits: _Splits) -> Tree:
-    """A tree of the Depthwise or Lossguide policy."""
+    """Read a tree of the Depthwise or Lossguide policy."""
     nodes, rows = [root], []
     for node in nodes:  # grows as children are found
         if "split" in node:

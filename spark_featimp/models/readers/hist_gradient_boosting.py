@@ -1,4 +1,4 @@
-"""scikit-learn's HistGradientBoosting, which has no public view of its trees."""
+"""Read scikit-learn's HistGradientBoosting, which has no public view of its trees."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _LINKS = {"IdentityLink": Link(), "LogLink": Exp(), "LogitLink": Sigmoid()}
 
 
 class HistModel(NumericModel):
+    """Reads a HistGradientBoostingClassifier or Regressor from its private predictors."""
+
     margin = Margin()
 
     def __init__(self, original: Any) -> None:

@@ -1,4 +1,4 @@
-"""Clusterers, anomaly detectors and survival models, whose `predict` is not a regressor's."""
+"""Read clusterers, anomaly detectors and survival models, which do not predict as regressors do."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _is_like_pyod(original: Any) -> bool:
 
 
 class Clusterer(BlackBoxModel):
-    """A classifier of its own clusters: a mixture gives probabilities, and the others labels."""
+    """Treats a clusterer as a classifier: a mixture gives probabilities, and others labels."""
 
     kind: Kind = "clusterer"
 
@@ -57,7 +57,10 @@ class Clusterer(BlackBoxModel):
 
 
 def _clusters_of(original: Any) -> list[Any] | None:
-    """Centres come first, since a cluster that got no training row may get a new one."""
+    """Return the labels of a model's clusters, or None if it does not tell.
+
+    Centres come first, since a cluster that got no training row may get a new one.
+    """
     for centres in ("cluster_centers_", "means_"):
         if hasattr(original, centres):
             return list(range(len(getattr(original, centres))))
@@ -66,7 +69,7 @@ def _clusters_of(original: Any) -> list[Any] | None:
 
 
 class _Scorer(BlackBoxModel):
-    """A model that is explained by one score, whichever other outputs it has."""
+    """Describes a model that is explained by one score, whichever other outputs it has."""
 
     def __init__(self, original: Any, method: str, scale: str) -> None:
         super().__init__(original)
@@ -83,7 +86,10 @@ class _Scorer(BlackBoxModel):
 
 
 class AnomalyDetector(_Scorer):
-    """Its `decision_function` rises for normal rows in scikit-learn, and for odd ones in PyOD."""
+    """Explains an anomaly detector by its `decision_function`.
+
+    That rises for normal rows in scikit-learn, and for odd ones in PyOD.
+    """
 
     kind: Kind = "anomaly_detector"
 
@@ -99,7 +105,10 @@ class AnomalyDetector(_Scorer):
 
 
 class SurvivalModel(_Scorer):
-    """scikit-survival predicts a risk or a time, and a Cox model of lifelines a partial hazard."""
+    """Explains a survival model by its one score.
+
+    scikit-survival predicts a risk or a time, and a Cox model of lifelines a partial hazard.
+    """
 
     kind: Kind = "survival"
 

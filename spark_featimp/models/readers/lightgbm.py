@@ -1,4 +1,4 @@
-"""LightGBM's scikit-learn estimators and native boosters, read from the booster's text form."""
+"""Read LightGBM's scikit-learn estimators and native boosters from the booster's text form."""
 
 from __future__ import annotations
 
@@ -54,6 +54,8 @@ def _objective_of(original: Any, header: dict[str, str]) -> Objective:
 
 
 class LightGBMModel(BoosterModel):
+    """Reads a LightGBM estimator or native booster."""
+
     def __init__(self, original: Any) -> None:
         is_native = isinstance(original, lightgbm.Booster)
         self._booster = original if is_native else original.booster_
@@ -76,6 +78,7 @@ class LightGBMModel(BoosterModel):
 
     @property
     def _divisor(self) -> int:
+        """What the sum of trees is divided by: the rounds of a random forest, or else 1."""
         if "average_output" not in self._header:
             return 1
         return max(self._booster.best_iteration, 0) or self._booster.current_iteration()
@@ -128,7 +131,10 @@ class LightGBMModel(BoosterModel):
 
 
 def _tree(dump: dict[str, str], output: int, zero_is_missing: set[int]) -> Tree:
-    """Splits come first, then leaves. Adds to `zero_is_missing` the columns where it is so."""
+    """Read one tree, numbering its splits first and then its leaves.
+
+    The columns in which it takes zero as missing are added to `zero_is_missing`.
+    """
 
     def numbers(key: str, dtype: type = int) -> np.ndarray:
         return np.array(dump.get(key, "").split(), dtype)

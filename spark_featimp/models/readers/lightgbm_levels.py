@@ -1,4 +1,4 @@
-"""Finds the columns that a LightGBM model got as pandas categories.
+"""Find the columns that a LightGBM model got as pandas categories.
 
 LightGBM keeps one list of levels for each such column, in column order, but not whose they are.
 Its own categorical features are not the answer: an ordered category is split on as a number, and

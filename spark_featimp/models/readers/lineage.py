@@ -1,4 +1,4 @@
-"""Which source column each column of a fitted scikit-learn transformer's output comes from.
+"""Trace each column of a fitted scikit-learn transformer's output to its source column.
 
 Only steps that are known to work column by column are followed. Watching a step's output would
 miss a dependence that shows on rare rows only.
@@ -22,6 +22,8 @@ _NUMERIC = (*_NUMERIC_ONE_TO_ONE, *_NUMERIC_MIXING, "KBinsDiscretizer", "SplineT
 
 
 class Origin(NamedTuple):
+    """Says where one column of a step's output comes from."""
+
     source: int
     """A source column's position, or MIXED."""
     intact: bool
@@ -29,7 +31,7 @@ class Origin(NamedTuple):
 
 
 Origins = list[Origin] | None
-"""One per column; None after a step whose output columns are unknown."""
+"""The origin of each column, or None after a step whose output columns are unknown."""
 
 
 class Lineage:
@@ -40,12 +42,14 @@ class Lineage:
         self.mixing_steps: list[str] = []
 
     def note(self, origin: Origin, spec: ColumnSpec) -> None:
+        """Record a step's spec for the source column, if it says more than is known already."""
         known = self.specs.get(origin.source, ColumnSpec())
         says_more = known.levels is None and (known.kind == "any" or spec.levels is not None)
         if origin.intact and says_more:
             self.specs[origin.source] = spec
 
     def follow(self, step: Any, origins: Origins) -> Origins:
+        """Return the origins of a step's output columns, given those of its input columns."""
         if origins is None or step is None or (isinstance(step, str) and step == "passthrough"):
             return origins
         if isinstance(step, str):  # "drop"
@@ -100,6 +104,7 @@ class Lineage:
         return self._mixing(step, origins)
 
     def _mixing(self, step: Any, origins: list[Origin]) -> Origins:
+        """Give up on a step's output columns, noting its name if it has several sources."""
         if len({origin.source for origin in origins}) > 1:
             self.mixing_steps.append(type(step).__name__)
         return None
@@ -150,6 +155,7 @@ class Lineage:
 
 
 def _changed(origins: list[Origin], widths: Any = 1) -> list[Origin]:
+    """Return the origins of outputs computed from each input, `widths` of them for each."""
     sources = np.repeat([origin.source for origin in origins], widths)
     return [Origin(int(source), False) for source in sources]
 

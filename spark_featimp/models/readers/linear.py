@@ -1,4 +1,4 @@
-"""scikit-learn's linear, logistic and generalised linear models."""
+"""Read scikit-learn's linear, logistic and generalised linear models."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from spark_featimp.models.structure import Matrix, NoFastPath, Structure
 
 
 class LinearModel(NumericModel):
+    """Reads a scikit-learn estimator that has `coef_` and `intercept_`."""
+
     margin = Margin()
 
     @property

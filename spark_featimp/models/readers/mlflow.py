@@ -1,4 +1,4 @@
-"""MLflow's pyfunc models: a known flavour is unwrapped, and any other is asked to predict."""
+"""Read MLflow's pyfunc models: unwrap a known flavour, and treat any other as a black box."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ _FOLDER = "_featimp_folder"
 
 
 def remember_folder(pyfunc: Any, folder: Path) -> Any:
-    """Workers load such a model from its files, which hold its code and artifacts too."""
+    """Note the folder that a pyfunc model was loaded from, and return the model.
+
+    Workers load such a model from its files, which hold its code and artifacts too.
+    """
     setattr(pyfunc, _FOLDER, folder)
     for module in list(sys.modules.values()):  # for a flavour that is unwrapped and pickled
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(f"{folder}/code/"):
@@ -48,6 +51,7 @@ def folder_of(pyfunc: Any) -> Path | None:
 
 
 def read_pyfunc(pyfunc: Any) -> Model:
+    """Read the library's own model inside a pyfunc, or else the pyfunc as a black box."""
     signature = Signature.of(pyfunc.metadata.get_input_schema())
     loader = pyfunc.metadata.flavors["python_function"].get("loader_module")
     own = getattr(pyfunc._model_impl, _FLAVOURS.get(loader, ""), None)
@@ -59,13 +63,16 @@ def read_pyfunc(pyfunc: Any) -> Model:
 
 @dataclass(frozen=True)
 class Signature:
+    """Holds the names and types of the inputs that an MLflow model was logged with."""
+
     names: list[str] | None
     dtypes: list[np.dtype]
-    """One for each input; none without a signature."""
+    """The type of each input; empty for a model without a signature."""
     is_array: bool = False
 
     @staticmethod
     def of(schema: Any) -> Signature:
+        """Read MLflow's input schema, which may be None."""
         if schema is None:
             return Signature(None, [])
         names = [str(name) for name in schema.input_names()] if schema.has_input_names() else None
@@ -79,12 +86,13 @@ class Signature:
         return Signature(names, [spec.type for spec in schema.inputs])
 
     def column_specs(self) -> dict[int, ColumnSpec]:
+        """Describe each input by its type, keyed by position."""
         # MLflow's objects may be anything, and its booleans are cast from numbers too.
         types = enumerate(self.dtypes)
         return {i: ColumnSpec() if t.kind in "bO" else ColumnSpec.of_dtype(t) for i, t in types}
 
     def enforced(self, matrix: Matrix) -> Matrix:
-        """MLflow refuses most conversions, even from long to double."""
+        """Cast the input to these types, since MLflow refuses most casts, even long to double."""
         if self.is_array:
             array = np.asarray(matrix)
             return array.astype(self.dtypes[0]) if self.dtypes else array
@@ -96,7 +104,7 @@ class Signature:
 
 
 def _cast(values: pd.Series, dtype: np.dtype) -> pd.Series:
-    """A value that the type cannot hold is left for MLflow to refuse."""
+    """Cast a column if its values fit the type, and otherwise leave it for MLflow to refuse."""
     if dtype.kind == "U":
         return values.astype(object).where(values.notna(), None)
     if dtype.kind == "M" and values.dtype.kind != "M":
@@ -112,6 +120,8 @@ def _cast(values: pd.Series, dtype: np.dtype) -> pd.Series:
 
 
 class PyfuncModel(BlackBoxModel):
+    """Describes a pyfunc model of an unknown flavour, which is called through MLflow."""
+
     description = "MLflow pyfunc model"
 
     def __init__(self, pyfunc: Any, signature: Signature) -> None:
@@ -190,7 +200,7 @@ def _load_packed(packed: bytes) -> Any:
 
 @dataclass
 class _Feeds:
-    """From a frame under the signature's names to what the library's own model takes."""
+    """Turns a frame under the signature's names into what the library's own model takes."""
 
     singles: list[int]
     """The positions of the float32 inputs. Wider types hold the data's values as they are."""
@@ -207,7 +217,7 @@ class _Feeds:
 
 
 class Signed(Wrapper):
-    """A library's own model, with the names and types that its signature adds."""
+    """Describes a library's own model, with the names and types that its signature adds."""
 
     def __init__(self, model: Model, signature: Signature) -> None:
         super().__init__(model.original, model)

@@ -1,4 +1,4 @@
-"""scikit-learn pipelines: the last step's structure, restated for the source columns."""
+"""Read scikit-learn pipelines, restating the last step's structure for the source columns."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ def _transformed(transformers: list[Any], matrix: Matrix) -> Matrix:
 
 
 class PipelineModel(Wrapper):
+    """Reads a scikit-learn pipeline as its last step, restated for the source columns."""
+
     def __init__(self, original: Any) -> None:
         *steps, last = (step for _, step in original.steps)
         inner = read(last)
@@ -52,6 +54,7 @@ class PipelineModel(Wrapper):
 
     @cached_property
     def _traced(self) -> tuple[Lineage, Origins]:
+        """What the steps say about the source columns, and the origins of the estimator's."""
         lineage = Lineage()
         origins: Origins = [Origin(i, True) for i in range(self.n_inputs or 0)] or None
         for step in self._transformers:
@@ -74,7 +77,7 @@ class PipelineModel(Wrapper):
         return lineage.specs | dict.fromkeys(self._dropped(), ColumnSpec(unused=True))
 
     def _dropped(self) -> set[int]:
-        """Columns that a leading ColumnTransformer hands to none of its steps."""
+        """Return the columns that a leading ColumnTransformer hands to none of its steps."""
         first = self._transformers[0]
         if type(first).__name__ != "ColumnTransformer" or self.names is None:
             return set()
@@ -86,6 +89,7 @@ class PipelineModel(Wrapper):
         return set(range(len(self.names))).difference(*used)
 
     def _sources(self) -> np.ndarray:
+        """Return the source's position for each of the estimator's columns, if each has one."""
         lineage, origins = self._traced
         if origins is None or any(origin.source == MIXED for origin in origins):
             steps = ", ".join(dict.fromkeys(lineage.mixing_steps)) or "a custom step"

@@ -1,4 +1,4 @@
-"""Which reader describes which object. Both go by name, so no library is imported needlessly."""
+"""Choose the reader for an object. Both go by name, so that no library is imported needlessly."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ REGISTERED: dict[type, Reader] = {}
 
 
 def read(original: Any) -> Model:
-    """Put the user's object behind the reader that knows it best."""
+    """Describe the user's fitted object with the reader that knows it best."""
     if isinstance(original, Model):
         return original
     if isinstance(original, type):
@@ -77,7 +77,10 @@ def _reader_of(kind: type) -> Reader:
 
 
 def is_fitted(original: Any) -> bool:
-    """True also where there is no telling; the model's own error then follows on first use."""
+    """Tell whether an object is fitted.
+
+    Where there is no telling it counts as fitted, and its own error follows on first use.
+    """
     libraries = {library_of(base) for base in type(original).__mro__}
     if isinstance(original, type) or not hasattr(original, "fit"):
         return True

@@ -1,4 +1,4 @@
-"""scikit-learn's decision trees, forests and GradientBoosting, read from each `tree_`."""
+"""Read scikit-learn's decision trees, forests and GradientBoosting from each `tree_`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _tree(fitted: Any, value: np.ndarray, output: int = 0) -> Tree:
 
 
 class ForestModel(NumericModel):
-    """A forest, or a single tree as a forest of one."""
+    """Reads a scikit-learn forest, or a single tree as a forest of one."""
 
     @property
     def _members(self) -> list[Any]:
@@ -60,6 +60,8 @@ class ForestModel(NumericModel):
 
 
 class GradientBoostingModel(NumericModel):
+    """Reads a GradientBoostingClassifier or Regressor."""
+
     @property
     def link(self) -> Link:
         if self.classes is None:

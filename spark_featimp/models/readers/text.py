@@ -1,4 +1,4 @@
-"""Models that start with a text vectoriser, and so take one column of documents, not a table."""
+"""Read models that start with a text vectoriser, and so take one column of documents."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def takes_text(step: Any) -> bool:
 
 
 def _passes_text_on(step: Any) -> bool:
-    """A function that was fitted on a table has counted its columns; one on documents has not."""
+    """Tell whether a pipeline's step hands documents on as documents.
+
+    A function that was fitted on a table has counted its columns; one on documents has not.
+    """
     is_function = type(step).__name__ == "FunctionTransformer"
     return step in (None, "passthrough") or (is_function and not hasattr(step, "n_features_in_"))
 

@@ -1,4 +1,4 @@
-"""Objects that stand for another estimator: searches, stacks and bound methods."""
+"""Read objects that stand for another estimator: searches, stacks and bound methods."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from spark_featimp.models.structure import Matrix
 
 
 def read_search(search: Any) -> Model:
+    """Read the best estimator of a fitted search, and keep the scoring that chose it."""
     if not hasattr(search, "best_estimator_"):
         raise ModelError(
             f"This {type(search).__name__} was fitted with refit=False, so it holds no model. "
@@ -26,6 +27,7 @@ def read_search(search: Any) -> Model:
 
 
 def read_frozen(frozen: Any) -> Model:
+    """Read the estimator inside a FrozenEstimator."""
     return read(frozen.estimator)
 
 
@@ -44,7 +46,10 @@ def read_method(method: Any) -> Model:
 
 
 class StackModel(BlackBoxModel):
-    """Of several labels, a stack's `predict_proba` is the chance that each does *not* apply."""
+    """Describes a StackingClassifier, taking several labels' probabilities from its last estimator.
+
+    Of several labels, the stack's own `predict_proba` is the chance that each does *not* apply.
+    """
 
     def prediction(self, matrix: Matrix) -> Any:
         if not (self.classes_by_label and self.has_probability):

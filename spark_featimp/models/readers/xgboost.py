@@ -1,4 +1,4 @@
-"""XGBoost's scikit-learn estimators and native boosters, read from the booster's JSON."""
+"""Read XGBoost's scikit-learn estimators and native boosters from the booster's JSON."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ def _kind_of(original: Any, name: str, n_classes: int, n_targets: int) -> Kind:
 
 
 def _statistics(settings: dict[str, Any]) -> list[str]:
+    """Name the outputs of a quantile or expectile objective. Others have no such names."""
     if quantiles := settings.get("quantile_loss_param"):
         return quantile_names(json.loads(quantiles["quantile_alpha"]))
     if expectiles := settings.get("expectile_loss_param"):
@@ -73,6 +74,8 @@ def _objective_of(original: Any, learner: dict[str, Any]) -> Objective:
 
 
 class XGBoostModel(BoosterModel):
+    """Reads an XGBoost estimator or native booster."""
+
     def __init__(self, original: Any) -> None:
         self._is_native = isinstance(original, xgboost.Booster)
         self._booster = original if self._is_native else original.get_booster()
@@ -120,7 +123,7 @@ class XGBoostModel(BoosterModel):
         return specs
 
     def _levels(self, sample: Matrix | None) -> dict[int, pd.Index | None]:
-        """The levels of the columns that were pandas categories, or None where not yet known."""
+        """Return the levels of each column that was a pandas category; None if not yet known."""
         columns = [i for i, kind in enumerate(self._booster.feature_types or []) if kind == "c"]
         if not columns or self.names is None:
             return {}

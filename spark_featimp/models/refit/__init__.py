@@ -1,1 +1,1 @@
-"""Fitting a scikit-learn-style estimator again, as its user did, for drop-column importance."""
+"""Fit a scikit-learn-style estimator again, as its user did, for drop-column importance."""

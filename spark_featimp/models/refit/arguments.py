@@ -1,4 +1,4 @@
-"""The arguments of `fit` besides the features and labels: weights, queries and `fit_params`."""
+"""Supply the arguments of `fit` besides features and labels: weights, queries and `fit_params`."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ def per_row_names(fit_params: Mapping[str, Any], n_rows: int) -> list[str]:
 
 @dataclass
 class FitArguments:
-    """What each refit is given. Its methods take the training rows, with all of their columns."""
+    """Holds what each refit is given besides its features and labels.
+
+    Its methods take the training rows, with all of their columns.
+    """
 
     weight_col: str | None = None
     query_col: str | None = None
@@ -73,6 +76,7 @@ class FitArguments:
         return order[np.argsort(queries, kind="stable")]
 
     def weights(self, rows: pd.DataFrame) -> np.ndarray | None:
+        """Return the rows' weights from `weight_col` or from `fit_params`, if either has any."""
         if self.weight_col is not None:
             return as_numbers(rows[self.weight_col]).to_numpy()
         return next((v for k, v in self.per_row.items() if k.endswith("sample_weight")), None)
@@ -112,6 +116,7 @@ class FitArguments:
         return params | weighted
 
     def _of_queries(self, weights: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        """Return one weight for each query, or raise if the weights vary within one."""
         of_queries = weights[np.unique(queries, return_index=True)[1]]
         if (of_queries[queries] != weights).any():
             raise DataError(

@@ -1,4 +1,4 @@
-"""What a fitted XGBoost, LightGBM or CatBoost estimator records of the arguments of its `fit`.
+"""Recover the arguments of `fit` from a fitted XGBoost, LightGBM or CatBoost estimator.
 
 Each function takes the estimator and the `fit_params` meant for it. It returns an unfitted copy,
 and the arguments for that copy's `fit`.
@@ -40,7 +40,7 @@ _CATBOOST_STOPPING = ("early_stopping_rounds", "use_best_model", "od_type", "od_
 
 
 def _stops_again(params: Params) -> bool:
-    """With validation rows, each refit finds its own number of trees."""
+    """Tell whether there are validation rows, by which each refit finds its own number of trees."""
     return any(params.get(name) is not None for name in VALIDATION_ROWS)
 
 
@@ -143,4 +143,7 @@ BOOSTERS: dict[tuple[str, str], Callable[[Any, Params, bool], Unfitted]] = {
     ("lightgbm", "LGBMModel"): _lightgbm,
     ("catboost", "CatBoost"): _catboost,
 }
-"""By library and base class. The flag says that a wrapper decides which arguments reach `fit`."""
+"""The function for each library and base class.
+
+Its flag says that a wrapper decides which arguments reach `fit`.
+"""

@@ -1,4 +1,4 @@
-"""An unfitted copy of an estimator, to be trained as that was but without some of its columns."""
+"""Copy an estimator unfitted, to be trained as it was but without some of its columns."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _LISTS_OF_MEMBERS = ("estimators", "transformer_list")
 
 
 def check_has_fit(estimator: Any) -> None:
+    """Raise unless the estimator can be copied and fitted again as in scikit-learn."""
     if not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
         raise ModelError(
             f"Drop-column importance refits the model, and a {type(estimator).__name__} has no fit "
@@ -35,9 +36,10 @@ def step_prefix(name: str) -> str:
 
 
 class UnfittedCopy:
-    """Holds the copy as `estimator`, and the arguments for its `fit` as `fit_params`.
+    """Copies an estimator, unfitted and with its settings narrowed to the kept columns.
 
-    A fitted search gives its winner, so that a refit measures the features and not the search.
+    It holds the copy as `estimator`, and the arguments for its `fit` as `fit_params`. A fitted
+    search gives its winner, so that a refit measures the features and not the search.
     """
 
     def __init__(self, given: Any, inputs: Inputs, fit_params: Params) -> None:
@@ -47,6 +49,7 @@ class UnfittedCopy:
         self.estimator, self.fit_params = self._copy(given, inputs, fit_params, is_wrapped=False)
 
     def reseed(self, seed: int) -> None:
+        """Set every random seed among the copy's parameters, nested ones too."""
         seeds = [name for name in self.estimator.get_params() if name.split("__")[-1] in _SEEDS]
         if seeds:
             self.estimator.set_params(**dict.fromkeys(seeds, seed))
@@ -91,6 +94,7 @@ class UnfittedCopy:
         return estimator, params
 
     def _pipeline(self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool) -> Unfitted:
+        """Copy a pipeline step by step, handing each step its own columns and `fit` arguments."""
         of_steps = [inputs]
         for (_, step), (_, following) in pairwise(given.steps):
             of_steps.append(of_steps[-1].after(step, following))
@@ -109,6 +113,7 @@ class UnfittedCopy:
         return _cloned(given, steps=steps), routed
 
     def _transformers(self, given: Any, inputs: Inputs) -> list[tuple[str, Any, Any]]:
+        """Copy the steps of a ColumnTransformer, without those that have no column left."""
         kept = []
         for label, step, selector in given.transformers:
             selected = inputs.selected(selector)
@@ -150,6 +155,7 @@ def _as_fitted(wrapper: Any, name: str, params: Params) -> Any:
 
 
 def _check_learns_again(given: Any, inputs: Inputs) -> None:
+    """Raise if this part of a model is frozen or prefit, so that a refit would not change it."""
     own = vars(given)
     is_frozen = type(given).__name__ == "FrozenEstimator"
     if is_frozen and not (hasattr(given, "predict") or inputs.dropped):
@@ -164,7 +170,7 @@ def _check_learns_again(given: Any, inputs: Inputs) -> None:
 
 @dataclass
 class _Ready:
-    """A parameter that `clone` takes as it is."""
+    """Wraps a parameter, so that `clone` takes it as it is."""
 
     value: Any
 

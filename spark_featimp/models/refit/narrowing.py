@@ -1,4 +1,4 @@
-"""Taking columns out of the parameters and `fit` arguments that refer to them."""
+"""Take columns out of the parameters and `fit` arguments that refer to them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ ABOUT_COLUMNS = (*_SELECTORS, *_LISTS_OF_SELECTORS, *_PER_COLUMN)
 
 @dataclass
 class Inputs:
-    """The columns that one step of the given model takes, and those that a refit does without."""
+    """Holds the columns that one step of a model takes, and those that a refit does without."""
 
     names: Sequence[str]
     """Empty where they are not known."""

@@ -1,4 +1,4 @@
-"""Spark ML models and pipelines, through public calls that Spark Connect has too.
+"""Read Spark ML models and pipelines, through public calls that Spark Connect has too.
 
 Workers import this package for its NumPy steps, so `pyspark.ml` is imported only where it is used.
 """

@@ -1,4 +1,4 @@
-"""The stage that predicts: what its output columns mean, and its trees or coefficients."""
+"""Read the stage that predicts: what its output columns mean, and its trees or coefficients."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _STATE = ("toDebugString", "coefficientMatrix", "coefficients", "weights", "thet
 
 
 class Estimator(Model):
-    """Any fitted Spark ML predictor. It takes the assembled matrix."""
+    """Describes any fitted Spark ML predictor, whose input is the assembled matrix."""
 
     runs_in_spark = True
     precision: ClassVar[type] = np.float64
@@ -75,16 +75,17 @@ class Estimator(Model):
         return width if width > 0 else None
 
     def state(self) -> Any:
-        """Something that differs between two fits of one estimator."""
+        """Return something that differs between two fits of one estimator, for a fingerprint."""
         name = next((name for name in _STATE if hasattr(type(self.original), name)), "uid")
         return getattr(self.original, name)
 
     def _each_output(self, sql: str) -> list[str]:
+        """Fill in `sql` with the position of each class that is an output."""
         n_classes = len(self.classes or [])
         return [sql.format(i) for i in ([1] if n_classes == 2 else range(n_classes))]
 
     def responses(self) -> dict[Response, list[str]]:
-        """SQL for each output of each response, in the model's own order of classes."""
+        """Return SQL for each output of each response, in the model's own order of classes."""
         if self.classes is None:
             return {"prediction": ["predicted"], "raw": ["predicted"]}
         found: dict[Response, list[str]] = {"label": ["predicted"]}
@@ -101,7 +102,7 @@ class Estimator(Model):
         return f"{self.sum_of_both_classes(response)} - {own}" if self.is_mirrored else own
 
     def answers(self, transformed: DataFrame, carried: list[str]) -> DataFrame:
-        """The `carried` columns, and those that `frames.response_in` reads."""
+        """Select the `carried` columns, and the responses as `frames.response_in` reads them."""
         from pyspark.ml.functions import vector_to_array
         from pyspark.sql import functions as F
 
@@ -131,7 +132,7 @@ class Estimator(Model):
         return frames.response_in(frames.transform_on_driver(table, answers), response)
 
     def _structure(self, width: int, **parts: Any) -> Structure:
-        """With the link, and with the thresholds that turn probabilities into labels."""
+        """Complete a structure with the link, and the thresholds that turn it into labels."""
         assert self.link is not None
         if self.classes is not None and len(self.classes) == 2:
             parts["cutoff"] = self._cutoff()
@@ -140,17 +141,21 @@ class Estimator(Model):
         return Structure(link=self.link, sources=np.arange(width), **parts)
 
     def _least_probability(self) -> float:
-        """Spark picks the class with the largest probability / threshold."""
+        """Return the probability above which a binary model picks its second class.
+
+        Spark picks the class with the largest probability / threshold.
+        """
         negative, positive = param(self.original, "thresholds") or (0.5, 0.5)
         return float(positive / (negative + positive))
 
     def _cutoff(self) -> float:
+        """Return the raw output above which a binary model picks its second class."""
         least = self._least_probability()
         return logit(least) / self.link.steepness if isinstance(self.link, Sigmoid) else least
 
 
 class Forest(Estimator):
-    """A random forest, or a single tree as a forest of one."""
+    """Reads a random forest, or a single tree as a forest of one."""
 
     _is_boosted = False
 
@@ -169,6 +174,7 @@ class Forest(Estimator):
         )
 
     def _weighted(self, trees: list[Any]) -> tuple[list[Any], int]:
+        """Return the trees with their final leaf values, and the divisor of their sum."""
         if len(self.classes or []) == 2:
             trees = [replace(tree, value=tree.value[:, 1:]) for tree in trees]
         return trees, len(trees)
@@ -184,6 +190,8 @@ class Forest(Estimator):
 
 
 class Boosted(Forest):
+    """Reads gradient-boosted trees."""
+
     _is_boosted = True
 
     @property
@@ -200,7 +208,7 @@ class Boosted(Forest):
 
 
 class Linear(Estimator):
-    """Linear regression, and the linear support vector machine."""
+    """Reads a linear regression or a linear support vector machine."""
 
     _coefficients_name = "coefficients"
 
@@ -210,7 +218,7 @@ class Linear(Estimator):
         return getattr(self.original, self._coefficients_name)
 
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
-        """Shapes (outputs, columns) and (outputs,)."""
+        """Return the weights, of shape (outputs, columns), and the intercepts, (outputs,)."""
         return self._stored.toArray()[None], np.array([self.original.intercept])
 
     def _cutoff(self) -> float:
@@ -228,6 +236,8 @@ class Linear(Estimator):
 
 
 class Logistic(Linear):
+    """Reads a binomial or multinomial logistic regression."""
+
     _coefficients_name = "coefficientMatrix"
 
     @property
@@ -249,6 +259,8 @@ class Logistic(Linear):
 
 
 class Generalized(Linear):
+    """Reads a generalised linear regression."""
+
     @property
     def link(self) -> Link | None:
         stage = self.original
@@ -275,7 +287,7 @@ class Generalized(Linear):
 
 
 class XGBoost(Estimator):
-    """A model of `xgboost.spark`, which holds an ordinary XGBoost estimator."""
+    """Reads a model of `xgboost.spark` through the ordinary XGBoost estimator that it holds."""
 
     precision = np.float32
     width = delegated("_inner.n_inputs")
@@ -333,4 +345,5 @@ _READERS: dict[str, type[Estimator]] = {
 
 
 def read_estimator(stage: Stage) -> Estimator:
+    """Describe a predicting stage with the reader of its class, or else as a black box."""
     return _READERS.get(kind_of(stage), Estimator)(stage)

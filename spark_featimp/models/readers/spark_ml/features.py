@@ -1,4 +1,4 @@
-"""Reading fitted feature stages into their NumPy steps."""
+"""Read fitted feature stages into their NumPy steps."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ Types = Mapping[str, pa.DataType]
 
 
 def read_steps(graph: Graph, places: Mapping[str, int | range], types: Types) -> steps.Steps:
+    """Restate a pipeline's feature stages in NumPy, or raise `NoFastPath` for an unknown one."""
     unknown = [s for s in graph.before if kind_of(s) not in _READERS] + graph.opaque + graph.after
     if unknown:
         raise NoFastPath(f"the reader does not know its stage {kind_of(unknown[0])}")
@@ -38,7 +39,7 @@ def read_steps(graph: Graph, places: Mapping[str, int | range], types: Types) ->
 
 
 def label_numbers(labels: Sequence[str], kind: pa.DataType | None) -> list[Any] | None:
-    """The numbers that an indexer spelled as these labels, or None if they are not all numbers."""
+    """Return the numbers that an indexer spelled as these labels, or None if not all are."""
     for parse in (int, _single if kind == pa.float32() else float):
         try:
             return [parse(label) for label in labels]
@@ -79,7 +80,10 @@ def _one_hot(stage: Stage, types: Types) -> list[steps.Step]:
 
 
 def _imputer(stage: Stage, types: Types) -> list[steps.Step]:
-    """Spark casts the surrogate to the column's own type, so an integer column truncates it."""
+    """Read an imputer, casting each surrogate to its column's type as Spark does.
+
+    An integer column therefore truncates it.
+    """
     made: list[steps.Step] = []
     for name, surrogate in zip(inputs_of(stage), stage.surrogateDF.collect()[0], strict=True):
         cast = pa.scalar(surrogate).cast(types.get(name, pa.float64()), safe=False)
@@ -93,6 +97,7 @@ def _bucketizer(stage: Stage, types: Types) -> list[steps.Step]:
 
 
 def _over(top: float, spread: np.ndarray, at_zero: float = 0.0) -> np.ndarray:
+    """Return `top / spread`, with `at_zero` where the spread is zero."""
     return np.divide(top, spread, out=np.full(len(spread), at_zero), where=spread != 0)
 
 

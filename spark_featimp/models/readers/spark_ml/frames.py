@@ -1,4 +1,4 @@
-"""Rows on their way into a Spark ML model, and its answers on their way out."""
+"""Carry rows into a Spark ML model, and its answers back out."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
 POSITION = "featimp_position"
-"""Numbers the rows, since a stage may drop or reorder them."""
+"""The column that numbers the rows, since a stage may drop or reorder them."""
 
 
 @dataclass(frozen=True)
 class Feed:
-    """The model's inputs under positional names, in the types that its stages expect."""
+    """Carries the model's inputs to Spark, under positional names and in its stages' types."""
 
     places: Mapping[str, int | range]
     """Each source column's position among the inputs, or a vector's elements' positions."""
@@ -37,12 +37,12 @@ class Feed:
         return pa.schema((f"input_{i}", kind) for i, kind in enumerate(self.types))
 
     def table(self, frame: pd.DataFrame) -> pa.Table:
-        """A missing value becomes null, whether it was NaN or None."""
+        """Convert a frame of the inputs to Arrow. Both NaN and None become null."""
         columns = [_typed(frame.iloc[:, i], kind) for i, kind in enumerate(self.types)]
         return pa.table(columns, schema=self.schema).combine_chunks()  # Spark takes no chunks
 
     def source_columns(self) -> list[Any]:
-        """Expressions that turn the positional columns into the ones that the model reads."""
+        """Return expressions that turn the positional columns into those that the model reads."""
         from pyspark.sql import functions as F
 
         def with_nan(position: int) -> str:
@@ -71,14 +71,20 @@ def _typed(values: pd.Series, kind: pa.DataType) -> pa.Array:
 
 
 def as_vector(array: Column, name: str, size: int) -> Column:
-    """With its size as metadata, which an assembler would otherwise run a job to find."""
+    """Turn an array column into a vector column with its size as metadata.
+
+    An assembler would otherwise run a job to find the size.
+    """
     from pyspark.ml.functions import array_to_vector
 
     return array_to_vector(array).alias(name, metadata={"ml_attr": {"num_attrs": size}})
 
 
 def transform_on_driver(table: pa.Table, answers: Callable[[DataFrame], DataFrame]) -> pd.DataFrame:
-    """Transform a few rows. Spark's optimizer evaluates so small a table without running a job."""
+    """Pass a few rows through `answers`, and collect the result.
+
+    Spark's optimizer evaluates so small a table without running a job.
+    """
     table = table.append_column(POSITION, pa.array(np.arange(len(table))))
     try:
         answered = answers(_local_frame(table))
@@ -103,6 +109,7 @@ def _local_frame(table: pa.Table) -> DataFrame:
 
 
 def require_in_order(positions: pd.Series, first: int, n_rows: int) -> None:
+    """Raise unless the model returned all `n_rows` rows, numbered from `first`, in order."""
     if not np.array_equal(positions, np.arange(first, first + n_rows)):
         raise ModelError(
             "The model's transform dropped or reordered rows. Filter out the rows that it skips, "
@@ -111,6 +118,9 @@ def require_in_order(positions: pd.Series, first: int, n_rows: int) -> None:
 
 
 def response_in(answers: pd.DataFrame, response: Response) -> np.ndarray:
-    """Answers have a column for each response and output: prediction_0, prediction_1, ..."""
+    """Take one response, of shape (rows, outputs), out of a model's collected answers.
+
+    They have a column for each response and output: prediction_0, prediction_1, and so on.
+    """
     columns = answers[[name for name in answers if name.startswith(f"{response}_")]]
     return columns.to_numpy(np.intp if response == "label" else float)

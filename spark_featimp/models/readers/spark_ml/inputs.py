@@ -1,4 +1,4 @@
-"""A Spark ML model's inputs: its source columns, with each vector spread into its elements."""
+"""Work out a Spark ML model's inputs: its source columns, with vectors spread into elements."""
 
 from __future__ import annotations
 
@@ -22,8 +22,10 @@ _KEEP_WIDTH = (*_SCALERS, "VectorIndexerModel", "Normalizer")
 
 
 class Sources:
+    """Lays a pipeline's source columns out as the model's inputs, and works out their types."""
+
     def __init__(self, graph: Graph, width: int | None, vectors: Vectors | None = None) -> None:
-        """`width` is that of the estimator's matrix; `vectors` are the data's, if there is data."""
+        """Take the `width` of the estimator's matrix, and the data's `vectors` if there is data."""
         self._readers, self._vectors = graph.readers(), vectors or {}
         self._stored: list[pa.DataType] = []
         self._labels: dict[str, list[str]] = {}
@@ -41,6 +43,7 @@ class Sources:
             self.n_inputs = len(self.names)
 
     def _place(self, sources: list[str]) -> list[str]:
+        """Record each source column's place, and return the names of the inputs."""
         names: list[str] = []
         for source in sources:
             first, elements = len(names), self._vectors.get(source)
@@ -54,7 +57,10 @@ class Sources:
         return names
 
     def typed(self, types: Mapping[str, pa.DataType]) -> Sources:
-        """With the data's types. Where a stage hid the source columns, these name them too."""
+        """Return a copy that knows the data's types, keyed by input name.
+
+        Where a stage hid the source columns, these keys name them too.
+        """
         typed = copy.copy(self)
         vars(typed).pop("feed", None)
         typed._stored = list(types.values())
@@ -65,16 +71,18 @@ class Sources:
         return typed
 
     def _is_read_by(self, name: str, kinds: tuple[str, ...]) -> list[bool]:
+        """Tell for each stage that reads a column whether it is of these kinds, or takes a list."""
         readers = self._readers.get(name, [])
         return [kind_of(s) in kinds or bool(param(s, "features_cols")) for s in readers]
 
     def _numeric_levels(self, name: str, stored: pa.DataType | None) -> list[Any] | None:
-        """An indexed column's levels, if the data holds them as numbers."""
+        """Return an indexed column's levels as numbers, if the data holds them as numbers."""
         if stored is None or not (pa.types.is_integer(stored) or pa.types.is_floating(stored)):
             return None
         return label_numbers(self._labels[name], stored)
 
     def _spark_type(self, name: str, stored: pa.DataType | None) -> pa.DataType:
+        """Return the type in which a column must reach Spark, given its type in the data."""
         if name in self._labels:
             # An indexer matches text: 1 is not "1.0". The labels tell which it was fitted on.
             if not (levels := self._numeric_levels(name, stored)):
@@ -90,12 +98,13 @@ class Sources:
 
     @property
     def spark_types(self) -> dict[str, pa.DataType]:
-        """Of the source columns that are not vectors."""
+        """The Spark type of each source column that is not a vector."""
         scalars = {name: place for name, place in self.places.items() if isinstance(place, int)}
         return {name: self._spark_type(name, self._stored_type(i)) for name, i in scalars.items()}
 
     @cached_property
     def feed(self) -> Feed:
+        """How a frame of the inputs reaches Spark."""
         types: list[pa.DataType] = []
         known = self.spark_types
         for name, place in self.places.items():
@@ -107,6 +116,7 @@ class Sources:
         return "NaN" in self._labels.get(name, ()) or any(self._is_read_by(name, ("Bucketizer",)))
 
     def column_specs(self) -> dict[int, ColumnSpec]:
+        """Describe each input by the stages that read it, keyed by position."""
         specs = {}
         for name, place in self.places.items():
             if isinstance(place, int):
@@ -125,6 +135,6 @@ class Sources:
 
 
 def _takes_one_vector(graph: Graph) -> bool:
-    """Whether the model's only input is a vector as long as the estimator's."""
+    """Tell whether the model's only input is a vector as long as the estimator's."""
     is_plain = all(kind_of(stage) in _KEEP_WIDTH for stage in graph.before)
     return len(graph.sources) == 1 and is_plain and not param(graph.last, "features_cols")

@@ -1,4 +1,4 @@
-"""A fitted Spark ML model or pipeline, restated for its source columns."""
+"""Read a fitted Spark ML model or pipeline, restating it for its source columns."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _ODD_VALUES = {"missing": np.nan, "zero": 0.0, "infinite": np.inf, "unseen": np.
 
 
 class SparkModel(Wrapper):
+    """Reads a fitted Spark ML model, pipeline or search, restated for its source columns."""
+
     runs_in_spark = True
     takes_frame = True
     inner: Estimator
@@ -75,6 +77,7 @@ class SparkModel(Wrapper):
 
     @cached_property
     def _steps_or_reason(self) -> Steps | str:
+        """The feature stages in NumPy, or the reason why they cannot be restated."""
         try:
             return read_steps(self.graph, self.sources.places, self.sources.spark_types)
         except NoFastPath as reason:
@@ -100,7 +103,7 @@ class SparkModel(Wrapper):
         }
 
     def _column_sources(self) -> np.ndarray:
-        """For each column of the estimator's matrix, the position of the input behind it."""
+        """Return the position of the input behind each column of the estimator's matrix."""
         try:
             sources = self._steps.sources()
         except (IndexError, ValueError):
@@ -141,7 +144,10 @@ class SparkModel(Wrapper):
         return str(joblib.hash([settings, self.inner.state()]))
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
-        """One `transform` gives all responses, so the last rows' answers are kept."""
+        """Transform the rows in Spark, and return one response.
+
+        One `transform` gives all responses, so the answers for the last rows are kept.
+        """
         table = self.sources.feed.table(matrix)
         last = self._last_call
         if not last or not last["rows"].equals(table):

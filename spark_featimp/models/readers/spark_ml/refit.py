@@ -1,4 +1,4 @@
-"""Copies of an unfitted Spark ML estimator that do without some of its source columns."""
+"""Fit copies of a Spark ML estimator that do without some of its source columns."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def fit_without(
     seed: int | None,
     train: DataFrame,
 ) -> Stage:
-    """`places` locates each source column among the inputs, of which `dropped` are left out."""
+    """Fit a copy of the estimator on `train`, without the inputs at the positions `dropped`.
+
+    `places` locates each source column among the inputs. A `seed` replaces every stage's own.
+    """
     from pyspark.ml import Pipeline
     from pyspark.sql import functions as F
 
@@ -43,6 +46,7 @@ def fit_without(
 
 
 def check_editable(estimator: Stage) -> None:
+    """Raise if the estimator has a stage whose parameters do not name its columns."""
     for stage in _stages_in(estimator):
         if is_opaque(stage):
             raise ModelError(
@@ -84,7 +88,7 @@ def _stages_in(estimator: Stage) -> list[Stage]:
 
 
 def _rebuilt(stage: Stage, edit: Callable[[Stage], list[Stage]]) -> list[Stage]:
-    """The stages that replace `stage`, with each one inside it edited."""
+    """Return the stages that replace `stage`, with each one inside it edited."""
     from pyspark.ml import Pipeline, PipelineModel
 
     if isinstance(stage, Pipeline | PipelineModel):
@@ -97,7 +101,10 @@ def _rebuilt(stage: Stage, edit: Callable[[Stage], list[Stage]]) -> list[Stage]:
 
 
 class _Editor:
-    """Sees the stages in order. Dropped columns are still made, but never reach the estimator."""
+    """Edits a pipeline's stages, in order, so that they do without some inputs.
+
+    Dropped columns are still made, but never reach the estimator.
+    """
 
     def __init__(
         self, places: Mapping[str, int | range], dropped: Collection[int], seed: int | None
@@ -118,6 +125,7 @@ class _Editor:
                 self.slicers.append(VectorSlicer(inputCol=name, outputCol=sliced, indices=kept))
 
     def edit(self, stage: Stage) -> list[Stage]:
+        """Return the stages that replace `stage`, and note which of its outputs are lost."""
         seeds = [name for name in ("seed", "random_state") if stage.hasParam(name)]
         changes: dict[str, object] = {} if self._seed is None else dict.fromkeys(seeds, self._seed)
         routes = routes_of(stage)
@@ -135,6 +143,7 @@ class _Editor:
         return [*first, edited]
 
     def _narrowed(self, stage: Stage) -> dict[str, object]:
+        """Return the stage's column parameters, without lost columns and with sliced vectors."""
         changes: dict[str, object] = {}
         for name in _LISTS:
             if columns := param(stage, name):
@@ -149,7 +158,7 @@ class _Editor:
         return changes
 
     def _on_a_constant(self) -> list[Stage]:
-        """With nothing left to learn from, the best model is a constant."""
+        """Return a stage that makes a constant vector, for an estimator with no input left."""
         from pyspark.ml.feature import VectorAssembler
 
         self.needs_constant = True

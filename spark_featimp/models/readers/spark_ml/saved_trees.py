@@ -1,4 +1,4 @@
-"""Spark ML's trees. Python sees no nodes of a live model, so they are read from a saved copy."""
+"""Read Spark ML's trees from a saved copy, since Python sees no nodes of a live model."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ _nodes_of: WeakKeyDictionary[Stage, pa.Table] = WeakKeyDictionary()
 def read_trees(
     model: Stage, staging: Location | None, *, with_votes: bool
 ) -> tuple[list[Tree], dict[int, int]]:
-    """A leaf's value is its share of each class if `with_votes`, or else its prediction."""
+    """Return a model's trees, and the number of levels of each column split by category.
+
+    A leaf's value is its share of each class if `with_votes`, or else its prediction.
+    """
     if model not in _nodes_of:
         _nodes_of[model] = _saved_nodes(model, staging)
     nodes = _nodes_of[model]
@@ -78,7 +81,10 @@ def _tree(nodes: dict[str, np.ndarray]) -> Tree:
 
 
 def _saved_nodes(model: Stage, staging: Location | None) -> pa.Table:
-    """On a cluster the executors write the files, which the driver may not see on its own disk."""
+    """Save the model and read its table of nodes, trying `staging` and then the local disk.
+
+    On a cluster the executors write the files, which the driver may not see on its own disk.
+    """
     cause = "the driver does not see the files that Spark wrote"
     places = [None] if staging is None else [staging, None]
     for place in places:

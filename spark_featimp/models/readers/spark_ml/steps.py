@@ -1,4 +1,4 @@
-"""Spark ML's feature stages, redone in NumPy so that a Python worker can apply them.
+"""Redo Spark ML's feature stages in NumPy, so that a Python worker can apply them.
 
 Each does its arithmetic in Spark's own order, so that a value lands on the same side of a split.
 """
@@ -18,7 +18,7 @@ from spark_featimp.models.columns import as_numbers
 
 @dataclass(frozen=True)
 class Values:
-    """One Spark column: a scalar, or a vector."""
+    """Holds the values of one Spark column, which is a scalar or a vector."""
 
     held: Any
     """A source column as it came, or an array of shape (elements, rows)."""
@@ -29,12 +29,13 @@ class Values:
 
     @property
     def numbers(self) -> np.ndarray:
+        """The values as floats, of shape (elements, rows)."""
         is_source = isinstance(self.held, pd.Series)
         return as_numbers(self.held).to_numpy()[None] if is_source else self.held
 
 
 Refuse = Callable[[np.ndarray, np.ndarray, str], None]
-"""Takes the elements' sources, a mask of the cells that a stage does not accept, and its name."""
+"""A callback for invalid cells: it takes the elements' sources, a mask, and the stage's name."""
 
 
 Step = Callable[[Sequence[Values], Refuse], Values]
@@ -43,10 +44,10 @@ Step = Callable[[Sequence[Values], Refuse], Values]
 
 @dataclass
 class Index:
-    """StringIndexer and VectorIndexer: a value becomes its position among the known ones."""
+    """Redoes StringIndexer and VectorIndexer: a value becomes its place among the known ones."""
 
     positions: Mapping[int, Mapping[Any, float]]
-    """By element; None stands for a missing value. Other elements stay as they are."""
+    """Each indexed element's map from value to place, in which None stands for missing."""
     sizes: Mapping[int, int]
     keeps_invalid: bool
     name: str
@@ -70,6 +71,8 @@ class Index:
 
 @dataclass
 class OneHot:
+    """Redoes OneHotEncoder for one column."""
+
     n_levels: int
     keeps_invalid: bool
     drops_last: bool
@@ -89,6 +92,8 @@ class OneHot:
 
 @dataclass
 class Impute:
+    """Redoes Imputer for one column: NaN and `marker` become `surrogate`."""
+
     marker: float
     surrogate: float
 
@@ -100,6 +105,8 @@ class Impute:
 
 @dataclass
 class Bucketize:
+    """Redoes Bucketizer for one column. If kept, NaN gets a bucket after the others."""
+
     splits: np.ndarray
     keeps_invalid: bool
 
@@ -114,7 +121,7 @@ class Bucketize:
 
 @dataclass
 class Scale:
-    """`(x - shift) * factor + offset`, for each element."""
+    """Redoes the scalers: each element becomes `(x - shift) * factor + offset`."""
 
     shift: np.ndarray
     factor: np.ndarray
@@ -133,6 +140,8 @@ class Scale:
 
 @dataclass
 class Select:
+    """Redoes VectorSlicer and the feature selectors, which keep some elements of a vector."""
+
     elements: list[int] | slice
 
     def __call__(self, columns: Sequence[Values], refuse: Refuse) -> Values:
@@ -143,6 +152,8 @@ class Select:
 
 @dataclass
 class Assemble:
+    """Redoes VectorAssembler, which joins its columns into one vector."""
+
     keeps_invalid: bool
 
     def __call__(self, columns: Sequence[Values], refuse: Refuse) -> Values:
@@ -156,12 +167,12 @@ class Assemble:
 
 @dataclass
 class Steps:
-    """From a frame of the model's inputs to the matrix that its estimator gets."""
+    """Turns a frame of the model's inputs into the matrix that its estimator gets."""
 
     places: Mapping[str, int | range]
     """Each source column's position in the frame, or a vector's elements' positions."""
     steps: Sequence[tuple[Step, list[str], str]]
-    """With the names of the columns that each reads and writes. The last gives the matrix."""
+    """Each step, with the columns that it reads and writes. The last gives the matrix."""
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         def refuse(sources: np.ndarray, cells: np.ndarray, stage: str) -> None:
@@ -181,11 +192,11 @@ class Steps:
         return pd.DataFrame(np.full((1, sum(map(np.size, self.places.values()))), value))
 
     def sources(self) -> np.ndarray:
-        """For each column of the matrix, the position of its input."""
+        """Return the position of the input behind each column of the matrix."""
         return self._run(self._row_of(0.0), lambda *_: None).sources
 
     def refusing(self, value: float) -> set[int]:
-        """The inputs in which some stage does not accept this value."""
+        """Return the positions of the inputs in which some stage does not accept this value."""
         found: set[int] = set()
         self._run(self._row_of(value), lambda sources, cells, _: found.update(sources[cells[:, 0]]))
         return found

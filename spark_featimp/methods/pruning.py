@@ -1,4 +1,4 @@
-"""Which features can be dropped together, and when the importances are no ground for advice.
+"""Finds which features can be dropped together, and when the importances are no ground for advice.
 
 Features are ordered by the upper ends of their own intervals. The list to prune is the longest run
 from the bottom whose *joint* shuffle costs, at the upper end of its interval, at most `prune_share`
@@ -43,11 +43,11 @@ _ONLY_UNUSED = "Only features that the model never uses are offered for pruning.
 
 
 class CheckRows(NamedTuple):
-    """The rows on which the list to prune is checked."""
+    """Gives access to the rows on which the list to prune is checked."""
 
     n_rows: int
     run: Callable[[Aggregation], Results]
-    """Runs a job on them."""
+    """The function that runs an aggregation on them."""
 
 
 class _Gain(NamedTuple):
@@ -59,19 +59,18 @@ class _Gain(NamedTuple):
     def is_nearly_perfect(self) -> bool:
         perfect = 0.0 if self.metric.sign < 0 else 1.0
         score, constant = self.drop.baseline[0], self.drop.scores[0]
-        return bool(
-            constant < score <= perfect and self.drop.mean >= _LEAK_GAIN * (perfect - constant)
-        )
+        gains_nearly_all = self.drop.mean >= _LEAK_GAIN * (perfect - constant)
+        return bool(constant < score <= perfect and gains_nearly_all)
 
 
 @dataclass
 class Pruning:
-    """The advice for one run."""
+    """Works out the advice for one run."""
 
     method: str
     """The method that orders the features. It goes by the score, since use may be of noise."""
     options: ScoredOptions
-    """That method's."""
+    """That method's options."""
     by_method: Mapping[str, pd.DataFrame]
     """Each method's importances, by feature."""
     context: PlanContext
@@ -107,6 +106,7 @@ class Pruning:
         return [*unused, *pruned], advice
 
     def _unused(self) -> list[str]:
+        """Return the features, or groups of them, that the model never uses."""
         shuffled = self.by_method.get("permutation")
         names = self.context.predictor.features
         suspects = names if shuffled is None else shuffled.index[shuffled["mean"] == 0]
@@ -121,9 +121,10 @@ class Pruning:
             # A user's own function may be undefined for a constant, and AUC for a rare class.
             with suppress(FeatimpError):
                 scoring = Scoring({name: scorer}, self.context, self.rows.n_rows)
-                job = GainOverConstant(scoring, self._sample)
-                (drop,) = job.gains(self.rows.run(job))
-                gains += [_Gain(scoring.metrics[0], scorer, drop)] if np.isfinite(drop.low) else []
+                aggregation = GainOverConstant(scoring, self._sample)
+                (drop,) = aggregation.gains(self.rows.run(aggregation))
+                if np.isfinite(drop.low):
+                    gains.append(_Gain(scoring.metrics[0], scorer, drop))
         return gains
 
     def _scorers(self) -> dict[str, Any]:
@@ -187,7 +188,11 @@ class Pruning:
         return top if rows["share"][alike].sum() >= _LEAK_SHARE else None
 
     def _longest_cheap_run(self, gain: _Gain, unused: list[str]) -> tuple[list[str], Drop | None]:
-        """Search between the longest run known to be cheap and the next one known not to be."""
+        """Return the longest run of candidates whose joint shuffle is within budget, and its cost.
+
+        Each round searches between the longest run known to be cheap and the next one known not to
+        be.
+        """
         budget = self.context.run.prune_share * gain.drop.mean
         order = self._candidates(gain, budget, unused)
         n_at_once = int(np.clip(_ROWS_PER_ROUND // self.rows.n_rows, 1, _MOST_RUNS_PER_ROUND))
@@ -214,6 +219,7 @@ class Pruning:
         return list(rows.index[~is_too_dear.cummax()])
 
     def _joint_costs(self, gain: _Gain, order: list[str], lengths: np.ndarray) -> list[Drop]:
+        """Return, for each length, the drop from shuffling so many first features together."""
         runs: dict[str, Any] = {
             str(length): [column for name in order[:length] for column in self._groups[name]]
             for length in lengths
@@ -221,8 +227,8 @@ class Pruning:
         options = PermutationOptions(features=runs, scoring={gain.metric.name: gain.scorer})
         roles = replace(self.context.roles, segment=None, strata=())
         dataset = replace(self.context.dataset, n_rows=self.rows.n_rows)
-        job = Permutation(options, replace(self.context, roles=roles, dataset=dataset))
-        ((_, drops),) = job.drops(self.rows.run(job), None)
+        shuffles = Permutation(options, replace(self.context, roles=roles, dataset=dataset))
+        ((_, drops),) = shuffles.drops(self.rows.run(shuffles), None)
         return drops
 
 

@@ -1,8 +1,8 @@
-"""Scoring predictions against the label column, for permutation and drop-column importance."""
+"""Scores predictions against the label column, for permutation and drop-column importance."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,14 +32,14 @@ _GROUP_SUMS_BYTES = 1_000
 
 
 class Trial(NamedTuple):
-    """The answers that one metric was given for some rows, and what it made of them."""
+    """Holds the answers that one metric was given for some rows, and what it made of them."""
 
     answers: Any
     measured: Measured
 
 
 class Scoring:
-    """The run's metrics, checked against the labels and weights that the profile found.
+    """Applies the run's metrics, once checked against the labels and weights in the profile.
 
     On a block, `truth` reads the labels, `trials` measures answers and `state` makes that
     mergeable. Once merged, `values` and `references` finish the states.
@@ -63,8 +63,7 @@ class Scoring:
         else:
             is_one_block = n_rows <= context.dataset.block_rows
             try:
-                own = default_scoring(predictor, run, found, is_one_block=is_one_block)
-                metrics = checked(own)
+                metrics = checked(default_scoring(predictor, run, found, is_one_block=is_one_block))
             except (DataError, LimitError, OptionError):  # the model's own score may not suit
                 metrics = checked(usual_scoring(predictor, run, found))
         self.metrics = [one for metric in metrics for one in self._for_each_score(metric, context)]
@@ -77,18 +76,17 @@ class Scoring:
         self.whole_queries = Strata({query: None}) if (query := self._roles.query) else None
         """Which rows must share a block for these metrics; None if any will do."""
 
-    def _for_each_score(self, metric: Metric, context: PlanContext) -> Iterator[Metric]:
+    def _for_each_score(self, metric: Metric, context: PlanContext) -> list[Metric]:
         """Split a callable that returns a mapping of scores into one metric for each."""
-        scores = None
         if isinstance(metric, OnModel):
             block = context.sample_block()
             scores = metric.call(block.predictor.serialized, block.features, self.truth(block))
-        if isinstance(metric, OnModel) and isinstance(scores, Mapping):
-            yield from (replace(metric, name=str(key), key=key) for key in scores)
-        else:
-            yield metric
+            if isinstance(scores, Mapping):
+                return [replace(metric, name=str(key), key=key) for key in scores]
+        return [metric]
 
     def truth(self, block: Block) -> Truth:
+        """Read a block's labels, weights and queries, and group its rows for the jackknife."""
         frame = block.frame
         if self.labels:
             y = class_positions(frame[self._roles.labels[0]], self.labels)
@@ -161,6 +159,7 @@ class Scoring:
         return Several(states)
 
     def values(self, state: Several) -> list[Values]:
+        """Turn a merged `state` into each metric's values."""
         values = []
         for metric, part in zip(self.metrics, state.parts, strict=True):
             own, group_sums = part.parts
@@ -201,6 +200,7 @@ class Scoring:
 
 
 def as_one_candidate(answers: Answers) -> Answers:
+    """Give answers of shape (rows, outputs) a first axis of one candidate."""
     return {response: answer[None] for response, answer in answers.items()}
 
 

@@ -1,4 +1,4 @@
-"""The report: one HTML file that works offline."""
+"""Renders the report: one HTML file that works offline."""
 
 from __future__ import annotations
 
@@ -22,12 +22,16 @@ from spark_featimp.storage import Location, PathLike
 _MOST_BYTES = 9_500_000
 _MOST_OUTPUTS = 20
 _COLORS = {
-    "series": style.SERIES, "raises": style.RAISES, "lowers": style.LOWERS,
-    "neutral": style.NEUTRAL, "lowToHigh": style.LOW_TO_HIGH,
-}  # fmt: skip
+    "series": style.SERIES,
+    "raises": style.RAISES,
+    "lowers": style.LOWERS,
+    "neutral": style.NEUTRAL,
+    "lowToHigh": style.LOW_TO_HIGH,
+}
 
 
 def write_report(run: Run, path: PathLike | None, *, rows: bool) -> str:
+    """Write the report to a file or into a folder, by default the run's. Return where it is."""
     target = run.folder if path is None else Location.of(path)
     if target is None:
         raise OptionError(
@@ -49,7 +53,7 @@ def render(run: RunTables, *, rows: bool) -> str:
     surfaces = None if shown.table("pdp_2d") is None else Surfaces(shown)
     data: dict[str, Any] = {
         "colors": _COLORS,
-        "methods": list(findings.shares),
+        "methods": findings.methods,
         "overview": [charts.overview(shown)] if findings.methods else [],
         "importance": charts.importance_charts(shown),
         "outputs": [
@@ -61,7 +65,6 @@ def render(run: RunTables, *, rows: bool) -> str:
         ],
     }
     features = Features(shown, findings, outputs, sampled, whole_rows=rows)
-    has_shap_rows = rows and bool(sampled)
     context = {
         "record": record,
         "kind": model_kind(record),
@@ -69,7 +72,7 @@ def render(run: RunTables, *, rows: bool) -> str:
         "features": features,
         "outputs": outputs,
         "data": data,
-        "has_shap_rows": has_shap_rows,
+        "has_shap_rows": rows and bool(sampled),
         "with_rows": rows,
         "fewest_rows": privacy.FEWEST_ROWS,
         "has_interactions": any(output["interactions"] for output in data["outputs"]),

@@ -1,4 +1,4 @@
-"""Finding or starting the Spark session."""
+"""Finds or starts the Spark session."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pyspark.sql import SparkSession
@@ -40,9 +40,9 @@ _ours: list[SparkSession] = []
 
 
 def get_session() -> SparkSession:
-    """The active session, or the platform's, or else a new local one."""
-    if (running := running_session()) is not None:
-        return running
+    """Return the active session, or the platform's, or else a new local one."""
+    with suppress(Exception):  # the type differs between versions, and between classic and Connect
+        return SparkSession.active()  # also finds one that another thread started
     if on_databricks() or "SPARK_REMOTE" in os.environ:
         return SparkSession.builder.getOrCreate()
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has chosen the master
@@ -55,21 +55,14 @@ def get_session() -> SparkSession:
     return spark
 
 
-def running_session() -> SparkSession | None:
-    try:
-        return SparkSession.active()  # also finds one that another thread started
-    except Exception:  # the type differs between versions, and between classic and Connect
-        return None
-
-
 def stop_our_session() -> None:
-    """Stopping a platform's own session would hang a Databricks job."""
+    """Stop the session if `get_session` started it. Stopping Databricks' own would hang the job."""
     while _ours:
         _ours.pop().stop()
 
 
 def _share_interpreter(spark: SparkSession) -> None:
-    """Workers must see what the driver sees, even when the package is not installed."""
+    """Give local workers the driver's Python and path, even if the package is not installed."""
     context = spark.sparkContext
     context.pythonExec = sys.executable
     context.environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -96,7 +89,7 @@ def _start_local() -> SparkSession:
 
 @contextmanager
 def _standard_error(descriptor: int) -> Iterator[None]:
-    """Java keeps the standard error that it starts with."""
+    """Redirect standard error for a while. Java keeps the one that it starts with."""
     terminal = os.dup(2)
     os.dup2(descriptor, 2)
     try:

@@ -1,4 +1,4 @@
-"""Classification metrics: from confusion counts, and from probabilities."""
+"""Computes classification metrics, from confusion counts and from probabilities."""
 
 from __future__ import annotations
 
@@ -17,15 +17,16 @@ from spark_featimp.methods.partials import Partial, Reduced, Several
 _MOST_NUDGED_CLASSES = 4  # each cell of the confusion matrix costs a call of the function
 
 
-@dataclass(kw_only=True)
 class Accuracy(MeanLoss):
+    """Scores by the share of rows whose predicted class is right."""
+
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return answers == y[:, None]
 
 
 @dataclass
 class _Confusion:
-    """The cells of a confusion matrix that hold any rows, and their weights."""
+    """Keeps the cells of a confusion matrix that hold any rows, and their weights."""
 
     cells: np.ndarray
     weights: np.ndarray
@@ -42,7 +43,7 @@ class _Confusion:
 
 @dataclass(kw_only=True)
 class FromConfusion(Metric):
-    """scikit-learn's own function, given each cell of the confusion matrix as one weighted row."""
+    """Calls scikit-learn's own function, with each confusion matrix cell as one weighted row."""
 
     function: Callable[..., float]
     state_bytes = 1_000
@@ -76,59 +77,52 @@ class FromConfusion(Metric):
         return np.array([self._call(matrix) for matrix in state.parts], float)[:, None]
 
 
-def _with_negative_class(probabilities: np.ndarray) -> np.ndarray:
-    if probabilities.shape[-1] > 1:
-        return probabilities
-    return np.concatenate([1 - probabilities, probabilities], axis=-1)
-
-
 def _of_true_class(y: np.ndarray, answers: np.ndarray) -> np.ndarray:
     if answers.shape[-1] == 1:
         return np.where(y[:, None] == 1, answers, 1 - answers)
     return answers[:, np.arange(len(y)), y, None]
 
 
-@dataclass(kw_only=True)
 class _ProperScore(MeanLoss):
-    """As a D² score, it is relative to predicting the classes' frequencies."""
+    """Scores probabilities.
+
+    As a D² score, it is relative to predicting the classes' frequencies.
+    """
 
     def reference_state(self, truth: Truth) -> Partial:
         return Reduced(np.bincount(truth.y, truth.weights, len(self.labels)))
 
-    def reference(self, state: Any) -> np.ndarray:
-        return self.loss_of_frequencies(state.value / state.value.sum())
-
-    def loss_of_frequencies(self, frequencies: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
 
 @dataclass(kw_only=True)
 class LogLoss(_ProperScore):
+    """Scores by minus the log of the true class's probability, clipped at `epsilon`."""
+
     epsilon: float = 0.0
 
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return -np.log(np.clip(_of_true_class(y, answers), self.epsilon, 1 - self.epsilon))
 
-    def loss_of_frequencies(self, frequencies: np.ndarray) -> np.ndarray:
-        return entr(frequencies).sum(keepdims=True)
+    def reference(self, state: Any) -> np.ndarray:
+        return entr(state.value / state.value.sum()).sum(keepdims=True)
 
 
-@dataclass(kw_only=True)
 class Brier(_ProperScore):
-    """Summed over classes, and halved when there are two."""
+    """Scores by the squared error of the probabilities: summed over classes, and halved for two."""
 
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
         true = y[:, None] == (np.arange(answers.shape[-1]) if answers.shape[-1] > 1 else 1)
         return ((answers - true) ** 2).sum(axis=-1, keepdims=True)
 
-    def loss_of_frequencies(self, frequencies: np.ndarray) -> np.ndarray:
+    def reference(self, state: Any) -> np.ndarray:
+        frequencies = state.value / state.value.sum()
         return (1 - (frequencies**2).sum(keepdims=True)) / (2 if len(frequencies) == 2 else 1)
 
 
-@dataclass(kw_only=True)
 class TopK(MeanLoss):
+    """Scores by the share of rows whose class is among the `k` with the highest scores."""
+
     def loss(self, y: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        scores = _with_negative_class(answers)
+        scores = answers if answers.shape[-1] > 1 else np.concatenate([1 - answers, answers], -1)
         own = _of_true_class(y, scores)
         later = np.arange(scores.shape[-1]) > y[:, None]  # scikit-learn's order among ties
         n_ahead = ((scores > own) | ((scores == own) & later)).sum(axis=-1, keepdims=True)

@@ -1,11 +1,12 @@
-"""Refusing a model whose answer for a row depends on the other rows of its batch.
+"""Refuse a model whose answer for a row depends on the other rows of its batch.
 
-Every method asks about rows in batches of its own making, so such a model has no one answer to
+Every method predicts rows in batches of its own making, so such a model has no one answer to
 explain. A model that is random by design differs from call to call too, but not with the batch.
 """
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,9 +24,9 @@ from spark_featimp.models.serialized import SerializedModel, model_input
 
 
 def try_batches(serialized: SerializedModel, rows: pd.DataFrame) -> bool:
-    """Raise if the answers for these conformed rows depend on their batch.
+    """Return whether the model is random, or raise if its answers depend on their batch.
 
-    Returns whether the model is random.
+    `rows` must be conformed: in the columns and types that the model takes.
     """
     answer = partial(serialized.predict, response="prediction")
     own = answer(rows)
@@ -44,7 +45,7 @@ def try_batches(serialized: SerializedModel, rows: pd.DataFrame) -> bool:
     backwards = answer(rows.iloc[::-1].reset_index(drop=True))[::-1]
     if compare([backwards], [own]).share:
         return True
-    half = rows.iloc[: -(-len(rows) // 2)]
+    half = rows.iloc[: math.ceil(len(rows) / 2)]
     difference = compare(draws(answer, half), [own[: len(half)]])
     if difference.share > 0.5:  # rounding goes by the batch's size, and may tip a few close calls
         raise _refusal("The model", difference)
@@ -59,8 +60,10 @@ def _other_batches(
     Keeping the lowest half moves a batch's means and ranks, mixing their cells moves its groups,
     and keeping one row takes away its other levels.
     """
+    if len(rows) < 2:
+        return
     order, random = np.argsort(predictions, kind="stable"), np.random.default_rng(0)
-    for kept in (order[: len(rows) // 2], order[-1:]) if len(rows) > 1 else ():
+    for kept in (order[: len(rows) // 2], order[-1:]):
         picks = random.choice(kept, rows.shape)
         picks[kept] = kept[:, None]
         columns = (

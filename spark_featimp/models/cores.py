@@ -1,4 +1,4 @@
-"""The two kinds of fast model, trees and linear, behind one interface.
+"""Put the two kinds of fast model, trees and linear, behind one interface.
 
 A core turns the estimator's input matrix into a *state* of shape (units, rows), in which each unit
 belongs to one player. Replacing a player is then replacing its units.
@@ -22,12 +22,12 @@ from spark_featimp.trees.shap_weighted import weighted_shap
 
 
 class TreeCore:
-    """A unit is one feature's codes."""
+    """Computes with a tree ensemble. A unit of its state is the bin codes of one feature."""
 
     name = "trees"
 
     def __init__(self, structure: Structure, player_of_column: np.ndarray, n_players: int) -> None:
-        self.inputs = structure.inputs
+        self.inputs, self.base = structure.inputs, structure.base
         self.ensemble = flatten(
             structure.trees or [],
             base=structure.base,
@@ -40,16 +40,20 @@ class TreeCore:
         """The players that some split tests."""
 
     def encode(self, matrix: Matrix) -> np.ndarray:
+        """Turn the estimator's input into a state, of shape (units, rows)."""
         columns = self.inputs.columns(matrix, self.ensemble.features.tolist())
         return self.ensemble.encode(columns, matrix.shape[0])
 
     def raw(self, state: np.ndarray) -> np.ndarray:
+        """Return the raw outputs, of shape (rows, outputs)."""
         return predict(self.ensemble, state)
 
     def replaced(self, state: np.ndarray, swaps: Sequence[Swap]) -> Iterator[np.ndarray]:
+        """Yield the raw outputs under each swap, of shape (candidates, rows, outputs)."""
         return predict_replaced(self.ensemble, state, swaps)
 
     def shap(self, state: np.ndarray, background: np.ndarray | None) -> Shapley:
+        """Return interventional Shapley values, or path-dependent ones without a background."""
         if background is None:
             values = shapley.path_dependent_shap(self.ensemble, state)
             return Shapley(self.ensemble.expected_value, values)
@@ -68,8 +72,11 @@ class TreeCore:
 
 
 class LinearCore:
-    """`raw = base + state.T @ weights`. A player with more columns than the model has outputs,
-    such as a one-hot column, is folded into one unit per output: its contribution."""
+    """Computes with a linear model, as `raw = base + state.T @ weights`.
+
+    Its methods are those of `TreeCore`. A player with more columns than the model has outputs, such
+    as a one-hot column, is folded into one unit per output: its contribution.
+    """
 
     name = "linear"
 
@@ -82,10 +89,8 @@ class LinearCore:
         is_wide = np.bincount(player_of_column)[player_of_column] > n_outputs
         wide_players = np.unique(player_of_column[is_wide])
         self._kept = np.flatnonzero(~is_wide)
-        self._folded = [
-            (columns := np.flatnonzero(player_of_column == player), coefficients[columns])
-            for player in wide_players
-        ]
+        wide_columns = [np.flatnonzero(player_of_column == player) for player in wide_players]
+        self._folded = [(columns, coefficients[columns]) for columns in wide_columns]
         self.player_of_unit = np.concatenate(
             [player_of_column[self._kept], np.repeat(wide_players, n_outputs)]
         )
@@ -102,7 +107,8 @@ class LinearCore:
         for columns, coefficients in self._folded:
             part = matrix.iloc[:, columns] if hasattr(matrix, "iloc") else matrix[:, columns]
             part = part if sparse.issparse(part) else np.asarray(part, float)
-            state[start : (start := start + len(self.base))] = (part @ coefficients).T
+            state[start : start + len(self.base)] = (part @ coefficients).T
+            start += len(self.base)
         return state
 
     def raw(self, state: np.ndarray) -> np.ndarray:
@@ -123,7 +129,7 @@ class LinearCore:
             yield change
 
     def shap(self, state: np.ndarray, background: np.ndarray | None) -> Shapley:
-        """A player's interventional value is its contribution minus the background's mean one."""
+        """Return interventional values: each player's contribution less the background's mean."""
         assert background is not None
         centre = background.mean(axis=1, keepdims=True)
         centred = state - centre
@@ -147,5 +153,5 @@ class LinearCore:
 
 
 def _dot(units: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`units.T @ weights`; BLAS is slow for the usual single unit."""
+    """Return `units.T @ weights`, avoiding BLAS, which is slow for the usual single unit."""
     return units.T * weights if len(units) == 1 else units.T @ weights

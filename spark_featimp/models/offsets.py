@@ -1,4 +1,4 @@
-"""Offsets: a number for each row that is added to the model's margin, such as a log exposure."""
+"""Add a number for each row, such as a log exposure, to the model's margin."""
 
 from __future__ import annotations
 
@@ -12,19 +12,17 @@ from spark_featimp.errors import OptionError
 from spark_featimp.models.classes import most_likely
 from spark_featimp.models.columns import as_numbers
 from spark_featimp.models.links import Link
-from spark_featimp.models.model import Model, Response
-from spark_featimp.models.rows import Answers, Replacement, Rows
+from spark_featimp.models.model import Margin, Model, Response
+from spark_featimp.models.rows import Answers, Replacement, Rows, answers_from
 
 
 @dataclass(frozen=True)
 class Offset:
-    """Says how one column of the data enters a model's answers."""
+    """Says how one column of the data is added to a model's margin."""
 
     column: str
     link: Link
-    replaces: float
-    """The part of the model's own margin that an offset stands in for."""
-    cutoff: float
+    margin: Margin
     is_mirrored: bool
 
     @staticmethod
@@ -38,28 +36,26 @@ class Offset:
                 "scikit-learn's linear and histogram-boosted ones. For any other, pass a function "
                 "that applies the offset, and name its column among feature_cols."
             )
-        return Offset(
-            column, model.link, margin.replaced_by_offset, margin.cutoff, model.is_mirrored
-        )
+        return Offset(column, model.link, margin, model.is_mirrored)
 
     def changes(self, frame: pd.DataFrame) -> np.ndarray:
         """Return what each row's offset adds to its raw output, with shape (rows, 1)."""
-        changes = as_numbers(frame[self.column]).to_numpy()[:, None] - self.replaces
+        changes = (
+            as_numbers(frame[self.column]).to_numpy()[:, None] - self.margin.replaced_by_offset
+        )
         return -changes if self.is_mirrored else changes
 
     def answers(self, raw: np.ndarray, responses: Collection[Response]) -> Answers:
         """Turn raw outputs that include the offset into responses."""
-        answers: Answers = dict.fromkeys(responses, raw)
-        if "prediction" in answers:
-            answers["prediction"] = self.link(raw)
-        if "label" in answers:
-            own = most_likely(-raw if self.is_mirrored else raw, self.cutoff)[..., None]
-            answers["label"] = 1 - own if self.is_mirrored else own
-        return answers
+        return answers_from(raw, responses, self.link, self._labels)
+
+    def _labels(self, raw: np.ndarray) -> np.ndarray:
+        own = most_likely(-raw if self.is_mirrored else raw, self.margin.cutoff)[..., None]
+        return 1 - own if self.is_mirrored else own
 
 
 class OffsetRows:
-    """Rows whose answers include their offsets, which stay put whatever is replaced."""
+    """Adds each row's offset to the answers of other `Rows`, whatever columns are replaced."""
 
     def __init__(self, rows: Rows, offset: Offset, frame: pd.DataFrame) -> None:
         self._rows, self._offset, self._changes = rows, offset, offset.changes(frame)

@@ -1,4 +1,4 @@
-"""A fast path never changes an answer: compare it with the user's own object before any use."""
+"""Compare a fast path with the user's own object before any use, so that it changes no answer."""
 
 from __future__ import annotations
 
@@ -14,18 +14,23 @@ from spark_featimp.errors import FeatimpError
 from spark_featimp.models.columns import Column, conform, with_columns
 from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath
-from spark_featimp.models.model import ColumnSpec, Model, Response
+from spark_featimp.models.model import ColumnSpec, Response
 from spark_featimp.models.serialized import model_input
 from spark_featimp.models.structure import Matrix, NoFastPath
+from spark_featimp.trees.ensemble import Ensemble
 
 _PROBE_ROWS = 96
 _PROBED_SPLITS = 48
 
 
 def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> None:
-    """Raise `NoFastPath` on any disagreement. An error on the real rows is the model's own."""
-    model = path.serialized.model
-    _compare_responses(path, model, real, verify_rows(path, real, "real rows"))
+    """Compare the path with the model on real rows and on probes, and raise if they disagree.
+
+    The probes hold missing, zero, infinite and unseen values, and values at the trees' thresholds.
+    A disagreement raises `NoFastPath`, while an error on the real rows is the model's own. The
+    kinds of value that the model rejects are noted in `path.unproven`.
+    """
+    _compare_responses(path, real, verify_rows(path, real, "real rows"))
 
     # Only among text and numbers can we make up a level that the model never saw.
     has_other_levels = any(
@@ -35,8 +40,7 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
     rejected = {"unseen"} if has_other_levels else set()
     for kind, changed in _odd_value_probes(real, columns):
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about our probes, not the user's rows
+            with warnings.catch_warnings(action="ignore"):  # about our probes, not the user's rows
                 probe = conform(changed, columns)
                 expected = path.serialized.predict(probe, "raw")
         except FeatimpError:
@@ -44,7 +48,7 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
         else:
             _compare(path, expected, path.estimator_input(probe), f"{kind} values")
     if isinstance(path.core, TreeCore):
-        _compare_at_thresholds(path, path.core, model, real)
+        _compare_at_thresholds(path, path.core.ensemble, real)
     if path.transform is not None:
         _check_sources(path, real)
     path.unproven = rejected - {"zero"}
@@ -53,11 +57,9 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
 def verify_rows(path: FastPath, rows: pd.DataFrame, what: str) -> np.ndarray:
     """Return the raw outputs for these conformed rows, or raise `NoFastPath` if they are wrong."""
     expected = path.serialized.predict(rows, "raw")
-    # Sums in float32 drift by about the root of their length times 6e-8.
-    precision = 2e-5 if expected.dtype == np.float32 else 1e-9
-    base = path.core.ensemble.base if isinstance(path.core, TreeCore) else path.core.base
     size = np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
-    path.tolerance = max(path.tolerance, precision * max(size, np.abs(base).max(), 1e-30))
+    size = max(size, np.abs(path.core.base).max(), 1e-30)
+    path.tolerance = max(path.tolerance, _precision_of(expected) * size)
     return _compare(path, expected, path.estimator_input(rows), what)
 
 
@@ -70,15 +72,21 @@ def _compare(path: FastPath, expected: np.ndarray, matrix: Matrix, what: str) ->
     return raw
 
 
+def _precision_of(answer: np.ndarray) -> float:
+    """Return the relative error to allow. Float32 sums drift by about 6e-8 * sqrt(their length)."""
+    return 2e-5 if answer.dtype == np.float32 else 1e-9
+
+
 def _require_close(ours: np.ndarray, expected: np.ndarray, tolerance: float, what: str) -> None:
-    relative = 2e-5 if expected.dtype == np.float32 else 1e-9
     if ours.shape != expected.shape or not np.allclose(
-        ours, expected, rtol=relative, atol=tolerance, equal_nan=True
+        ours, expected, rtol=_precision_of(expected), atol=tolerance, equal_nan=True
     ):
         raise NoFastPath(f"the fast path disagreed with the model on {what}", is_mismatch=True)
 
 
-def _compare_responses(path: FastPath, model: Model, real: pd.DataFrame, raw: np.ndarray) -> None:
+def _compare_responses(path: FastPath, real: pd.DataFrame, raw: np.ndarray) -> None:
+    """Require that the predictions, decision values and labels made from `raw` are the model's."""
+    model = path.serialized.model
     responses: list[Response] = ["prediction", "decision"] if model.has_decision else ["prediction"]
     for response, ours in path.answers(raw, responses).items():
         tolerance = path.tolerance * max(1.0, np.abs(ours).max() / max(np.abs(raw).max(), 1e-30))
@@ -98,7 +106,7 @@ def _compare_responses(path: FastPath, model: Model, real: pd.DataFrame, raw: np
 def _odd_value_probes(
     real: pd.DataFrame, columns: Sequence[Column]
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Real rows in which a third of the cells, where the column's type allows, are of one kind."""
+    """Yield each kind of odd value, and real rows with it in a third of the cells that allow it."""
     rows = real.iloc[np.arange(_PROBE_ROWS) % len(real)].reset_index(drop=True)
     chosen = np.random.default_rng(0).random((len(columns), _PROBE_ROWS)) < 1 / 3
     changes: dict[str, dict[str, Any]] = {"missing": {}, "zero": {}, "infinite": {}, "unseen": {}}
@@ -135,11 +143,12 @@ def _with_odd_values(
             yield "unseen", plain.mask(cells, "never seen")
 
 
-def _compare_at_thresholds(
-    path: FastPath, core: TreeCore, model: Model, real: pd.DataFrame
-) -> None:
-    """Values at, and one float either side of, the splits nearest the roots, which rows reach."""
-    ensemble, matrix = core.ensemble, path.estimator_input(real)
+def _compare_at_thresholds(path: FastPath, ensemble: Ensemble, real: pd.DataFrame) -> None:
+    """Compare on values at, and one float either side of, the thresholds of some splits.
+
+    It takes the splits nearest the roots, since most rows reach those.
+    """
+    matrix = path.estimator_input(real)
     nodes = ensemble.nodes[np.concatenate(ensemble.levels[:2])]
     nodes = nodes[(nodes["feature"] >= 0) & (nodes["table"] < 0)]
     probes = []
@@ -155,7 +164,7 @@ def _compare_at_thresholds(
     probe = _with_cells(matrix, probes)
     with path.serialized.calling():
         own = probe if path.transform is not None else model_input(probe, path.serialized.names)
-        expected = model.final.respond(own, "raw")
+        expected = path.serialized.model.final.respond(own, "raw")
     _compare(path, expected, probe, "values at its thresholds")
 
 
@@ -165,17 +174,15 @@ def _either_side(value: Any) -> tuple[Any, Any]:
 
 
 def _with_cells(matrix: Matrix, cells: list[tuple[int, float]]) -> Matrix:
-    """One row of `matrix` for each (column, value), with that cell set."""
+    """Return one row of `matrix` for each (column, value), with that cell set."""
     rows = np.arange(len(cells)) % matrix.shape[0]
     columns, values = map(np.array, zip(*cells, strict=True))
     if isinstance(matrix, pd.DataFrame):
         out = matrix.iloc[rows].reset_index(drop=True)
-        changed = {
-            out.columns[column]: np.where(
-                columns == column, values, out.iloc[:, column].to_numpy(float, na_value=np.nan)
-            )
-            for column in np.unique(columns)
-        }
+        changed = {}
+        for column in np.unique(columns):
+            own = out.iloc[:, column].to_numpy(float, na_value=np.nan)
+            changed[out.columns[column]] = np.where(columns == column, values, own)
         return with_columns(out, changed)
     if sparse.issparse(matrix):
         out = matrix.tocsr()[rows].astype(float).tolil()
@@ -187,20 +194,17 @@ def _with_cells(matrix: Matrix, cells: list[tuple[int, float]]) -> Matrix:
 
 
 def _check_sources(path: FastPath, real: pd.DataFrame) -> None:
-    """Moving some columns to other rows must move exactly the units said to come from them.
+    """Require that moving columns to other rows moves exactly the units said to come from them.
 
     Any two columns differ in some bit of their position, so one trial per bit separates all pairs.
     """
     real = real.iloc[:_PROBE_ROWS].reset_index(drop=True)
     others = np.roll(np.arange(len(real)), 1)
     bits = range(max(1, (real.shape[1] - 1).bit_length()))
-    trials = [
-        with_columns(
-            real,
-            {name: real[name].array.take(others) for i, name in enumerate(real) if i >> bit & 1},
-        )
-        for bit in bits
-    ]
+    trials = []
+    for bit in bits:
+        names = [name for i, name in enumerate(real) if i >> bit & 1]
+        trials.append(with_columns(real, {name: real[name].array.take(others) for name in names}))
     stacked = path.estimator_input(pd.concat([real, *trials], ignore_index=True))
     own, *moved = np.split(path.encode_matrix(stacked).astype(float), len(trials) + 1, axis=1)
     for bit, state in zip(bits, moved, strict=True):

@@ -1,4 +1,4 @@
-"""Clusterers, anomaly detectors and survival models, whose `predict` is not a regressor's."""
+"""Read clusterers, anomaly detectors and survival models, which do not predict as regressors do."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.errors import ModelError
+from spark_featimp.models.ancestry import base_names
 from spark_featimp.models.model import Kind, Model
 from spark_featimp.models.readers.black_box import BlackBoxModel
 from spark_featimp.models.readers.registry import PREDICTING
@@ -15,8 +16,7 @@ from spark_featimp.models.structure import Matrix
 
 def read_by_kind(original: Any) -> Model:
     """Read an object that no library's reader knows: as one of these kinds, or as a black box."""
-    marks = {base.__name__ for base in type(original).__mro__}
-    marks.add(str(getattr(original, "_estimator_type", "")))
+    marks = base_names(original) | {str(getattr(original, "_estimator_type", ""))}
     if marks & {"OutlierMixin", "outlier_detector"} or _is_like_pyod(original):
         return AnomalyDetector(original)
     if marks & {"ClusterMixin", "BaseMixture", "clusterer"}:
@@ -36,7 +36,9 @@ def _is_like_pyod(original: Any) -> bool:
 
 
 class Clusterer(BlackBoxModel):
-    """A classifier of its own clusters: a mixture gives probabilities, and the others labels."""
+    """Treats a clusterer as a classifier: a mixture gives probabilities, and others labels."""
+
+    kind: Kind = "clusterer"
 
     def __init__(self, original: Any) -> None:
         super().__init__(original)
@@ -53,13 +55,12 @@ class Clusterer(BlackBoxModel):
             )
         self.classes, self.predicts_labels, self.has_decision = clusters, True, False
 
-    @property
-    def kind(self) -> Kind:
-        return "clusterer"
-
 
 def _clusters_of(original: Any) -> list[Any] | None:
-    """Centres come first, since a cluster that got no training row may get a new one."""
+    """Return the labels of a model's clusters, or None if it does not tell.
+
+    Centres come first, since a cluster that got no training row may get a new one.
+    """
     for centres in ("cluster_centers_", "means_"):
         if hasattr(original, centres):
             return list(range(len(getattr(original, centres))))
@@ -68,7 +69,7 @@ def _clusters_of(original: Any) -> list[Any] | None:
 
 
 class _Scorer(BlackBoxModel):
-    """A model that is explained by one score, whichever other outputs it has."""
+    """Describes a model that is explained by one score, whichever other outputs it has."""
 
     def __init__(self, original: Any, method: str, scale: str) -> None:
         super().__init__(original)
@@ -85,7 +86,12 @@ class _Scorer(BlackBoxModel):
 
 
 class AnomalyDetector(_Scorer):
-    """Its `decision_function` rises for normal rows in scikit-learn, and for odd ones in PyOD."""
+    """Explains an anomaly detector by its `decision_function`.
+
+    That rises for normal rows in scikit-learn, and for odd ones in PyOD.
+    """
+
+    kind: Kind = "anomaly_detector"
 
     def __init__(self, original: Any) -> None:
         scale = "anomaly_score" if _is_like_pyod(original) else "normality_score"
@@ -97,13 +103,14 @@ class AnomalyDetector(_Scorer):
                 "with feature_cols=."
             )
 
-    @property
-    def kind(self) -> Kind:
-        return "anomaly_detector"
-
 
 class SurvivalModel(_Scorer):
-    """scikit-survival predicts a risk or a time, and a Cox model of lifelines a partial hazard."""
+    """Explains a survival model by its one score.
+
+    scikit-survival predicts a risk or a time, and a Cox model of lifelines a partial hazard.
+    """
+
+    kind: Kind = "survival"
 
     def __init__(self, original: Any) -> None:
         if hasattr(original, "predict_partial_hazard"):
@@ -116,7 +123,3 @@ class SurvivalModel(_Scorer):
                 f"{type(original).__name__} is a survival model without a risk score. Pass the "
                 "function to explain, such as model.predict_median, with feature_cols=."
             )
-
-    @property
-    def kind(self) -> Kind:
-        return "survival"

@@ -1,4 +1,4 @@
-"""LightGBM's scikit-learn estimators and native boosters, read from the booster's text form."""
+"""Read LightGBM's scikit-learn estimators and native boosters from the booster's text form."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 
 from spark_featimp.models.links import Exp, Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Kind
+from spark_featimp.models.model import ColumnSpec, Kind
 from spark_featimp.models.readers.boosters import BoosterModel, Objective
 from spark_featimp.models.readers.lightgbm_levels import StoredLevels
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
@@ -54,6 +54,8 @@ def _objective_of(original: Any, header: dict[str, str]) -> Objective:
 
 
 class LightGBMModel(BoosterModel):
+    """Reads a LightGBM estimator or native booster."""
+
     def __init__(self, original: Any) -> None:
         is_native = isinstance(original, lightgbm.Booster)
         self._booster = original if is_native else original.booster_
@@ -64,18 +66,19 @@ class LightGBMModel(BoosterModel):
         self.n_inputs = len(names)
         self.names = None if names == [f"Column_{i}" for i in range(len(names))] else names
         # Under a custom objective LGBMClassifier returns margins, and version 4.3 garbles two.
-        self._asks_classifier = (
+        self._uses_classifier = (
             isinstance(original, lightgbm.LGBMClassifier)
             and self._objective.name != "custom"
             and self._objective.n_margins != 2
         )
-        self.predicts_labels = self._asks_classifier
+        self.predicts_labels = self._uses_classifier
         self.specs_need_rows = bool(self._booster.pandas_categorical)
         if self.has_probability and "average_output" in self._header:
             self.has_decision = False  # its decision values sum the trees that it averages
 
     @property
     def _divisor(self) -> int:
+        """What the sum of trees is divided by: the rounds of a random forest, or else 1."""
         if "average_output" not in self._header:
             return 1
         return max(self._booster.best_iteration, 0) or self._booster.current_iteration()
@@ -92,12 +95,11 @@ class LightGBMModel(BoosterModel):
     def linked(self, matrix: Matrix) -> np.ndarray:
         if not isinstance(self.original, lightgbm.LGBMClassifier):
             return self.predict(matrix)
-        ask = self.original.predict_proba if self._asks_classifier else self._booster.predict
-        return np.asarray(ask(matrix, **self._options))
+        predict = self.original.predict_proba if self._uses_classifier else self._booster.predict
+        return np.asarray(predict(matrix, **self._options))
 
     def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        numbers = dict.fromkeys(range(self.n_inputs), NUMBER)
-        return numbers | self._stored_levels.column_specs(sample)
+        return super().column_specs(sample) | self._stored_levels.column_specs(sample)
 
     @property
     def _stored_levels(self) -> StoredLevels:
@@ -129,7 +131,10 @@ class LightGBMModel(BoosterModel):
 
 
 def _tree(dump: dict[str, str], output: int, zero_is_missing: set[int]) -> Tree:
-    """Splits come first, then leaves. Adds to `zero_is_missing` the columns where it is so."""
+    """Read one tree, numbering its splits first and then its leaves.
+
+    The columns in which it takes zero as missing are added to `zero_is_missing`.
+    """
 
     def numbers(key: str, dtype: type = int) -> np.ndarray:
         return np.array(dump.get(key, "").split(), dtype)

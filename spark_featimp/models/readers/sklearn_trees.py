@@ -1,4 +1,4 @@
-"""scikit-learn's decision trees, forests and GradientBoosting, read from each `tree_`."""
+"""Read scikit-learn's decision trees, forests and GradientBoosting from each `tree_`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spark_featimp.models.links import Link, Sigmoid, Softmax
-from spark_featimp.models.model import NUMBER, ColumnSpec, Model
+from spark_featimp.models.model import NumericModel
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
 
@@ -27,17 +27,8 @@ def _tree(fitted: Any, value: np.ndarray, output: int = 0) -> Tree:
     )
 
 
-class NumericModel(Model):
-    """An estimator that takes numbers only."""
-
-    n_inputs: int
-
-    def column_specs(self, sample: Matrix | None) -> dict[int, ColumnSpec]:
-        return dict.fromkeys(range(self.n_inputs), NUMBER)
-
-
 class ForestModel(NumericModel):
-    """A forest, or a single tree as a forest of one."""
+    """Reads a scikit-learn forest, or a single tree as a forest of one."""
 
     @property
     def _members(self) -> list[Any]:
@@ -69,6 +60,8 @@ class ForestModel(NumericModel):
 
 
 class GradientBoostingModel(NumericModel):
+    """Reads a GradientBoostingClassifier or Regressor."""
+
     @property
     def link(self) -> Link:
         if self.classes is None:

@@ -1,4 +1,4 @@
-"""Models that start with a text vectoriser, and so take one column of documents, not a table."""
+"""Read models that start with a text vectoriser, and so take one column of documents."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spark_featimp.models.ancestry import base_names
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.structure import Matrix
 from spark_featimp.models.wrapper import Wrapper
@@ -17,7 +18,7 @@ def takes_text(step: Any) -> bool:
     """Tell whether a scikit-learn object hands its whole input to a text vectoriser."""
     if inspect.ismethod(step):
         return takes_text(step.__self__)
-    if any(base.__name__ == "_VectorizerMixin" for base in type(step).__mro__):
+    if "_VectorizerMixin" in base_names(step):
         return True
     if not type(step).__module__.startswith("sklearn") or hasattr(step, "n_features_in_"):
         return False
@@ -30,7 +31,10 @@ def takes_text(step: Any) -> bool:
 
 
 def _passes_text_on(step: Any) -> bool:
-    """A function that was fitted on a table has counted its columns; one on documents has not."""
+    """Tell whether a pipeline's step hands documents on as documents.
+
+    A function that was fitted on a table has counted its columns; one on documents has not.
+    """
     is_function = type(step).__name__ == "FunctionTransformer"
     return step in (None, "passthrough") or (is_function and not hasattr(step, "n_features_in_"))
 

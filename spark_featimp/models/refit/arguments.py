@@ -1,4 +1,4 @@
-"""The arguments of `fit` besides the features and labels: weights, queries and `fit_params`."""
+"""Supply the arguments of `fit` besides features and labels: weights, queries and `fit_params`."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ def per_row_names(fit_params: Mapping[str, Any], n_rows: int) -> list[str]:
 
 @dataclass
 class FitArguments:
-    """What each refit is given. Its methods take the training rows, with all of their columns."""
+    """Holds what each refit is given besides its features and labels.
+
+    Its methods take the training rows, with all of their columns.
+    """
 
     weight_col: str | None = None
     query_col: str | None = None
@@ -73,6 +76,7 @@ class FitArguments:
         return order[np.argsort(queries, kind="stable")]
 
     def weights(self, rows: pd.DataFrame) -> np.ndarray | None:
+        """Return the rows' weights from `weight_col` or from `fit_params`, if either has any."""
         if self.weight_col is not None:
             return as_numbers(rows[self.weight_col]).to_numpy()
         return next((v for k, v in self.per_row.items() if k.endswith("sample_weight")), None)
@@ -95,9 +99,10 @@ class FitArguments:
         queries = None
         if self.query_col is not None and any(name in takes for name in _QUERIES):
             queries, _ = pd.factorize(rows[self.query_col].iloc[order])
-            params[prefix + ("group" if "group" in takes else "group_id")] = (
-                np.bincount(queries) if "group" in takes else queries
-            )
+            if "group" in takes:
+                params[f"{prefix}group"] = np.bincount(queries)
+            else:
+                params[f"{prefix}group_id"] = queries
         if self.weight_col is None:
             return params
         weights = as_numbers(rows[self.weight_col]).to_numpy()[order]
@@ -111,6 +116,7 @@ class FitArguments:
         return params | weighted
 
     def _of_queries(self, weights: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        """Return one weight for each query, or raise if the weights vary within one."""
         of_queries = weights[np.unique(queries, return_index=True)[1]]
         if (of_queries[queries] != weights).any():
             raise DataError(
@@ -130,9 +136,8 @@ class FitArguments:
     ) -> Any:
         """Fit the copy on `features` and `labels`, which are in the order `order` of `rows`."""
         params = unfitted.fit_params | self.of_rows(unfitted.estimator, rows, order)
-        params |= {
-            k: deepcopy(v) for k, v in params.items() if _has_code(v)
-        }  # callbacks keep state
+        # Callbacks keep state, so each refit gets its own.
+        params |= {name: deepcopy(value) for name, value in params.items() if _has_code(value)}
         if unfitted.takes_text and features.shape[1] == 1:
             features = pd.Series(np.ravel(features), dtype=object)
         try:

@@ -1,4 +1,4 @@
-"""An unfitted copy of an estimator, to be trained as that was but without some of its columns."""
+"""Copy an estimator unfitted, to be trained as it was but without some of its columns."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 from spark_featimp.errors import ModelError
+from spark_featimp.models.ancestry import library_of
 from spark_featimp.models.readers.text import takes_text
-from spark_featimp.models.refit.boosters import BOOSTERS, Params
+from spark_featimp.models.refit.boosters import BOOSTERS, Params, Unfitted
 from spark_featimp.models.refit.narrowing import Inputs, names_seen_by
 
 _SEEDS = ("random_state", "random_seed", "seed")
@@ -18,6 +19,7 @@ _LISTS_OF_MEMBERS = ("estimators", "transformer_list")
 
 
 def check_has_fit(estimator: Any) -> None:
+    """Raise unless the estimator can be copied and fitted again as in scikit-learn."""
     if not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
         raise ModelError(
             f"Drop-column importance refits the model, and a {type(estimator).__name__} has no fit "
@@ -34,9 +36,10 @@ def step_prefix(name: str) -> str:
 
 
 class UnfittedCopy:
-    """Holds the copy as `estimator`, and the arguments for its `fit` as `fit_params`.
+    """Copies an estimator, unfitted and with its settings narrowed to the kept columns.
 
-    A fitted search gives its winner, so that a refit measures the features and not the search.
+    It holds the copy as `estimator`, and the arguments for its `fit` as `fit_params`. A fitted
+    search gives its winner, so that a refit measures the features and not the search.
     """
 
     def __init__(self, given: Any, inputs: Inputs, fit_params: Params) -> None:
@@ -46,6 +49,7 @@ class UnfittedCopy:
         self.estimator, self.fit_params = self._copy(given, inputs, fit_params, is_wrapped=False)
 
     def reseed(self, seed: int) -> None:
+        """Set every random seed among the copy's parameters, nested ones too."""
         seeds = [name for name in self.estimator.get_params() if name.split("__")[-1] in _SEEDS]
         if seeds:
             self.estimator.set_params(**dict.fromkeys(seeds, seed))
@@ -60,9 +64,7 @@ class UnfittedCopy:
                     "those steps to the data first, and pass the rest of the pipeline."
                 )
 
-    def _copy(
-        self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool
-    ) -> tuple[Any, Params]:
+    def _copy(self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool) -> Unfitted:
         from sklearn.base import clone
 
         if not hasattr(given, "get_params"):  # such as "passthrough"
@@ -78,23 +80,21 @@ class UnfittedCopy:
         if hasattr(given, "transformers"):
             return _cloned(given, transformers=self._transformers(given, inputs)), params
 
-        bases = ((base.__module__.partition(".")[0], base.__name__) for base in type(given).__mro__)
+        bases = ((library_of(base), base.__name__) for base in type(given).__mro__)
         booster = next((BOOSTERS[base] for base in bases if base in BOOSTERS), None)
         members, for_members = self._members(given, inputs, params)
         if members:
             estimator, params = _cloned(given, **members), for_members
         else:
-            estimator, params = (
-                booster(given, params, is_wrapped) if booster else (clone(given), params)
-            )
+            copied = booster(given, params, is_wrapped) if booster else (clone(given), params)
+            estimator, params = copied
             params = params | inputs.narrowed(params)
         if changes := inputs.narrowed(estimator.get_params(deep=False)):
             estimator.set_params(**changes)
         return estimator, params
 
-    def _pipeline(
-        self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool
-    ) -> tuple[Any, Params]:
+    def _pipeline(self, given: Any, inputs: Inputs, params: Params, is_wrapped: bool) -> Unfitted:
+        """Copy a pipeline step by step, handing each step its own columns and `fit` arguments."""
         of_steps = [inputs]
         for (_, step), (_, following) in pairwise(given.steps):
             of_steps.append(of_steps[-1].after(step, following))
@@ -113,6 +113,7 @@ class UnfittedCopy:
         return _cloned(given, steps=steps), routed
 
     def _transformers(self, given: Any, inputs: Inputs) -> list[tuple[str, Any, Any]]:
+        """Copy the steps of a ColumnTransformer, without those that have no column left."""
         kept = []
         for label, step, selector in given.transformers:
             selected = inputs.selected(selector)
@@ -154,6 +155,7 @@ def _as_fitted(wrapper: Any, name: str, params: Params) -> Any:
 
 
 def _check_learns_again(given: Any, inputs: Inputs) -> None:
+    """Raise if this part of a model is frozen or prefit, so that a refit would not change it."""
     own = vars(given)
     is_frozen = type(given).__name__ == "FrozenEstimator"
     if is_frozen and not (hasattr(given, "predict") or inputs.dropped):
@@ -168,7 +170,7 @@ def _check_learns_again(given: Any, inputs: Inputs) -> None:
 
 @dataclass
 class _Ready:
-    """A parameter that `clone` takes as it is."""
+    """Wraps a parameter, so that `clone` takes it as it is."""
 
     value: Any
 

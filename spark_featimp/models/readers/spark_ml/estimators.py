@@ -1,4 +1,4 @@
-"""The stage that predicts: what its output columns mean, and its trees or coefficients."""
+"""Read the stage that predicts: what its output columns mean, and its trees or coefficients."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from spark_featimp.models.readers.spark_ml import frames
 from spark_featimp.models.readers.spark_ml.saved_trees import read_trees
 from spark_featimp.models.readers.spark_ml.stages import Stage, inputs_of, kind_of, param, quoted
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
+from spark_featimp.models.wrapper import delegated
 from spark_featimp.storage import Location
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _STATE = ("toDebugString", "coefficientMatrix", "coefficients", "weights", "thet
 
 
 class Estimator(Model):
-    """Any fitted Spark ML predictor. It takes the assembled matrix."""
+    """Describes any fitted Spark ML predictor, whose input is the assembled matrix."""
 
     runs_in_spark = True
     precision: ClassVar[type] = np.float64
@@ -74,16 +75,17 @@ class Estimator(Model):
         return width if width > 0 else None
 
     def state(self) -> Any:
-        """Something that differs between two fits of one estimator."""
+        """Return something that differs between two fits of one estimator, for a fingerprint."""
         name = next((name for name in _STATE if hasattr(type(self.original), name)), "uid")
         return getattr(self.original, name)
 
     def _each_output(self, sql: str) -> list[str]:
+        """Fill in `sql` with the position of each class that is an output."""
         n_classes = len(self.classes or [])
         return [sql.format(i) for i in ([1] if n_classes == 2 else range(n_classes))]
 
     def responses(self) -> dict[Response, list[str]]:
-        """SQL for each output of each response, in the model's own order of classes."""
+        """Return SQL for each output of each response, in the model's own order of classes."""
         if self.classes is None:
             return {"prediction": ["predicted"], "raw": ["predicted"]}
         found: dict[Response, list[str]] = {"label": ["predicted"]}
@@ -100,7 +102,7 @@ class Estimator(Model):
         return f"{self.sum_of_both_classes(response)} - {own}" if self.is_mirrored else own
 
     def answers(self, transformed: DataFrame, carried: list[str]) -> DataFrame:
-        """The `carried` columns, and those that `frames.response_in` reads."""
+        """Select the `carried` columns, and the responses as `frames.response_in` reads them."""
         from pyspark.ml.functions import vector_to_array
         from pyspark.sql import functions as F
 
@@ -127,10 +129,10 @@ class Estimator(Model):
             return self.answers(transformed, [frames.POSITION])
 
         table = pa.table({"row": list(np.ascontiguousarray(matrix))})
-        return frames.response_in(frames.ask_on_driver(table, answers), response)
+        return frames.response_in(frames.transform_on_driver(table, answers), response)
 
     def _structure(self, width: int, **parts: Any) -> Structure:
-        """With the link, and with the thresholds that turn probabilities into labels."""
+        """Complete a structure with the link, and the thresholds that turn it into labels."""
         assert self.link is not None
         if self.classes is not None and len(self.classes) == 2:
             parts["cutoff"] = self._cutoff()
@@ -139,30 +141,30 @@ class Estimator(Model):
         return Structure(link=self.link, sources=np.arange(width), **parts)
 
     def _least_probability(self) -> float:
-        """Spark picks the class with the largest probability / threshold."""
+        """Return the probability above which a binary model picks its second class.
+
+        Spark picks the class with the largest probability / threshold.
+        """
         negative, positive = param(self.original, "thresholds") or (0.5, 0.5)
         return float(positive / (negative + positive))
 
     def _cutoff(self) -> float:
+        """Return the raw output above which a binary model picks its second class."""
         least = self._least_probability()
         return logit(least) / self.link.steepness if isinstance(self.link, Sigmoid) else least
 
 
 class Forest(Estimator):
-    """A random forest, or a single tree as a forest of one."""
+    """Reads a random forest, or a single tree as a forest of one."""
 
-    @property
-    def _has_votes(self) -> bool:
-        return self.classes is not None
+    _is_boosted = False
 
     def structure(self, sample: Matrix) -> Structure:
-        saved = read_trees(self.original, self.staging, with_votes=self._has_votes)
+        with_votes = self.classes is not None and not self._is_boosted
+        saved, n_levels = read_trees(self.original, self.staging, with_votes=with_votes)
         # As levels, so that a value such as 0.5 is outside them rather than truncated.
-        levels = {
-            column: pd.Index(np.arange(n_levels, dtype=float))
-            for column, n_levels in saved.n_levels.items()
-        }
-        trees, divisor = self._weighted(saved.trees)
+        levels = {column: pd.Index(np.arange(n, dtype=float)) for column, n in n_levels.items()}
+        trees, divisor = self._weighted(saved)
         return self._structure(
             sample.shape[1],
             trees=trees,
@@ -172,6 +174,7 @@ class Forest(Estimator):
         )
 
     def _weighted(self, trees: list[Any]) -> tuple[list[Any], int]:
+        """Return the trees with their final leaf values, and the divisor of their sum."""
         if len(self.classes or []) == 2:
             trees = [replace(tree, value=tree.value[:, 1:]) for tree in trees]
         return trees, len(trees)
@@ -187,9 +190,9 @@ class Forest(Estimator):
 
 
 class Boosted(Forest):
-    @property
-    def _has_votes(self) -> bool:
-        return False
+    """Reads gradient-boosted trees."""
+
+    _is_boosted = True
 
     @property
     def link(self) -> Link:
@@ -205,14 +208,17 @@ class Boosted(Forest):
 
 
 class Linear(Estimator):
-    """Linear regression, and the linear support vector machine."""
+    """Reads a linear regression or a linear support vector machine."""
+
+    _coefficients_name = "coefficients"
 
     @cached_property
     def _stored(self) -> Any:
-        return self.original.coefficients
+        """The coefficients as Spark holds them, fetched from the JVM once."""
+        return getattr(self.original, self._coefficients_name)
 
     def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
-        """Shapes (outputs, columns) and (outputs,)."""
+        """Return the weights, of shape (outputs, columns), and the intercepts, (outputs,)."""
         return self._stored.toArray()[None], np.array([self.original.intercept])
 
     def _cutoff(self) -> float:
@@ -230,9 +236,9 @@ class Linear(Estimator):
 
 
 class Logistic(Linear):
-    @cached_property
-    def _stored(self) -> Any:
-        return self.original.coefficientMatrix
+    """Reads a binomial or multinomial logistic regression."""
+
+    _coefficients_name = "coefficientMatrix"
 
     @property
     def link(self) -> Link:
@@ -253,14 +259,15 @@ class Logistic(Linear):
 
 
 class Generalized(Linear):
+    """Reads a generalised linear regression."""
+
     @property
     def link(self) -> Link | None:
         stage = self.original
         family = stage.getFamily().lower()
         if family == "tweedie":
-            return {0: Exp(), 1: Link()}.get(
-                param(stage, "linkPower", 1 - stage.getVariancePower())
-            )
+            power = param(stage, "linkPower", 1 - stage.getVariancePower())
+            return {0: Exp(), 1: Link()}.get(power)
         usual = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}.get(family, "")
         links = {"identity": Link(), "log": Exp(), "logit": Sigmoid()}
         return links.get(param(stage, "link", usual).lower())
@@ -280,9 +287,12 @@ class Generalized(Linear):
 
 
 class XGBoost(Estimator):
-    """A model of `xgboost.spark`, which holds an ordinary XGBoost estimator."""
+    """Reads a model of `xgboost.spark` through the ordinary XGBoost estimator that it holds."""
 
     precision = np.float32
+    width = delegated("_inner.n_inputs")
+    kind = delegated("_inner.kind")
+    link = delegated("_inner.link")
 
     def __init__(self, stage: Stage) -> None:
         from spark_featimp.models.readers.xgboost import XGBoostModel
@@ -292,18 +302,6 @@ class XGBoost(Estimator):
 
     def _n_classes(self) -> int:
         return len(self._inner.classes or [])
-
-    @property
-    def width(self) -> int | None:
-        return self._inner.n_inputs
-
-    @property
-    def kind(self) -> Kind:
-        return self._inner.kind
-
-    @property
-    def link(self) -> Link | None:
-        return self._inner.link
 
     def mirrored(self) -> Self:
         return super().mirrored().changed(_inner=self._inner.mirrored())
@@ -347,4 +345,5 @@ _READERS: dict[str, type[Estimator]] = {
 
 
 def read_estimator(stage: Stage) -> Estimator:
+    """Describe a predicting stage with the reader of its class, or else as a black box."""
     return _READERS.get(kind_of(stage), Estimator)(stage)

@@ -1,4 +1,4 @@
-"""Reading fitted feature stages into their NumPy steps."""
+"""Read fitted feature stages into their NumPy steps."""
 
 from __future__ import annotations
 
@@ -25,22 +25,21 @@ Types = Mapping[str, pa.DataType]
 
 
 def read_steps(graph: Graph, places: Mapping[str, int | range], types: Types) -> steps.Steps:
+    """Restate a pipeline's feature stages in NumPy, or raise `NoFastPath` for an unknown one."""
     unknown = [s for s in graph.before if kind_of(s) not in _READERS] + graph.opaque + graph.after
     if unknown:
         raise NoFastPath(f"the reader does not know its stage {kind_of(unknown[0])}")
-    made = [
-        (step, inputs, output)
-        for stage in graph.before
-        for step, (inputs, output) in zip(
-            _READERS[kind_of(stage)](stage, types), routes_of(stage), strict=True
-        )
-        if output in graph.needed
-    ]
+    made = []
+    for stage in graph.before:
+        of_stage = _READERS[kind_of(stage)](stage, types)
+        for step, (inputs, output) in zip(of_stage, routes_of(stage), strict=True):
+            if output in graph.needed:
+                made.append((step, inputs, output))
     return steps.Steps(places, [*made, (steps.Assemble(True), inputs_of(graph.last), "")])
 
 
 def label_numbers(labels: Sequence[str], kind: pa.DataType | None) -> list[Any] | None:
-    """The numbers that an indexer spelled as these labels, or None if they are not all numbers."""
+    """Return the numbers that an indexer spelled as these labels, or None if not all are."""
     for parse in (int, _single if kind == pa.float32() else float):
         try:
             return [parse(label) for label in labels]
@@ -64,9 +63,8 @@ def _string_indexer(stage: Stage, types: Types) -> list[steps.Step]:
         positions = {label: i for spelling in spellings for i, label in enumerate(spelling)}
         if "NaN" in labels and types.get(name) != pa.string():
             positions[None] = positions["NaN"]
-        made.append(
-            steps.Index({0: positions}, {0: len(labels)}, _keeps_invalid(stage), "StringIndexer")
-        )
+        step = steps.Index({0: positions}, {0: len(labels)}, _keeps_invalid(stage), "StringIndexer")
+        made.append(step)
     return made
 
 
@@ -82,7 +80,10 @@ def _one_hot(stage: Stage, types: Types) -> list[steps.Step]:
 
 
 def _imputer(stage: Stage, types: Types) -> list[steps.Step]:
-    """Spark casts the surrogate to the column's own type, so an integer column truncates it."""
+    """Read an imputer, casting each surrogate to its column's type as Spark does.
+
+    An integer column therefore truncates it.
+    """
     made: list[steps.Step] = []
     for name, surrogate in zip(inputs_of(stage), stage.surrogateDF.collect()[0], strict=True):
         cast = pa.scalar(surrogate).cast(types.get(name, pa.float64()), safe=False)
@@ -96,11 +97,12 @@ def _bucketizer(stage: Stage, types: Types) -> list[steps.Step]:
 
 
 def _over(top: float, spread: np.ndarray, at_zero: float = 0.0) -> np.ndarray:
+    """Return `top / spread`, with `at_zero` where the spread is zero."""
     return np.divide(top, spread, out=np.full(len(spread), at_zero), where=spread != 0)
 
 
 def _centring(centre: Any, spread: Any, centres: bool, scales: bool) -> list[steps.Step]:
-    shift = centre.toArray() * centres
+    shift = centre.toArray() if centres else np.zeros(len(centre))
     return [steps.Scale(shift, _over(1.0, spread.toArray()) if scales else np.ones(len(shift)))]
 
 

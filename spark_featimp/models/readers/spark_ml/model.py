@@ -1,4 +1,4 @@
-"""A fitted Spark ML model or pipeline, restated for its source columns."""
+"""Read a fitted Spark ML model or pipeline, restating it for its source columns."""
 
 from __future__ import annotations
 
@@ -10,23 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from spark_featimp.errors import DataError, ModelError
-from spark_featimp.models.model import ColumnSpec, Response
+from spark_featimp.errors import DataError
+from spark_featimp.models.model import ColumnSpec, Response, Vectors
 from spark_featimp.models.readers.spark_ml import frames
 from spark_featimp.models.readers.spark_ml.estimators import Estimator, read_estimator
 from spark_featimp.models.readers.spark_ml.features import read_steps
 from spark_featimp.models.readers.spark_ml.inputs import Sources
-from spark_featimp.models.readers.spark_ml.stages import (
-    Graph,
-    Stage,
-    indexer_labels,
-    inputs_of,
-    kind_of,
-    outputs_of,
-)
+from spark_featimp.models.readers.spark_ml.stages import Graph, Stage, inputs_of
 from spark_featimp.models.readers.spark_ml.steps import Steps
 from spark_featimp.models.structure import Impurity, Matrix, NoFastPath, Structure
-from spark_featimp.models.wrapper import Wrapper
+from spark_featimp.models.wrapper import Wrapper, credited_to_sources
 from spark_featimp.storage import Location
 
 if TYPE_CHECKING:
@@ -36,7 +29,10 @@ _ODD_VALUES = {"missing": np.nan, "zero": 0.0, "infinite": np.inf, "unseen": np.
 
 
 class SparkModel(Wrapper):
+    """Reads a fitted Spark ML model, pipeline or search, restated for its source columns."""
+
     runs_in_spark = True
+    takes_frame = True
     inner: Estimator
 
     def __init__(self, original: Stage) -> None:
@@ -54,9 +50,7 @@ class SparkModel(Wrapper):
     def _with_sources(self, sources: Sources) -> Self:
         return self.changed(sources=sources, names=sources.names, n_inputs=sources.n_inputs)
 
-    def bind_schema(
-        self, vectors: Mapping[str, list[str]] | None, staging: Location | None
-    ) -> Self:
+    def bind_schema(self, vectors: Vectors | None, staging: Location | None) -> Self:
         staged = self.around(self.inner.changed(staging=staging))
         return staged._with_sources(Sources(self.graph, self.inner.width, vectors))
 
@@ -81,12 +75,9 @@ class SparkModel(Wrapper):
     def description(self) -> str:
         return f"{self.inner.description} pipeline" if self.graph.before else self.inner.description
 
-    @property
-    def takes_frame(self) -> bool:
-        return True
-
     @cached_property
     def _steps_or_reason(self) -> Steps | str:
+        """The feature stages in NumPy, or the reason why they cannot be restated."""
         try:
             return read_steps(self.graph, self.sources.places, self.sources.spark_types)
         except NoFastPath as reason:
@@ -104,16 +95,15 @@ class SparkModel(Wrapper):
             return specs
         self._column_sources()
         refusing = {kind: self._steps.refusing(value) for kind, value in _ODD_VALUES.items()}
-        refusing["infinite"] |= {
-            i for i, kind in enumerate(self.sources.feed.types) if pa.types.is_integer(kind)
-        }
+        types = enumerate(self.sources.feed.types)
+        refusing["infinite"] |= {i for i, kind in types if pa.types.is_integer(kind)}
         return {
             i: replace(spec, refuses=frozenset(kind for kind in refusing if i in refusing[kind]))
             for i, spec in specs.items()
         }
 
     def _column_sources(self) -> np.ndarray:
-        """For each column of the estimator's matrix, the position of the input behind it."""
+        """Return the position of the input behind each column of the estimator's matrix."""
         try:
             sources = self._steps.sources()
         except (IndexError, ValueError):
@@ -138,14 +128,10 @@ class SparkModel(Wrapper):
 
     def impurity(self) -> Impurity:
         inner = self.inner.impurity()
-        try:
-            sources = self._column_sources()[: inner.by_tree.shape[1]]
-        except NoFastPath as reason:
-            raise ModelError(
-                f"Impurity cannot be credited to this pipeline's source columns: {reason}. Use "
-                "permutation importance."
-            ) from None
-        return inner.summed_to(sources, self.n_inputs or 0)
+        width = inner.by_tree.shape[1]  # an offset may follow the features
+        return credited_to_sources(
+            inner, lambda: self._column_sources()[:width], self.n_inputs or 0
+        )
 
     def fingerprint(self) -> str:
         import joblib
@@ -158,33 +144,22 @@ class SparkModel(Wrapper):
         return str(joblib.hash([settings, self.inner.state()]))
 
     def respond(self, matrix: Matrix, response: Response) -> np.ndarray:
-        """One `transform` gives all responses, so the last rows' answers are kept."""
+        """Transform the rows in Spark, and return one response.
+
+        One `transform` gives all responses, so the answers for the last rows are kept.
+        """
         table = self.sources.feed.table(matrix)
         last = self._last_call
         if not last or not last["rows"].equals(table):
             if not isinstance(self._steps_or_reason, str):
                 self._steps(matrix)  # names the column at fault, where Spark would not
             answers = partial(self.answers, carried=[frames.POSITION])
-            last.update(answers=frames.ask_on_driver(table, answers), rows=table)
+            last.update(answers=frames.transform_on_driver(table, answers), rows=table)
         answer = frames.response_in(last["answers"], response)
         return answer if response == "label" else answer.astype(self.inner.precision)
 
     def answers(self, rows: DataFrame, carried: list[str]) -> DataFrame:
         """Transform rows that have the columns of `sources.feed`, keeping the `carried` ones."""
-        from pyspark.sql import functions as F
-
         rows = rows.select(*carried, *self.sources.feed.source_columns())
-        present = set(self.sources.places)
-        for stage in [*self.graph.before, self.inner.original]:
-            # A stage of several columns insists on those that the estimator never sees, too.
-            for name in [] if self.graph.opaque else set(inputs_of(stage)) - present:
-                rows = rows.withColumn(name, F.lit(_harmless_value(stage, name)))
-            rows = stage.transform(rows)
-            present.update(inputs_of(stage), outputs_of(stage))
-        for stage in self.graph.after:
-            rows = stage.transform(rows)
-        return self.inner.answers(rows, carried)
-
-
-def _harmless_value(stage: Stage, column: str) -> Any:
-    return indexer_labels(stage)[column][0] if kind_of(stage) == "StringIndexerModel" else 0.0
+        transformed = self.graph.transform(rows, self.sources.places, self.inner.original)
+        return self.inner.answers(transformed, carried)

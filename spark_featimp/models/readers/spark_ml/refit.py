@@ -1,4 +1,4 @@
-"""Copies of an unfitted Spark ML estimator that do without some of its source columns."""
+"""Fit copies of a Spark ML estimator that do without some of its source columns."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def fit_without(
     seed: int | None,
     train: DataFrame,
 ) -> Stage:
-    """`places` locates each source column among the inputs, of which `dropped` are left out."""
+    """Fit a copy of the estimator on `train`, without the inputs at the positions `dropped`.
+
+    `places` locates each source column among the inputs. A `seed` replaces every stage's own.
+    """
     from pyspark.ml import Pipeline
     from pyspark.sql import functions as F
 
@@ -43,28 +46,20 @@ def fit_without(
 
 
 def check_editable(estimator: Stage) -> None:
-    def check(stage: Stage) -> list[Stage]:
+    """Raise if the estimator has a stage whose parameters do not name its columns."""
+    for stage in _stages_in(estimator):
         if is_opaque(stage):
             raise ModelError(
                 f"Drop-column importance cannot take a column out of a {kind_of(stage)} stage. "
                 "Apply that stage to the data first, and pass the rest of the pipeline."
             )
-        return [stage]
-
-    _rebuilt(estimator, check)
 
 
 def weighted(estimator: Stage, column: str) -> Stage:
     """Return a copy whose last predicting stage is fitted with the weights in `column`."""
     from pyspark.ml import Pipeline
 
-    stages: list[Stage] = []
-
-    def note(stage: Stage) -> list[Stage]:
-        stages.append(stage)
-        return [stage]
-
-    _rebuilt(estimator, note)
+    stages = _stages_in(estimator)
     last = next((stage for stage in stages[::-1] if stage.hasParam("predictionCol")), stages[-1])
     if not last.hasParam("weightCol"):
         raise OptionError(
@@ -80,8 +75,20 @@ def weighted(estimator: Stage, column: str) -> Stage:
     return Pipeline(stages=_rebuilt(estimator, lambda one: [with_weights if one is last else one]))
 
 
+def _stages_in(estimator: Stage) -> list[Stage]:
+    """Return the stages inside nested pipelines and searches, in order."""
+    stages: list[Stage] = []
+
+    def note(stage: Stage) -> list[Stage]:
+        stages.append(stage)
+        return [stage]
+
+    _rebuilt(estimator, note)
+    return stages
+
+
 def _rebuilt(stage: Stage, edit: Callable[[Stage], list[Stage]]) -> list[Stage]:
-    """The stages that replace `stage`, with each one inside it edited."""
+    """Return the stages that replace `stage`, with each one inside it edited."""
     from pyspark.ml import Pipeline, PipelineModel
 
     if isinstance(stage, Pipeline | PipelineModel):
@@ -94,7 +101,10 @@ def _rebuilt(stage: Stage, edit: Callable[[Stage], list[Stage]]) -> list[Stage]:
 
 
 class _Editor:
-    """Sees the stages in order. Dropped columns are still made, but never reach the estimator."""
+    """Edits a pipeline's stages, in order, so that they do without some inputs.
+
+    Dropped columns are still made, but never reach the estimator.
+    """
 
     def __init__(
         self, places: Mapping[str, int | range], dropped: Collection[int], seed: int | None
@@ -115,11 +125,9 @@ class _Editor:
                 self.slicers.append(VectorSlicer(inputCol=name, outputCol=sliced, indices=kept))
 
     def edit(self, stage: Stage) -> list[Stage]:
-        changes: dict[str, object] = {}
-        if self._seed is not None:
-            changes |= {
-                name: self._seed for name in ("seed", "random_state") if stage.hasParam(name)
-            }
+        """Return the stages that replace `stage`, and note which of its outputs are lost."""
+        seeds = [name for name in ("seed", "random_state") if stage.hasParam(name)]
+        changes: dict[str, object] = {} if self._seed is None else dict.fromkeys(seeds, self._seed)
         routes = routes_of(stage)
         is_starved = self._gone.issuperset(inputs_of(stage))
         # A product lacks its meaning without one factor; other stages do without an input.
@@ -131,12 +139,11 @@ class _Editor:
         elif not lost:
             changes |= self._narrowed(stage)
         self._gone |= lost
-        return [
-            *first,
-            stage.copy({stage.getParam(name): value for name, value in changes.items()}),
-        ]
+        edited = stage.copy({stage.getParam(name): value for name, value in changes.items()})
+        return [*first, edited]
 
     def _narrowed(self, stage: Stage) -> dict[str, object]:
+        """Return the stage's column parameters, without lost columns and with sliced vectors."""
         changes: dict[str, object] = {}
         for name in _LISTS:
             if columns := param(stage, name):
@@ -151,7 +158,7 @@ class _Editor:
         return changes
 
     def _on_a_constant(self) -> list[Stage]:
-        """With nothing left to learn from, the best model is a constant."""
+        """Return a stage that makes a constant vector, for an estimator with no input left."""
         from pyspark.ml.feature import VectorAssembler
 
         self.needs_constant = True

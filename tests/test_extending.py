@@ -116,6 +116,21 @@ def test_a_registered_reader_can_take_an_offset(readers_restored):
     assert_allclose(result.table.query("feature == 'a'")["mean"], [expected])
 
 
+@pytest.mark.filterwarnings("error")
+def test_infinite_probes_of_a_linear_reader_raise_no_warning(readers_restored):
+    class Sum:
+        def predict(self, rows):
+            return rows.to_numpy() @ SLOPES
+
+    class SumReader(ScorecardReader):
+        def structure(self, sample):
+            sources, slopes = np.arange(3), np.array(SLOPES)[:, None]
+            return readers.Structure(np.zeros(1), readers.Link(), sources, coefficients=slopes)
+
+    sfi.register_reader(Sum, SumReader)
+    assert local.predictor_of(Sum(), X).path == "linear"
+
+
 def test_a_registered_reader_that_misreads_changes_no_answer(readers_restored):
     class Misreader(ScorecardReader):
         def structure(self, sample):

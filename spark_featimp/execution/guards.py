@@ -13,6 +13,7 @@ from spark_featimp.errors import FeatimpError
 from spark_featimp.methods.row_tables import Chunk
 from spark_featimp.models.batches import try_batches
 from spark_featimp.models.building import without_fast_path
+from spark_featimp.models.columns import rows_with_missing
 from spark_featimp.models.cross_checks import Reference, check_additivity, check_fast_path
 from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
@@ -136,8 +137,7 @@ class Guards:
         """Choose a few rows from all over `frame`, some with missing values, and conform them."""
         features = frame[self.predictor.features]
         most = min(_TRIAL_ROWS, _TRIAL_CELLS // features.shape[1])
-        is_missing = features.isna().to_numpy()
-        with_missing = is_missing.argmax(axis=0)[is_missing.any(axis=0)][: most // 2]
+        with_missing = rows_with_missing(features)[: most // 2]
         spaced = np.linspace(0, len(features) - 1, most).astype(int)
         return self._conformed(features.take(np.union1d(spaced, with_missing)))
 

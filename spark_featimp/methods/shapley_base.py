@@ -90,7 +90,11 @@ class ShapleyMethod(PerRowMethod):
         predictor, rows = context.predictor, background_rows(options, context)
         self._features, self._outputs = predictor.features, predictor.outputs
         sampled = self._plan_rows(options, context)
-        conformed = None if rows is None else predictor.conform(rows)
+        conformed = None
+        if rows is not None:
+            # Sampled values follow the order of the rows, which a file does not keep.
+            order = hash_rows(rows).argsort()
+            conformed = predictor.conform(rows.take(order).reset_index(drop=True))
         self._question = question = predictor.shap_question(conformed, **how)
         self.record = MethodRecord(
             path=predictor.path,

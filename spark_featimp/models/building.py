@@ -13,7 +13,7 @@ import pandas as pd
 
 from spark_featimp import limits
 from spark_featimp.errors import ModelError, OptionError
-from spark_featimp.models.columns import Column, conform
+from spark_featimp.models.columns import Column, conform, rows_with_missing
 from spark_featimp.models.fast_path import FastPath, mirrored
 from spark_featimp.models.model import Model
 from spark_featimp.models.predictor import Predictor
@@ -109,9 +109,8 @@ def _proven_fast_path(predictor: Predictor, real: pd.DataFrame) -> FastPath:
 
 def _telling_rows(sample: pd.DataFrame) -> pd.DataFrame:
     """Return the first rows, and one with a missing value in each column that has any."""
-    is_missing = sample.isna().to_numpy()
-    with_missing = is_missing.argmax(axis=0)[is_missing.any(axis=0)][:_REAL_ROWS]
-    rows = np.union1d(np.arange(min(_REAL_ROWS, len(sample))), with_missing)
+    first = np.arange(min(_REAL_ROWS, len(sample)))
+    rows = np.union1d(first, rows_with_missing(sample)[:_REAL_ROWS])
     return sample.iloc[rows].reset_index(drop=True)
 
 

@@ -162,6 +162,12 @@ def _takes_decimals(spec: ColumnSpec) -> bool:
     return spec.levels is not None and spec.levels.inferred_type == "decimal"
 
 
+def rows_with_missing(frame: pd.DataFrame) -> np.ndarray:
+    """Return the position of the first missing value of each column that has one."""
+    is_missing = frame.isna().to_numpy()
+    return is_missing.argmax(axis=0)[is_missing.any(axis=0)]
+
+
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
     """Return `frame` with these columns set, without copying the others as `assign` does."""
     if len(columns) > max(8, frame.shape[1] // 8):  # setting one takes time in the frame's width

@@ -46,7 +46,8 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
         except FeatimpError:
             rejected.add(kind)
         else:
-            _compare(path, expected, path.estimator_input(probe), f"{kind} values")
+            with np.errstate(invalid="ignore"):  # a sum of opposite infinities
+                _compare(path, expected, path.estimator_input(probe), f"{kind} values")
     if isinstance(path.core, TreeCore):
         _compare_at_thresholds(path, path.core.ensemble, real)
     if path.transform is not None:

@@ -144,6 +144,8 @@ def stored_tables(run):
                 for name in ("output", "feature", "feature_x", "feature_y")
                 if keys and name in table
             ]
+            if folder.name == "background":  # a set of rows, which come in their source's order
+                keys = list(table)
             tables[folder.name] = table.sort_values(keys, ignore_index=True) if keys else table
     return tables
 

@@ -52,6 +52,11 @@ def test_pairwise_interactions_are_exact_and_an_unused_column_gets_zero():
     assert_allclose(result.stacked("stderr"), 0, atol=1e-14)
 
 
+def test_the_order_of_the_background_changes_no_value():
+    forward, backward = (explained(network, X[:3], rows) for rows in (X[130:], X[130:][::-1]))
+    assert_array_equal(forward.stacked("shap"), backward.stacked("shap"))
+
+
 def test_a_rows_values_do_not_depend_on_its_batch():
     result = explained(network, X[:6], X[100:], tolerance=0.1)
     (some,) = result.method.chunks(result.block.take(np.array([4, 1])))

@@ -21,6 +21,7 @@ from spark_featimp.methods.refits.baseline_check import RESEEDED, BaselineCheck
 from spark_featimp.methods.refits.refit import Refit
 from spark_featimp.methods.refits.task import RefitTask, unfitted_copy
 from spark_featimp.methods.refits.training import Training
+from spark_featimp.models.ancestry import base_names
 from spark_featimp.models.building import build_predictor
 from spark_featimp.models.columns import NameFinder
 from spark_featimp.models.predictor import Predictor
@@ -96,7 +97,7 @@ class WorkerRefitter:
         check_has_fit(predictor.model.original)
         training = Training(context.read_table, options, context.roles)
         self._context, self._train, self._arguments = context, training.rows, training.arguments
-        if any(base.__name__ == "BaseSearchCV" for base in type(given).__mro__):
+        if "BaseSearchCV" in base_names(given):
             self._arguments.per_row.pop("groups", None)  # for its splits; its winner is refitted
         # What cannot be refitted is refused here, before any long work.
         unfitted = unfitted_copy(predictor, predictor.columns, self._arguments.fixed)

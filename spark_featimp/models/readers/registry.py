@@ -13,27 +13,27 @@ from spark_featimp.models.readers.text import TextModel, takes_text
 
 # (library, a base class of the object) -> "module.Reader". The object's nearest base wins.
 _READERS = {
-    ("sklearn", "Pipeline"): "pipeline.PipelineModel",
-    ("sklearn", "BaseSearchCV"): "wrappers.read_search",
-    ("sklearn", "FrozenEstimator"): "wrappers.read_frozen",
-    ("sklearn", "StackingClassifier"): "wrappers.StackModel",
-    ("sklearn", "BaseDecisionTree"): "sklearn_trees.ForestModel",
-    ("sklearn", "ForestClassifier"): "sklearn_trees.ForestModel",
-    ("sklearn", "ForestRegressor"): "sklearn_trees.ForestModel",
-    ("sklearn", "BaseGradientBoosting"): "sklearn_trees.GradientBoostingModel",
-    ("sklearn", "BaseHistGradientBoosting"): "hist_gradient_boosting.HistModel",
-    ("sklearn", "LinearModel"): "linear.LinearModel",
-    ("sklearn", "LinearClassifierMixin"): "linear.LinearModel",
-    ("sklearn", "BaseSGDRegressor"): "linear.LinearModel",
-    ("sklearn", "_GeneralizedLinearRegressor"): "linear.LinearModel",
-    ("xgboost", "XGBModel"): "xgboost.XGBoostModel",
-    ("xgboost", "Booster"): "xgboost.XGBoostModel",
-    ("lightgbm", "LGBMModel"): "lightgbm.LightGBMModel",
-    ("lightgbm", "Booster"): "lightgbm.LightGBMModel",
-    ("catboost", "CatBoost"): "catboost.CatBoostModel",
-    ("mlflow", "PyFuncModel"): "mlflow.read_pyfunc",
-    ("pyspark", "Transformer"): "spark_ml.SparkModel",
-    ("builtins", "method"): "wrappers.read_method",
+    ("sklearn", "Pipeline"): "pipeline:PipelineModel",
+    ("sklearn", "BaseSearchCV"): "wrappers:read_search",
+    ("sklearn", "FrozenEstimator"): "wrappers:read_frozen",
+    ("sklearn", "StackingClassifier"): "wrappers:StackModel",
+    ("sklearn", "BaseDecisionTree"): "sklearn_trees:ForestModel",
+    ("sklearn", "ForestClassifier"): "sklearn_trees:ForestModel",
+    ("sklearn", "ForestRegressor"): "sklearn_trees:ForestModel",
+    ("sklearn", "BaseGradientBoosting"): "sklearn_trees:GradientBoostingModel",
+    ("sklearn", "BaseHistGradientBoosting"): "hist_gradient_boosting:HistModel",
+    ("sklearn", "LinearModel"): "linear:LinearModel",
+    ("sklearn", "LinearClassifierMixin"): "linear:LinearModel",
+    ("sklearn", "BaseSGDRegressor"): "linear:LinearModel",
+    ("sklearn", "_GeneralizedLinearRegressor"): "linear:LinearModel",
+    ("xgboost", "XGBModel"): "xgboost:XGBoostModel",
+    ("xgboost", "Booster"): "xgboost:XGBoostModel",
+    ("lightgbm", "LGBMModel"): "lightgbm:LightGBMModel",
+    ("lightgbm", "Booster"): "lightgbm:LightGBMModel",
+    ("catboost", "CatBoost"): "catboost:CatBoostModel",
+    ("mlflow", "PyFuncModel"): "mlflow:read_pyfunc",
+    ("pyspark", "Transformer"): "spark_ml:SparkModel",
+    ("builtins", "method"): "wrappers:read_method",
 }
 PREDICTING = ("predict", "predict_proba", "decision_function")
 
@@ -73,7 +73,7 @@ def _reader_of(kind: type) -> Reader:
         is_foreign = all(library != known for known, _ in _READERS)
         if is_foreign and any(method in vars(base) for method in PREDICTING):
             break
-    return resolve_name(f"{__package__}.kinds.read_by_kind")
+    return resolve_name(f"{__package__}.kinds:read_by_kind")
 
 
 def is_fitted(original: Any) -> bool:

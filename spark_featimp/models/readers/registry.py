@@ -11,7 +11,7 @@ from spark_featimp.models.ancestry import library_of
 from spark_featimp.models.model import Model
 from spark_featimp.models.readers.text import TextModel, takes_text
 
-# (library, a base class of the object) -> "module.Reader". The object's nearest base wins.
+# (library, a base class of the object) -> "module:Reader". The object's nearest base wins.
 _READERS = {
     ("sklearn", "Pipeline"): "pipeline:PipelineModel",
     ("sklearn", "BaseSearchCV"): "wrappers:read_search",

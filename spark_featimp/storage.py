@@ -33,6 +33,10 @@ _OBJECT_STORES = ("s3", "gcs")
 _HOSTLESS_HDFS = re.compile(r"(?:hdfs|viewfs):/+(?:\?(?P<query>.*))?")
 _SPLIT_PASSWORD = re.compile(r"[^:]+://[^/?:@\[]*:(?!\d+[/?])[^/?@]*[/?].*@")
 _MLFLOW_ONLY = re.compile(r"dbfs:(//[^/]*)?/databricks/mlflow-(tracking|registry)/")
+SHARE_OUTPUT = (
+    "Set output to storage that the driver and all executors share, such as a Volume or an "
+    "s3:// path."
+)
 _DBFS_MOUNT = "/dbfs"
 _DBFS_FOLDERS = re.compile(r"/(mnt|FileStore|databricks-datasets|user/hive)(/|$)")
 
@@ -87,7 +91,7 @@ def _open_root(root: str) -> tuple[fs.FileSystem, str]:
 
 @dataclass(frozen=True, repr=False)
 class Location:
-    """Names a file or folder on any file system, and reads and writes it from the driver."""
+    """Names a file or folder on any file system, and reads and writes it without Spark."""
 
     uri: str
     """An absolute local path, or a URI of any other scheme. A URI's path is taken literally, as
@@ -140,7 +144,7 @@ class Location:
 
     @property
     def _is_on_dbfs(self) -> bool:
-        return self.uri.startswith(f"{_DBFS_MOUNT}/")
+        return f"{self.uri}/".startswith(f"{_DBFS_MOUNT}/")
 
     @property
     def name(self) -> str:
@@ -232,15 +236,28 @@ class Location:
         with self._errors("read"), self.open() as stream:
             return bytes(stream.read())
 
-    def _make_parent(self) -> None:
+    def make_folder(self) -> None:
+        """Create this folder and those above it, where the file system has folders."""
         if self._is_on_dbfs and not os.path.isdir(_DBFS_MOUNT):  # or it would go to the own disk
             raise SetupError(
-                f"The driver cannot write to {self.parent.for_spark}, since it has no /dbfs mount. "
+                f"The driver cannot write to {self.for_spark}, since it has no /dbfs mount. "
                 "Use a folder on a Volume."
             )
         # An object store needs no folders, and a mount may refuse to create one that it has.
-        if self._files.type_name not in _OBJECT_STORES and not self.parent.is_folder():
-            self._files.create_dir(self.parent._path)
+        if self._files.type_name not in _OBJECT_STORES and not self.is_folder():
+            with self._errors("write"):
+                self._files.create_dir(self._path)
+
+    @contextmanager
+    def created(self) -> Iterator[Any]:
+        """Open a new file as a binary stream to write to. Its folder must exist."""
+        with self._errors("write"), self._files.open_output_stream(self._path, None) as stream:
+            yield stream
+
+    def move_to(self, target: Location) -> None:
+        """Move a file into an existing folder of the same file system."""
+        with self._errors("move"):
+            self._files.move(self._path, target._path)
 
     def write_bytes(self, content: bytes | pa.Buffer) -> None:
         """Write the file, so that it appears whole or not at all."""
@@ -248,7 +265,7 @@ class Location:
         is_atomic = self._files.type_name in _OBJECT_STORES
         draft = self._path if is_atomic else (self.parent / f".{uuid.uuid4().hex}.tmp")._path
         with self._errors("write"):
-            self._make_parent()
+            self.parent.make_folder()
             with self._files.open_output_stream(draft, None) as stream:
                 stream.write(content)
             if not is_atomic:
@@ -283,8 +300,7 @@ class Location:
         if (found := self.count_rows()) != n_rows:
             raise SetupError(
                 f"{self} holds {found:,} rows, though {n_rows:,} were written, so the run is not "
-                "complete. Set output to storage that the driver and all executors share, such as "
-                "a Volume or an s3:// path."
+                f"complete. {SHARE_OUTPUT}"
             )
 
     def read_table(self, where: tuple[str, object] | None = None) -> pa.Table:
@@ -313,7 +329,7 @@ class Location:
                 (self / name).copy_to(target / name)
             return
         with self._errors("copy"):
-            target._make_parent()
+            target.parent.make_folder()
             systems = {"source_filesystem": self._files, "destination_filesystem": target._files}
             fs.copy_files(self._path, target._path, **systems)
 

@@ -48,6 +48,20 @@ def reference_data():
 
 
 @pytest.fixture
+def spark_writes(monkeypatch):
+    """As on storage that Spark reaches and its Python workers do not."""
+    monkeypatch.setattr("spark_featimp.spark.preflight._workers_reach", lambda *_: False)
+
+
+@pytest.fixture(params=["workers", "spark"])
+def writer(request):
+    """Each of the two writers of per-row tables."""
+    if request.param == "spark":
+        request.getfixturevalue("spark_writes")
+    return request.param
+
+
+@pytest.fixture
 def command():
     """Run `spark-featimp` in a process of its own. `cli.main` on the `spark` fixture is faster."""
 

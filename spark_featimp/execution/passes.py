@@ -18,6 +18,7 @@ from spark_featimp.methods.blocks import Aggregation, Block, Results
 from spark_featimp.methods.checksums import Checksums, with_seen
 from spark_featimp.methods.partials import Sample
 from spark_featimp.methods.profile import SeededRows
+from spark_featimp.methods.row_files import RowFiles
 from spark_featimp.methods.row_tables import Chunk, PerRowMethod, RowCodec, SampleKey
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.spark.engine import SparkEngine
@@ -75,23 +76,31 @@ class Passes:
         work, predictor = [Checksums(has_whole_rows=True)], self.guards.predictor
         self.confirm(self.plan.engine.run(self.dataset, work, "comparing the data", predictor)[0])
 
-    def compute(self, methods: Sequence[Method]) -> Iterator[str]:
-        """Finish the small tables of these methods, and yield each one's name when it is done."""
+    def compute(
+        self, methods: Sequence[Method], files: Mapping[str, RowFiles] | None = None
+    ) -> Iterator[Method]:
+        """Finish the small tables of these methods, and yield each method when it is done.
+
+        `files` are, by method, the per-row tables to write in the same passes.
+        """
         waiting = [method for method in methods if method.name not in self.finished]
         sharing = [method for method in waiting if isinstance(method, OnePassMethod)]
         for n_rows in dict.fromkeys(method.n_rows for method in sharing):
-            yield from self._shared_pass([one for one in sharing if one.n_rows == n_rows], n_rows)
+            on_these_rows = [method for method in sharing if method.n_rows == n_rows]
+            yield from self._shared_pass(on_these_rows, files or {})
         for method in waiting:
             if method not in sharing:
                 self.finished[method.name] = method.compute(self)
-                yield method.name
+                yield method
 
-    def _shared_pass(self, methods: list[OnePassMethod], n_rows: int) -> Iterator[str]:
+    def _shared_pass(
+        self, methods: list[OnePassMethod], files: Mapping[str, RowFiles]
+    ) -> Iterator[Method]:
         # The rows of a table that is only a sample ride back too, to spare it a pass.
-        large = self.plan.written_by_spark
+        large, n_rows = self.plan.written_by_executors, methods[0].n_rows
         sampled = [one for one in large if one in methods and one.table_rows < n_rows]
         checks = [Checksums(has_whole_rows=True), SeededRows(self.guards.wanted_rows, n_rows)]
-        work = [*checks, *map(self._drawing, sampled), *methods]
+        work = [*checks, *map(self._drawing, sampled), *(files.get(m.name, m) for m in methods)]
         title, guards = " + ".join(method.name for method in methods), self.guards
         seen, drawn, *results = self.plan.engine.run(
             self.dataset.sample(n_rows), work, title, guards.predictor, guards.reference
@@ -101,47 +110,78 @@ class Passes:
             self.guards = guards.verified_late(drawn["rows"].parts["rows"])
         self._stored_rows |= {one.name: results.pop(0)["rows"] for one in sampled}
         for method, of_method in zip(methods, results, strict=True):
+            if method.name in files:
+                files[method.name].publish(of_method)
             self._finish(method, of_method)
-            yield method.name
+            yield method
 
-    def write_rows(self, method: PerRowMethod, target: Location) -> None:
+    def row_files(self, method: PerRowMethod, target: Location, drafts: Location) -> RowFiles:
+        """Return the work of writing a per-row table, and of its summary if that is still to do."""
+        codec, with_summary = self._codec(method), method.name not in self.finished
+        schema, bound = self.plan.engine.file_schema(codec.schema()), self._stored_bound(method)
+        return RowFiles(
+            codec, schema, target, drafts, with_summary=with_summary, stored_bound=bound
+        )
+
+    def write_by_workers(self, method: PerRowMethod, files: RowFiles) -> None:
+        """Have the workers write a per-row table, in a pass of its own."""
+        if method.name not in self.finished:
+            list(self._shared_pass([method], {method.name: files}))
+            return
+        dataset, guards = self._stored_dataset(method), self.guards
+        files.seconds_per_row *= method.table_rows / dataset.n_rows
+        work = [Checksums(has_whole_rows=True), files]
+        seen, results = self.plan.engine.run(
+            dataset, work, method.name, guards.predictor, guards.reference
+        )
+        self.confirm(seen, dataset.n_rows)
+        files.publish(results)
+
+    def write_by_spark(self, method: PerRowMethod, target: Location) -> None:
         """Have Spark write a per-row table, and finish the method from it if it is still to do."""
-        with_summary = method.name not in self.finished
         work = self.row_work(method, is_checked_here=method.row_table.sample is not None)
-        summary = work.write(target, with_summary=with_summary)
+        work.write(target)
         try:
             target.require_rows(method.stored_length)
         except SetupError:
             self.read_again()  # the fault may be the input's, and not the storage's
             raise
-        if with_summary and summary is None:
-            summary = work.summarise_stored(target)
-        results, seen = summary or (None, {})
-        if results is not None:
+        is_finished = method.name in self.finished
+        results, seen = ({}, {}) if is_finished else work.summarise_stored(target)
+        if not is_finished:
             self.confirm(seen, method.n_rows)
         if set(seen) <= {"rows", "ids"} and not isinstance(work.dataset, MemoryDataset):
             self.read_again()  # these do not show which values were read
-        if results is not None:
+        if not is_finished:
             self._finish(method, results)
 
     def row_work(self, method: PerRowMethod, *, is_checked_here: bool = False) -> RowWork:
         """Return the `RowWork` by which Spark computes a per-row table."""
-        plan, guards, bound = self.plan, self.guards, None
-        dataset = self.dataset.sample(method.n_rows)
-        if 0 < method.table_rows < method.n_rows:
-            if method.name not in self._stored_rows:
-                work = [self._drawing(method)]
-                (drawn,) = plan.engine.run(dataset, work, "drawing rows", guards.predictor)
-                self._stored_rows[method.name] = drawn["rows"]
-            stored = self._stored_rows[method.name]
-            bound = stored.keys[-1]
-            dataset = dataset.subset(stored.parts["rows"]) if stored.parts else dataset
-        elif method.table_rows == 0:
-            bound = np.uint64(0)
+        engine, guards = self.plan.engine, self.guards
+        assert isinstance(engine, SparkEngine)
+        bound, dataset = self._stored_bound(method), self._stored_dataset(method)
         n_to_verify = 0 if is_checked_here else guards.left_to_workers()
-        assert isinstance(plan.engine, SparkEngine)  # only Spark holds per-row tables
         model = guards.predictor, guards.reference
-        return RowWork(plan.engine, dataset, self._codec(method), *model, bound, n_to_verify)
+        return RowWork(engine, dataset, self._codec(method), *model, bound, n_to_verify)
+
+    def _stored_bound(self, method: PerRowMethod) -> np.uint64 | None:
+        """Return the largest key of a row in a per-row table, unless that covers all rows."""
+        if method.table_rows >= method.n_rows:
+            return None
+        if method.table_rows == 0:
+            return np.uint64(0)
+        if method.name not in self._stored_rows:
+            dataset, work = self.dataset.sample(method.n_rows), [self._drawing(method)]
+            (drawn,) = self.plan.engine.run(dataset, work, "drawing rows", self.guards.predictor)
+            self._stored_rows[method.name] = drawn["rows"]
+        return np.uint64(self._stored_rows[method.name].keys[-1])
+
+    def _stored_dataset(self, method: PerRowMethod) -> Dataset:
+        """Return the rows to compute a per-row table from: only its own, if they are at hand."""
+        drawn = self._stored_rows.get(method.name)
+        if drawn and drawn.parts:
+            return self.dataset.subset(drawn.parts["rows"])
+        return self.dataset.sample(method.n_rows)
 
     def one_row(self, method: PerRowMethod, row_id: Any) -> pa.Table:
         """Compute one id's rows of a per-row table on the driver; none, if there is no such id."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,9 +41,20 @@ class Plan:
         return [method for method in self.methods if isinstance(method, PerRowMethod)]
 
     @property
-    def written_by_spark(self) -> list[PerRowMethod]:
+    def written_by_executors(self) -> list[PerRowMethod]:
         """Those whose stored table is more than the sample that the driver holds."""
         return [method for method in self.row_methods if method.sample_rows < method.table_rows]
+
+    def estimated_seconds(self, methods: Iterable[Method]) -> float:
+        """Estimate how long these methods' passes take. Refits are not counted."""
+        by_rows: dict[int, list[OnePassMethod]] = {}
+        for method in methods:
+            if isinstance(method, OnePassMethod):
+                by_rows.setdefault(method.n_rows, []).append(method)
+        return sum(
+            estimated_seconds(replace(self.dataset, n_rows=n_rows), sharing, self.engine.n_cores)
+            for n_rows, sharing in by_rows.items()
+        )
 
     def __str__(self) -> str:
         record, cores = self.record, self.engine.n_cores
@@ -54,10 +65,8 @@ class Plan:
         if record.why_not_fast:
             lines.append(f"No fast path: {record.why_not_fast}.")
         for method in self.methods:
-            cost = method.cost
-            if isinstance(method, OnePassMethod):
-                rows = replace(self.dataset, n_rows=method.n_rows)
-                cost = duration(estimated_seconds(rows, [method], cores))
+            seconds = self.estimated_seconds([method])
+            cost = duration(seconds) if seconds else method.cost or "no work"
             lines.append(f"  {method.name:<21} path: {method.record.path:<22} {cost}")
             lines += [f"      note: {note}" for note in method.record.sampling]
         return "\n".join(lines)

@@ -23,7 +23,6 @@ from spark_featimp.options import RunOptions, as_list
 from spark_featimp.parsing import parse
 from spark_featimp.runs import FinishedRun, StoredRun, new_run_id
 from spark_featimp.spark.engine import SparkEngine
-from spark_featimp.spark.preflight import check_output
 from spark_featimp.storage import Location, PathLike
 from spark_featimp.tables import RunRecord
 
@@ -63,7 +62,6 @@ class PlannedRun:
     def __init__(self, plan: Plan, engine: SparkEngine) -> None:
         self.plan, self._engine, self._passes = plan, engine, Passes(plan)
         self._run = FinishedRun(plan.record, plan.backgrounds)
-        self._reached: set[Location] = set()
         self.is_computed = False
 
     @property
@@ -113,9 +111,8 @@ class PlannedRun:
 
     def check_output(self, output: Location) -> None:
         """Refuse an output that executors have to write in, but cannot."""
-        if self.plan.written_by_spark and output not in self._reached:
-            check_output(self._engine.spark, output)
-            self._reached.add(output)
+        if self.plan.written_by_executors:
+            self._engine.workers_write_in(output)
 
     def _row_method(self, name: str) -> PerRowMethod:
         for method in self.plan.row_methods:

@@ -13,6 +13,7 @@ from spark_featimp.data.dataset import MemoryDataset
 from spark_featimp.data.typed_tables import to_table
 from spark_featimp.errors import OptionError, Problems
 from spark_featimp.execution.backgrounds import read_background
+from spark_featimp.execution.estimate import refuse_long_default
 from spark_featimp.execution.guards import Guards
 from spark_featimp.execution.inputs import DataReader
 from spark_featimp.execution.model import open_model
@@ -109,7 +110,7 @@ def prepare(
         options=described(msgspec.structs.replace(run, methods=asked)) | described({"data": data}),
         unseen=profile.unseen,
     )
-    return Plan(
+    plan = Plan(
         options=run,
         engine=engine,
         dataset=dataset,
@@ -123,6 +124,9 @@ def prepare(
         },
         checksums=checksums,
     )
+    if not named:
+        refuse_long_default(plan)
+    return plan
 
 
 def check_options(chosen: Chosen, run: RunOptions) -> None:

@@ -8,10 +8,14 @@ import msgspec
 import pyarrow as pa
 
 from spark_featimp.execution.advice import advise
+from spark_featimp.execution.estimate import state_estimate
 from spark_featimp.execution.passes import Passes
 from spark_featimp.execution.plan import Plan
 from spark_featimp.execution.sink import FolderSink
+from spark_featimp.methods.base import Method
 from spark_featimp.methods.importance import IMPORTANCE, error_notes
+from spark_featimp.methods.row_files import RowFiles
+from spark_featimp.methods.row_tables import PerRowMethod
 from spark_featimp.runs import FinishedRun
 from spark_featimp.tables import RunRecord
 
@@ -27,6 +31,7 @@ def execute(
     """
     passes = passes or Passes(plan)
     if sink is None:
+        state_estimate(plan, [one for one in plan.methods if one.name not in passes.finished])
         with plan.engine.staging_in(None):
             list(passes.compute(plan.methods))
             return _conclude(plan, plan.record, passes)
@@ -52,21 +57,46 @@ def with_fingerprint(record: RunRecord, plan: Plan) -> RunRecord:
 
 
 def _write(plan: Plan, sink: FolderSink, passes: Passes) -> None:
-    # A table of all rows holds its summary too, so those methods skip the shared pass.
-    whole = [method for method in plan.written_by_spark if method.table_rows == method.n_rows]
-    for name in passes.compute([method for method in plan.methods if method not in whole]):
-        sink.save(name, passes.finished[name], passes.checksums)
+    """Finish each method and store its per-row table, with a checkpoint after each step."""
+    waiting = [method for method in plan.written_by_executors if not _is_stored(method, sink)]
+    for method in waiting:
+        (sink.folder / method.row_table.name).delete()  # whatever an interrupted attempt left
+    state_estimate(plan, [m for m in plan.methods if m in waiting or m.name not in passes.finished])
+    by_workers = bool(waiting) and plan.engine.workers_write_in(sink.folder.parent)
+
+    def files_of(method: PerRowMethod) -> RowFiles:
+        name = method.row_table.name
+        return passes.row_files(method, sink.folder / name, sink.drafts(name))
+
+    def save(method: Method, *, with_table: bool) -> None:
+        sink.save(method.name, passes.finished[method.name], passes.checksums)
+        if with_table and method.row_table:
+            sink.save(method.row_table.name, {}, passes.checksums)
+
+    # A table of all rows gives its method's summary too. On a fast path, reading the rows is much
+    # of the cost, so one pass serves all methods. A slow model gains more from a checkpoint.
+    whole = [m for m in waiting if m.table_rows == m.n_rows and m.name not in passes.finished]
+    sharing = whole if by_workers and plan.guards.predictor.fast is not None else []
+    first = [method for method in plan.methods if method in sharing or method not in whole]
+    for finished in passes.compute(first, {method.name: files_of(method) for method in sharing}):
+        save(finished, with_table=finished in sharing)
+    for method in waiting:
+        if method not in sharing:
+            if by_workers:
+                passes.write_by_workers(method, files_of(method))
+            else:
+                passes.write_by_spark(method, sink.folder / method.row_table.name)
+            save(method, with_table=True)
     for method in plan.row_methods:
         table = method.row_table
-        target = sink.folder / table.name
-        if method in plan.written_by_spark:
-            if not (sink.has(table.name) and target.count_rows() == method.stored_length):
-                target.delete()  # whatever an interrupted attempt left
-                passes.write_rows(method, target)
-                sink.save(method.name, passes.finished[method.name], passes.checksums)
-                sink.save(table.name, {}, passes.checksums)
-        elif method.table_rows and table.sample:
-            target.write_table(passes.finished[method.name][table.sample])
+        if method not in plan.written_by_executors and method.table_rows and table.sample:
+            (sink.folder / table.name).write_table(passes.finished[method.name][table.sample])
+
+
+def _is_stored(method: PerRowMethod, sink: FolderSink) -> bool:
+    """Tell whether an earlier attempt has stored all of a per-row table."""
+    name = method.row_table.name
+    return sink.has(name) and (sink.folder / name).count_rows() == method.stored_length
 
 
 def _conclude(plan: Plan, record: RunRecord, passes: Passes) -> FinishedRun:

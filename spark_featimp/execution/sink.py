@@ -17,6 +17,7 @@ from spark_featimp.tables import RunRecord, Tables
 from spark_featimp.version import __version__
 
 _STAGING, _IDENTITY, _DONE, _STAGED = "_staging", "identity.json", "done.json", "staged"
+_DRAFTS = "drafts"
 
 
 class FolderSink:
@@ -66,6 +67,13 @@ class FolderSink:
     def has(self, step: str) -> bool:
         """Tell whether this or an earlier attempt has finished a step."""
         return (self.staging / step).is_folder() and (self.staging / step / _DONE).exists()
+
+    def drafts(self, table: str) -> Location:
+        """Return an empty folder for the workers' files of a table, until they are published."""
+        folder = self.staging / _DRAFTS / table
+        folder.delete()
+        folder.make_folder()
+        return folder
 
     def note_staging(self, folder_name: str) -> None:
         """Note where files are staged. If the driver is killed, the next attempt deletes them."""

@@ -66,8 +66,8 @@ class Method:
     """For a method that writes `importance`: whether that measures score, or the model's use."""
 
     record: MethodRecord
-    cost: str = "no work"
-    """How long `compute` takes, in words."""
+    cost: str | None = None
+    """How long `compute` takes, in words, if it does work that no pass's estimate covers."""
 
     def __init__(self, options: Any, context: PlanContext) -> None:
         raise NotImplementedError

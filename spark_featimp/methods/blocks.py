@@ -95,6 +95,13 @@ class Block:
         frame, ids = self.frame.iloc[rows], self.ids.iloc[rows]
         return replace(self, frame=frame, ids=ids, is_only=False, part=0, n_parts=1, wire=None)
 
+    def up_to(self, bound: np.uint64 | None) -> Block:
+        """Keep the rows whose keys do not exceed `bound`, if there is one."""
+        if bound is None:
+            return self
+        kept = self.take(np.flatnonzero(self.keys <= bound))
+        return replace(kept, part=self.part, n_parts=self.n_parts)
+
     def batches(self, most_rows: int) -> Iterator[Block]:
         """Yield this part's share of the rows in even slices. Each row falls to one task only."""
         first, last = (len(self) * part // self.n_parts for part in (self.part, self.part + 1))

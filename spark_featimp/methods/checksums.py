@@ -26,17 +26,13 @@ class Checksums(Aggregation):
     """Whether the pass has every column and the ids, so that their pairing can be digested too."""
 
     @staticmethod
-    def of_ids(block: Block) -> Partials:
-        """Digest a whole block's ids as Spark did when it found them distinct."""
-        if block.wire is not None and ID_HASH in block.wire and block.scope == block.part == 0:
-            yield from Checksums.of_id_hashes(block.wire[ID_HASH])
-
-    @staticmethod
     def of_id_hashes(hashes: Any) -> Partials:
+        """Digest ids as Spark did when it found them distinct."""
         yield "ids", Reduced(np.asarray(hashes).sum(dtype=np.int64))
 
     def run(self, block: Block) -> Partials:
-        yield from self.of_ids(block)
+        if block.wire is not None and ID_HASH in block.wire and block.scope == block.part == 0:
+            yield from self.of_id_hashes(block.wire[ID_HASH])
         for batch in block.batches(len(block)):
             yield "rows", Reduced(len(batch))
             whole = np.zeros(len(batch), np.uint64)

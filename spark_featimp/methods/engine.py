@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.data.sources import PandasSource, Source
@@ -56,6 +57,17 @@ class Engine:
 
     def check_workers(self, model: Model) -> None:
         """Refuse workers that lack what the model needs."""
+
+    def workers_write_in(self, output: Location) -> bool:
+        """Tell whether the workers write per-row tables under `output`, or else Spark's writer.
+
+        It refuses an output that neither reaches.
+        """
+        return True
+
+    def file_schema(self, schema: pa.Schema) -> pa.Schema:
+        """Return the schema under which workers write a table of these columns."""
+        return schema
 
     def spark_training(self, data: Any, max_samples: float | None, run: RunOptions) -> Any:
         """Open rows to fit a Spark ML estimator on, as a `SparkTraining`."""

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
@@ -32,6 +33,7 @@ from spark_featimp.spark.progress import progress
 from spark_featimp.spark.session import get_session
 from spark_featimp.spark.shipping import Shipment, Shipper
 from spark_featimp.spark.training import SparkTraining
+from spark_featimp.spark.wire_types import spark_schema
 from spark_featimp.spark.worker import (
     PACKETS,
     Consumer,
@@ -48,6 +50,7 @@ from spark_featimp.storage import Location
 _DRIVER_MERGE_BYTES = 120_000_000
 _BUCKET_BYTES = 30_000_000
 _MERGE_ORDER = ("block", "source", "position")
+_SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
 _SECONDS_PER_CELL = 5e-8  # to pass through a UDF
 
 
@@ -57,6 +60,7 @@ class SparkEngine(Engine):
     def __init__(self, data: Any, staging_dir: Location | None) -> None:
         self._data, self.staging_dir = data, staging_dir
         self.shipper = Shipper(lambda: self.spark, staging_dir)
+        self._workers_write: dict[Location, bool] = {}
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -74,6 +78,15 @@ class SparkEngine(Engine):
 
     def check_workers(self, model: Model) -> None:
         preflight.check_workers(self.spark, model)
+
+    def workers_write_in(self, output: Location) -> bool:
+        if output not in self._workers_write:
+            self._workers_write[output] = preflight.check_output(self.spark, output)
+        return self._workers_write[output]
+
+    def file_schema(self, schema: pa.Schema) -> pa.Schema:
+        # As Spark's writer does, so that its reader finds the types that Parquet has no name for.
+        return schema.with_metadata({_SPARK_SCHEMA: spark_schema(schema).json()})
 
     def spark_training(self, data: Any, max_samples: float | None, run: RunOptions) -> Any:
         return SparkTraining(self.open(data, {}, wants_vectors=False), max_samples, run)

@@ -102,7 +102,8 @@ def shuffle_into_blocks(
         counts.append(count)
 
     cores, n_blocks = n_cores(dataset.spark), sum(counts)
-    n_parts = math.ceil(max(cores, seconds / (4 * _TASK_SECONDS)) / n_blocks)
+    # Each part is a copy of its block in the shuffle, so blocks are split only to fill idle cores.
+    n_parts = math.ceil(cores / n_blocks)
     is_lopsided = n_blocks * n_parts < 3 * cores and n_blocks * n_parts % cores
     units = Units(
         tuple(counts), min(most_parts, n_parts + bool(is_lopsided and seconds > 2 * n_blocks))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import lru_cache
 from inspect import signature
-from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
@@ -30,14 +29,6 @@ def is_local(spark: SparkSession) -> bool:
 def broadcast(spark: SparkSession, value: Any) -> Any | None:
     """Broadcast a value. Returns None on Spark Connect, which has no broadcast variables."""
     return None if is_connect(spark) else spark.sparkContext.broadcast(value)
-
-
-def accumulator(spark: SparkSession, zero: Any, add: Callable[[Any, Any], Any]) -> Any | None:
-    """Make a variable that tasks add to beside their output. Returns None on Spark Connect."""
-    if is_connect(spark):
-        return None
-    rule: Any = SimpleNamespace(zero=lambda value: type(value)(), addInPlace=add)
-    return spark.sparkContext.accumulator(zero, rule)
 
 
 def n_cores(spark: SparkSession) -> int:

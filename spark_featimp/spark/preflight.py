@@ -21,7 +21,7 @@ from spark_featimp.models.readers.mlflow import folder_of
 from spark_featimp.spark.failures import spark_errors
 from spark_featimp.spark.platform import is_local, n_cores
 from spark_featimp.spark.progress import progress
-from spark_featimp.storage import Location, new_staging_name
+from spark_featimp.storage import SHARE_OUTPUT, Location, new_staging_name
 
 logger = logging.getLogger(__name__)
 
@@ -40,17 +40,48 @@ def check_workers(spark: SparkSession, model: Model) -> None:
         _check(spark, _ALWAYS | (set() if model.runs_in_spark else modules_of_model(model)))
 
 
-def check_output(spark: SparkSession, output: Location) -> None:
-    """Have every core write a row under `output`, and require that the driver finds them all.
+def check_output(spark: SparkSession, output: Location) -> bool:
+    """Require that executors can write under `output`, and tell whether their Python workers can.
 
-    It goes through Spark's own writer, as a per-row table does: a Python worker may lack the file
-    system, the credentials or the right to write.
+    A worker may lack the file system, the credentials or the right to write that Spark has.
     """
     output.refuse_workspace_files()
+    if _workers_reach(spark, output):
+        return True
+    _require_spark_to_reach(spark, output)
+    return False
+
+
+def _workers_reach(spark: SparkSession, output: Location) -> bool:
+    """Have a Python worker on every core write a file, and tell whether the driver finds all."""
+    if is_local(spark) and output.is_local:
+        return True
+    if str(output) != output.uri:  # it holds a secret, which must not travel with the job
+        return False
+    folder, n_tasks = output / new_staging_name(), n_cores(spark)
+
+    def write(batches: Any) -> Iterator[Any]:
+        for batch in batches:
+            with suppress(SetupError), (folder / str(batch["id"][0])).created() as stream:
+                stream.write(b"0")
+            yield batch
+
+    try:
+        folder.make_folder()
+        with progress(spark, "checking the output"):
+            spark.range(0, n_tasks, 1, n_tasks).mapInPandas(write, "id long").collect()
+        return len(folder.children()) == n_tasks
+    finally:
+        with suppress(SetupError):  # which would hide the reason
+            folder.delete()
+
+
+def _require_spark_to_reach(spark: SparkSession, output: Location) -> None:
+    """Have Spark's writer store a row from every core, and require that the driver finds all."""
     folder, n_tasks = output / new_staging_name(), n_cores(spark)
     remedy = (
-        "Set output to storage that the driver and all executors share, such as a Volume or an "
-        "s3:// path. A relative path, or one on the driver's own disk, works only in local mode."
+        f"{SHARE_OUTPUT} A relative path, or one on the driver's own disk, works only in local "
+        "mode."
     )
     try:
         with (

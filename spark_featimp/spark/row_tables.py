@@ -1,11 +1,10 @@
-"""Computing and writing a per-row table, and getting its summary without computing it again."""
+"""A per-row table as a Spark DataFrame: lazy, or for Spark's writer where workers cannot write."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,40 +17,18 @@ from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results
 from spark_featimp.methods.checksums import ID_HASH, Checksums
 from spark_featimp.methods.engine import estimated_seconds
 from spark_featimp.methods.partials import key_bound, merge_into
-from spark_featimp.methods.row_tables import Chunk, RowCodec
+from spark_featimp.methods.row_tables import RowCodec
 from spark_featimp.models.cross_checks import Reference, check_fast_path
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.spark import partitioning
 from spark_featimp.spark.engine import SparkEngine
-from spark_featimp.spark.platform import accumulator
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.wire_types import spark_schema, to_wire_sql
 from spark_featimp.spark.worker import PACKETS, Packer, Task
 from spark_featimp.storage import Location
 
-_ACCUMULATED_BYTES = (
-    300_000_000  # they count towards Spark's limit on the size of a owner's results
-)
 _DICTIONARY = "parquet.enable.dictionary"
 _CELLS_PER_READ_TASK = 10_000_000
-
-
-@dataclass
-class _Summary:
-    """Partial results of the method (owner 0) and the checksums (owner 1), and whose they are."""
-
-    partials: dict[Any, Any] = field(default_factory=dict)
-    tasks: set[int] = field(default_factory=set)
-    """Each task is known by the digest of its rows, which needs no TaskContext."""
-
-    def add(self, owner: int, partials: Partials) -> None:
-        merge_into(self.partials, (((owner, key), partial) for key, partial in partials))
-
-    def include(self, other: _Summary) -> _Summary:
-        if self.tasks.isdisjoint(other.tasks):  # a task may run twice
-            merge_into(self.partials, other.partials.items())
-            self.tasks |= other.tasks
-        return self
 
 
 @dataclass(frozen=True)
@@ -68,30 +45,23 @@ class RowWork:
     n_to_verify: int
     """On how many rows the workers verify the fast path, where no sample returns to the driver."""
 
-    def table(self, summary: Any = None) -> DataFrame:
-        """Return the lazy table. Each task adds its part to the accumulator `summary`, if given."""
+    def table(
+        self,
+    ) -> DataFrame:
+        """Return the lazy table."""
         engine, dataset, method, cost = self.engine, self.dataset, self.codec.method, Aggregation()
         cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / dataset.n_rows
         rows, units = engine.partitioned(dataset, [cost])
         can_verify = self.n_to_verify > 0 and not self.predictor.runs_in_spark
         verified_bound = key_bound(self.n_to_verify, method.n_rows) if can_verify else None
-        consumer = partial(_batches, summary, verified_bound, self.stored_bound)
+        consumer = partial(_batches, verified_bound, self.stored_bound)
         task = engine.task(dataset, units, self.codec, self.predictor, self.reference)
         schema = spark_schema(self.codec.schema())
         return engine.map(dataset, rows, task, self.predictor, consumer, schema)
 
-    def write(self, folder: Location, *, with_summary: bool) -> list[Results] | None:
-        """Write the table. `with_summary` asks for the method's results and the checksums too.
-
-        They come back beside the rows where Spark has accumulators. Otherwise this returns None,
-        and `summarise_stored` gets them.
-        """
-        method, spark, summary = self.codec.method, self.engine.spark, None
-        n_tasks = max(self.engine.n_cores, self.dataset.n_rows // self.dataset.block_rows)
-        is_small = method.state_bytes * n_tasks <= _ACCUMULATED_BYTES
-        if with_summary and is_small and self.predictor.path != "transform":  # which runs twice
-            summary = accumulator(spark, _Summary(), _Summary.include)
-        writer = self.table(summary).write
+    def write(self, folder: Location) -> None:
+        """Have Spark's own writer store the table."""
+        method, spark, writer = self.codec.method, self.engine.spark, self.table().write
         stored = replace(self.dataset, n_rows=method.table_rows)
         with progress(spark, method.name, estimated_seconds(stored, [method], self.engine.n_cores)):
             # Trying a dictionary on columns of distinct doubles takes a quarter of the JVM's time.
@@ -99,13 +69,6 @@ class RowWork:
                 f"{_DICTIONARY}#{name}": True for name in [*method.row_table.labels, "segment"]
             }
             writer.options(**{_DICTIONARY: False}, **texts).parquet(folder.for_spark)
-        if summary is None:
-            return None
-        partials, summary.value = summary.value.partials, _Summary()  # pyspark never frees it
-        return [
-            {key: one.finish(key, found) for (owner, key), found in partials.items() if owner == i}
-            for i, one in enumerate([method, Checksums(has_whole_rows=True)])
-        ]
 
     def summarise_stored(self, folder: Location) -> list[Results]:
         """Return the method's results and the checksums, from the table that was just written."""
@@ -134,48 +97,35 @@ class RowWork:
 
 
 def _batches(
-    summary: Any,
     verified_bound: np.uint64 | None,
     stored_bound: np.uint64 | None,
     codec: RowCodec,
     blocks: Iterator[Block],
 ) -> Iterator[pa.RecordBatch]:
-    method, own = codec.method, _Summary()
-
-    def summarised(chunks: Iterable[Chunk], batch: Block) -> Iterator[Chunk]:
-        own.add(1, Checksums(has_whole_rows=True).run(batch))
-        summarise = method.summariser(batch)
-        for chunk in chunks:
-            own.add(0, summarise(chunk))
-            yield chunk
-
     for block in blocks:
-        own.add(1, Checksums.of_ids(block))
-        if verified_bound is not None and (is_drawn := block.keys <= verified_bound).any():
-            drawn = block.take(np.flatnonzero(is_drawn)).features
-            check_fast_path(block.predictor, drawn.reset_index(drop=True))
-        if stored_bound is not None:
-            stored = block.take(np.flatnonzero(block.keys <= stored_bound))
-            block = replace(stored, part=block.part, n_parts=block.n_parts)
-        for batch in block.batches(method.batch_rows):
-            chunks = summarised(method.chunks(batch), batch) if summary else method.chunks(batch)
-            yield from codec.batches(batch.ids, batch.frame, chunks)
-    if summary and (digest := own.partials.get((1, "pairing"))):
-        own.tasks.add(int(digest.value[0]))
-        summary.add(own)
+        if verified_bound is not None and len(drawn := block.up_to(verified_bound)):
+            check_fast_path(block.predictor, drawn.features.reset_index(drop=True))
+        for batch in block.up_to(stored_bound).batches(codec.method.batch_rows):
+            yield from codec.batches(batch.ids, batch.frame, codec.method.chunks(batch))
 
 
 def _summarise(task: Task, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Yield the partial results of the method (number 0) and of the checksums (number 1)."""
+    merged: Results = {}
+
+    def add(number: int, partials: Partials) -> None:
+        merge_into(merged, (((number, key), partial) for key, partial in partials))
+
     with task.opened() as (predictor, _, (codec, n_buckets)):
-        summary, first_labels = _Summary(), codec.method.chunk_labels[0]
+        first_labels = codec.method.chunk_labels[0]
         for batch in filter(len, batches):
             if ID_HASH in batch.schema.names:
-                summary.add(1, Checksums.of_id_hashes(batch[ID_HASH]))
+                add(1, Checksums.of_id_hashes(batch[ID_HASH]))
             for chunk, frame, ids in codec.chunks(batch):
                 block = Block(frame, ids, predictor, task.seed)
-                summary.add(0, codec.method.summariser(block)(chunk))
+                add(0, codec.method.summariser(block)(chunk))
                 if chunk.labels == first_labels:
                     values = replace(block, frame=frame[codec.value_fields])
-                    summary.add(1, Checksums(has_whole_rows=False).run(values))
-        packets = Packer(n_buckets).add_all(summary.partials.items())
+                    add(1, Checksums(has_whole_rows=False).run(values))
+        packets = Packer(n_buckets).add_all(merged.items())
         yield from (pa.RecordBatch.from_pandas(frame, preserve_index=False) for frame in packets)

@@ -14,10 +14,10 @@ import spark_featimp as sfi
 from spark_featimp import cli
 from spark_featimp.execution.planned_run import start
 from spark_featimp.execution.sink import FolderSink, check_resumable
+from spark_featimp.methods.row_files import RowFiles
 from spark_featimp.models.fingerprints import fingerprint_of
 from spark_featimp.options import RunOptions
 from spark_featimp.report import tracking
-from spark_featimp.spark import row_tables
 from spark_featimp.storage import Location
 from tests.cluster import scenarios
 
@@ -33,8 +33,8 @@ def resuming(folder):
     return FolderSink(Location.of(folder), resume=True)
 
 
-def write_then_interrupt(*args, write=row_tables.RowWork.write, **kwargs):
-    write(*args, **kwargs)
+def write_then_interrupt(*args, publish=RowFiles.publish):
+    publish(*args)
     raise KeyboardInterrupt
 
 
@@ -42,7 +42,7 @@ def write_then_interrupt(*args, write=row_tables.RowWork.write, **kwargs):
 def interrupted_once(spark, tmp_path_factory):
     output = tmp_path_factory.mktemp("interrupted")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(row_tables.RowWork, "write", write_then_interrupt)
+        patch.setattr(RowFiles, "publish", write_then_interrupt)
         planned(scenarios.rows()).write(output)
     return next(output.iterdir())
 

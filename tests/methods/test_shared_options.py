@@ -269,13 +269,10 @@ def test_explain_hands_its_options_on_and_says_which_method_ran_without(spark, t
         assert all(caveat in text for text in (repr(stored), stored._repr_html_(), page.read()))
 
 
-@pytest.mark.parametrize("read_back", [False, True], ids=["beside the rows", "read back"])
-def test_the_options_hold_for_tables_that_spark_writes(spark, monkeypatch, tmp_path, read_back):
+def test_the_options_hold_for_tables_that_executors_write(spark, monkeypatch, tmp_path, writer):
     monkeypatch.setattr("spark_featimp.data.dataset.MOST_BLOCK_ROWS", 50)
     monkeypatch.setattr("spark_featimp.methods.shap._MOST_SAMPLE_ROWS", 5)
     monkeypatch.setattr("spark_featimp.methods.dependence._MOST_SAMPLE_ROWS", 5)
-    if read_back:
-        monkeypatch.setattr("spark_featimp.spark.row_tables._ACCUMULATED_BYTES", 0)
     meaning = Meaning(TEST, is_weighted=True, has_offset=True)
     options = {"weight_col": "w", "offset_col": "offset", "by": "side", "max_samples": 120}
     methods = {"shap": None, "dependence": {"ice_rows": 20}}

@@ -23,7 +23,8 @@ from spark_featimp.execution.sink import FolderSink
 from spark_featimp.methods import shap as shap_method
 from spark_featimp.methods.blocks import Aggregation
 from spark_featimp.methods.partials import Reduced
-from spark_featimp.spark import engine, row_tables
+from spark_featimp.methods.row_files import RowFiles
+from spark_featimp.spark import engine, preflight
 from spark_featimp.spark.dataset import SparkDataset
 from spark_featimp.spark.preflight import modules_of
 from spark_featimp.storage import Location
@@ -153,7 +154,9 @@ def lose_a_file(monkeypatch, where):
     monkeypatch.setattr(DataFrameWriter, "parquet", parquet)
 
 
-def test_an_output_that_only_some_executors_share_is_refused_at_once(large, monkeypatch, tmp_path):
+def test_an_output_that_only_some_executors_share_is_refused_at_once(
+    large, spark_writes, monkeypatch, tmp_path
+):
     lose_a_file(monkeypatch, "_staging")
     monkeypatch.delattr(PlannedRun, "write")
     with pytest.raises(sfi.SetupError, match=r"wrote 2 files .* finds 1.*all executors share"):
@@ -162,7 +165,7 @@ def test_an_output_that_only_some_executors_share_is_refused_at_once(large, monk
 
 
 def test_an_output_that_only_the_driver_can_write_is_refused_if_spark_must(
-    large, monkeypatch, tmp_path
+    large, spark_writes, monkeypatch, tmp_path
 ):
     (tmp_path / "a file").touch()
     monkeypatch.setattr(Location, "for_spark", f"file:{tmp_path}/a file/out")
@@ -173,7 +176,9 @@ def test_an_output_that_only_the_driver_can_write_is_refused_if_spark_must(
     assert len(pd.read_parquet(f"{stored}/shap_values")) == 150
 
 
-def test_rows_lost_on_the_way_fail_the_run_and_resuming_writes_them(large, monkeypatch, tmp_path):
+def test_rows_lost_on_the_way_fail_the_run_and_resuming_writes_them(
+    large, spark_writes, monkeypatch, tmp_path
+):
     run = sfi.shap_values(TREE, ROWS).run
     with monkeypatch.context() as patch:
         lose_a_file(patch, "shap_values")
@@ -182,6 +187,33 @@ def test_rows_lost_on_the_way_fail_the_run_and_resuming_writes_them(large, monke
     assert_nothing_published(tmp_path)
     folder = run.write_to(FolderSink(Location.of(next(tmp_path.iterdir())), resume=True))
     assert len(pd.read_parquet(f"{folder}/shap_values")) == N_ROWS
+
+
+def test_a_workers_file_that_the_driver_misses_fails_the_run(large, monkeypatch, tmp_path):
+    def publish(files, results, honest=RowFiles.publish):
+        next(tmp_path.glob("*/_staging/drafts/shap_values/*")).unlink()
+        honest(files, results)
+
+    run = sfi.shap_values(TREE, ROWS).run
+    with monkeypatch.context() as patch:
+        patch.setattr(RowFiles, "publish", publish)
+        with pytest.raises(sfi.SetupError, match=r"does not find 1 of them.*all executors share"):
+            run.write(tmp_path)
+    assert_nothing_published(tmp_path)
+    folder = run.write_to(FolderSink(Location.of(next(tmp_path.iterdir())), resume=True))
+    assert len(pd.read_parquet(f"{folder}/shap_values")) == N_ROWS
+
+
+def test_workers_prove_that_they_reach_the_output(spark, monkeypatch, tmp_path):
+    monkeypatch.setattr(preflight, "is_local", lambda _: False)
+    assert preflight.check_output(spark, Location.of(tmp_path))
+    monkeypatch.setattr(Location, "make_folder", lambda _: None)  # as on a disk that they lack
+    assert not preflight.check_output(spark, Location.of(tmp_path))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_secret_in_the_output_is_not_sent_to_the_workers(spark):
+    assert not preflight._workers_reach(spark, Location.of("unknown://key:secret@bucket/runs"))
 
 
 def test_a_small_table_that_is_not_stored_fails_the_run(monkeypatch, tmp_path):
@@ -195,11 +227,11 @@ def test_a_small_table_that_is_not_stored_fails_the_run(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("first_pass", ["beside the rows", "read back", "dealt"])
 def test_ids_that_double_after_their_check_fail_the_run(
-    spark, large, monkeypatch, tmp_path, first_pass
+    spark, large, monkeypatch, tmp_path, first_pass, request
 ):
     file, rows = tmp_path / "rows.parquet", ROWS.assign(y=ROWS["x"])
     if first_pass == "read back":
-        monkeypatch.setattr(row_tables, "_ACCUMULATED_BYTES", 0)
+        request.getfixturevalue("spark_writes")
         rows["key"] = rows["key"].map("{:03}".format)
     plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
     rows.to_parquet(file, **plain)
@@ -220,8 +252,7 @@ def test_ids_that_double_after_their_check_fail_the_run(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["timestamp_seconds(id)", "CAST(id / 4 AS DECIMAL(9, 2))"])
-def test_unchanged_ids_of_other_types_pass_for_unchanged(spark, large, monkeypatch, tmp_path, key):
-    monkeypatch.setattr(row_tables, "_ACCUMULATED_BYTES", 0)
+def test_unchanged_ids_of_other_types_pass_for_unchanged(spark, large, writer, tmp_path, key):
     model = DecisionTreeRegressor().fit(ROWS[["x"]][:2], [[0, 1], [1, 0]])  # two rows for each id
     data = spark.range(300).selectExpr(f"{key} AS key", "double(id) AS x")
     result = sfi.shap_values(model, data, id_col="key")

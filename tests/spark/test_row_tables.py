@@ -10,16 +10,12 @@ from sklearn.linear_model import LinearRegression
 
 import spark_featimp as sfi
 from spark_featimp.data import dataset
-from spark_featimp.spark import row_tables
 
 
-@pytest.mark.parametrize("summary", ["beside the rows", "read back"])
-def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, summary):
+def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, writer):
     """For times under any dtype, and where all values that a task sees are null."""
     monkeypatch.setattr(dataset, "MOST_BLOCK_ROWS", 8)
     monkeypatch.setattr("spark_featimp.methods.shap._MOST_SAMPLE_ROWS", 5)
-    if summary == "read back":
-        monkeypatch.setattr(row_tables, "_ACCUMULATED_BYTES", 0)
     data = spark.range(20, numPartitions=2).selectExpr(
         "id AS `row.id`",
         "double(id) AS x",

@@ -200,6 +200,7 @@ def fitted(name, task):
     family = FAMILIES[name]
     X, signal = make_data(family.columns)
     y = make_target(signal, task, text_labels=family.text_labels)
+    np.random.seed(0)  # for steps without a seed of their own, such as a target encoder's folds
     return (family.regressor if task == "regression" else family.classifier)().fit(X, y), X, y
 
 

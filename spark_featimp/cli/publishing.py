@@ -68,6 +68,6 @@ def _pruning_cost(advice: Advice) -> str:
     if advice.score is None or advice.constant_score is None:
         return text
     return (
-        f"{text}\nThe model scores {advice.score:.4g} and a constant prediction "
-        f"{advice.constant_score:.4g}; greater is better."
+        f"{text}\nOn the {advice.n_rows:,} rows of that check, the model scores {advice.score:.4g} "
+        f"and a constant prediction {advice.constant_score:.4g}; greater is better."
     )

@@ -102,7 +102,7 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 
 
 def near_matches(name: str, known: Iterable[str]) -> str:
-    """A ` (did you mean ...?)` clause, or nothing when no known name is close."""
+    """Return a ` (did you mean ...?)` clause, or nothing when no known name is close."""
     by_folded = {other.casefold().strip(): other for other in known}
     close = difflib.get_close_matches(name.casefold().strip(), by_folded, n=3)
     return f" (did you mean {listing(by_folded[match] for match in close)}?)" if close else ""

@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from spark_featimp.errors import listing
+
 FORMAT_VERSION = 2
 
 TEXT, NUMBER, COUNT, FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
@@ -162,7 +164,7 @@ class RunRecord(msgspec.Struct, kw_only=True, frozen=True):
     def caveats(self) -> list[str]:
         """Return a sentence for each method that could not honour some of the run's options."""
         return [
-            f"Method {name} cannot honour {', '.join(made.not_honoured)}, and ran without."
+            f"Method {name} ran without {listing(made.not_honoured)}, which it cannot use."
             for name, made in self.methods.items()
             if made.not_honoured
         ]

@@ -70,7 +70,7 @@ class DependencePlots(Plots):
         matplotlib.axes.Axes
             The axes that it drew on.
         """
-        outputs = _outputs(self._run.record, output)
+        outputs = _outputs(self._run.record, output, segment)
         n_ice = ice_rows if len(outputs) == 1 else 0
         options = {"segment": segment, "ice_rows": n_ice, "most_categories": max_categories}
         curves = {name: self._curves.curve(feature, o, **options) for name, o in outputs.items()}
@@ -248,7 +248,7 @@ class AlePlots(Plots):
             The axes that it drew on.
         """
         effects, record = LocalEffects(self._run), self._run.record
-        outputs = _outputs(record, output)
+        outputs = _outputs(record, output, segment)
         curves = {name: effects.curve(feature, wanted, segment) for name, wanted in outputs.items()}
         if len(curves) > 1:
             unit = f"effect on {choices.shared_unit(record, effects.made.scale)}"
@@ -256,11 +256,11 @@ class AlePlots(Plots):
         return _draw(curves, in_segment("Accumulated local effects", segment), ax)
 
 
-def _outputs(record: RunRecord, output: Any) -> dict[str, Any]:
+def _outputs(record: RunRecord, output: Any, segment: Any) -> dict[str, Any]:
     """By legend entry, the output to draw. More outputs than colours need a choice."""
     if output is None and 1 < len(record.outputs) <= len(SERIES):
         return {name: name for name in record.outputs}
-    return {"all rows": output}
+    return {"all rows" if segment is None else "the segment's rows": output}
 
 
 def _draw(

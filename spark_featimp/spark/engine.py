@@ -33,7 +33,7 @@ from spark_featimp.spark.progress import progress
 from spark_featimp.spark.session import get_session
 from spark_featimp.spark.shipping import Shipment, Shipper
 from spark_featimp.spark.training import SparkTraining
-from spark_featimp.spark.wire_types import spark_schema
+from spark_featimp.spark.wire_types import as_spark_stores
 from spark_featimp.spark.worker import (
     PACKETS,
     Consumer,
@@ -50,7 +50,6 @@ from spark_featimp.storage import Location
 _DRIVER_MERGE_BYTES = 120_000_000
 _BUCKET_BYTES = 30_000_000
 _MERGE_ORDER = ("block", "source", "position")
-_SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
 _SECONDS_PER_CELL = 5e-8  # to pass through a UDF
 
 
@@ -85,8 +84,7 @@ class SparkEngine(Engine):
         return self._workers_write[output]
 
     def file_schema(self, schema: pa.Schema) -> pa.Schema:
-        # As Spark's writer does, so that its reader finds the types that Parquet has no name for.
-        return schema.with_metadata({_SPARK_SCHEMA: spark_schema(schema).json()})
+        return as_spark_stores(schema)
 
     def spark_training(self, data: Any, max_samples: float | None, run: RunOptions) -> Any:
         return SparkTraining(self.open(data, {}, wants_vectors=False), max_samples, run)

@@ -39,3 +39,18 @@ def from_wire_sql(field: Field, column: str) -> str:
 
 def _cast(column: str, arrow: pa.DataType) -> str:
     return f"CAST({column} AS {spark_type(arrow).simpleString()})"
+
+
+def as_spark_stores(schema: pa.Schema) -> pa.Schema:
+    """Return the schema of the Parquet files that Spark's own writer makes of these columns.
+
+    Parquet has no durations. Spark stores microseconds, and its own schema beside them.
+    """
+    metadata = {"org.apache.spark.sql.parquet.row.metadata": spark_schema(schema).json()}
+    return pa.schema([(field.name, _without_durations(field.type)) for field in schema], metadata)
+
+
+def _without_durations(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _without_durations(field.type)) for field in kind])
+    return pa.int64() if pa.types.is_duration(kind) else kind

@@ -289,7 +289,12 @@ def other_forms_of_scoring(model):
     yield {"own": None, "named": "r2"}
     yield several_scores
     yield {"passthrough": metrics.check_scoring(model)}
-    yield {"partial": metrics.make_scorer(partial(metrics.mean_pinball_loss, alpha=0.2))}
+    pinball = partial(metrics.mean_pinball_loss, alpha=0.2)
+    try:
+        repr(metrics.make_scorer(pinball))
+    except AttributeError:  # older scikit-learn takes only a function that has a name
+        pinball.__name__ = "pinball"
+    yield {"partial": metrics.make_scorer(pinball)}
 
 
 def test_any_form_of_scoring_that_scikit_learn_takes_gives_its_numbers():

@@ -263,7 +263,7 @@ def test_explain_hands_its_options_on_and_says_which_method_ran_without(spark, t
     assert result.permutation.table[["metric", "n_repeats"]].iloc[0].tolist() == ["neg_log_loss", 2]
     assert result.shap.background.n_rows == 7
     check_dependence(result.dependence.table, meaning, model, None)
-    caveat = "Method impurity cannot honour weight_col"
+    caveat = "Method impurity ran without"
     stored = sfi.load_results(tmp_path)
     with open(stored.report(), encoding="utf-8") as page:
         assert all(caveat in text for text in (repr(stored), stored._repr_html_(), page.read()))

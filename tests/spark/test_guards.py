@@ -131,9 +131,12 @@ def test_a_wrong_leaf_in_a_sample_that_rides_back_fails_the_run(large, monkeypat
         sfi.permutation_importance(model, rows.assign(y=rows["x"]), "y", n_repeats=1)
 
 
-def test_a_wrong_leaf_fails_shap_values_whether_stored_or_lazy(large, monkeypatch, tmp_path):
+def test_a_wrong_leaf_fails_shap_values_whether_stored_or_lazy(
+    large, monkeypatch, tmp_path, writer
+):
     result = sfi.shap_values(*faults.misread_tree(monkeypatch, N_ROWS))
-    with pytest.raises(sfi.ModelError, match="Base value plus SHAP values differs"):
+    caught = {"workers": "fast path disagreed", "spark": "Base value plus SHAP values differs"}
+    with pytest.raises(sfi.ModelError, match=caught[writer]):
         result.write(tmp_path)
     assert_nothing_published(tmp_path)
     with pytest.raises(Exception, match="fast path disagreed with the model"):

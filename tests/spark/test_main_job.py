@@ -141,7 +141,7 @@ def counted(folder):
     return note, lambda: sum(map(int, (folder / "count").read_text().split()))
 
 
-@pytest.mark.parametrize(("is_large", "most_reads"), [(False, 1), (True, 3)])
+@pytest.mark.parametrize(("is_large", "most_reads"), [(False, 1), (True, 2)])
 def test_explain_reads_the_features_no_more_often_than_it_must(
     model, table, tmp_path, request, is_large, most_reads
 ):

@@ -67,7 +67,7 @@ def test_drop_column_asks_for_the_estimator_of_a_logged_xgboost_model(spark, tmp
     mlflow.xgboost.save_model(model, tmp_path / "model", **QUICKLY)
     loaded, rows = sfi.load_model(tmp_path / "model"), X.assign(price=PRICE)
     with pytest.raises(sfi.ModelError, match="pass the estimator with its hyperparameters"):
-        sfi.drop_column_importance(loaded, rows, rows, "price")
+        sfi.drop_column_importance(loaded, rows, rows, "price", feature_cols=list(X))
 
 
 def test_a_three_level_name_is_looked_up_in_unity_catalog(monkeypatch):

@@ -35,6 +35,8 @@ def test_stored_values_are_the_datas_own(spark, tmp_path, monkeypatch, writer):
         dtypes={"clock": berlin, "day": berlin, "rare": "category", "level": "category"},
     )
     stored = pd.read_parquet(f"{result.write(tmp_path)}/shap_values").sort_values("row.id")
+    span = sfi.load_results(tmp_path).shap.values.first()["value"]["span"]
+    assert span == datetime.timedelta(seconds=90)
     same = {"clock": datetime.datetime(2024, 1, 1, 12), "day": datetime.date(2024, 1, 1)}
     same |= {"level": same["clock"], "span": 90_000_000}  # Spark stores microseconds
     assert list(stored["value"]) == [

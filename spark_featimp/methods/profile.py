@@ -48,7 +48,8 @@ class ColumnProfile:
             counts = (
                 Counter(found[found > 0].to_dict()) if (found > 0).sum() <= most_levels else None
             )
-        ends = [finite.min(), finite.max()] if is_ordered else []
+        ordered = finite if is_plain else pd.Series(finite)  # pandas 2's Arrow arrays have no `min`
+        ends = [ordered.min(), ordered.max()] if is_ordered else []
         return ColumnProfile(
             n_missing, len(values) - n_missing - len(finite), ends, counts, most_levels
         )

@@ -22,7 +22,8 @@ from spark_featimp.runs import FinishedRun
 def predictor_of(original, frame, *, targets=(), **options):
     """`options` are shared ones, such as feature_cols, classes and positive_class."""
     run = parse(RunOptions, {"label_col": list(targets), **options}, "the test")
-    return DataReader(run, Engine()).read_data(open_model(original, run), frame, {})[0]
+    predictor_for, rows = DataReader(run, Engine()).read_data(open_model(original, run), frame, {})
+    return predictor_for(rows)
 
 
 @dataclass

@@ -27,12 +27,11 @@ class Dataset(ABC):
 
     layout: Layout
     n_rows: int
+    """Rows in Spark count as one more than a block until `Engine.profile` has counted them."""
     block_rows: int
     seed: int
     frame_ids: pd.Index | None = None
     """All ids in row order, for a pandas frame whose index they are. Other rows go by id."""
-    id_digest: int | None = None
-    """Of the ids that Spark found distinct, until a digest of whole rows takes over from it."""
 
     @abstractmethod
     def head(self) -> pd.DataFrame:
@@ -49,10 +48,6 @@ class Dataset(ABC):
     @abstractmethod
     def find(self, row_id: Any) -> pd.DataFrame:
         """Return the row with this id, or no row, in wire form."""
-
-    def narrowed(self, names: list[str]) -> Dataset:
-        """Return rows for a pass that needs only these columns, and no ids."""
-        return self
 
     def row_order(self, ids: pd.Series) -> np.ndarray:
         """Return the positions that put these ids in row order."""

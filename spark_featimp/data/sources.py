@@ -29,6 +29,13 @@ class Request:
     """Those of `columns` that only weigh the rows."""
     reserved: Collection[str] = ()
     """The columns of result tables, which an index cannot lend its name to."""
+    id_name: str | None = None
+    """The run's name for `id_col`: the user's spelling, whatever a file's header has."""
+
+    @property
+    def id_title(self) -> str:
+        """The name of the id column in results and messages."""
+        return str(self.id_name or self.id_col)
 
 
 class Source:
@@ -41,7 +48,7 @@ class Source:
     """Those of `names` that are levels of a pandas index, and not columns."""
 
     def dataset(self, request: Request) -> Dataset:
-        """Count the rows, check their ids and settle the types of the requested columns."""
+        """Return the requested columns. Many rows in Spark still need `Engine.counted`."""
         raise NotImplementedError
 
 
@@ -77,7 +84,7 @@ class PandasSource(Source):
         else:
             check_ids(self._column(request.id_col), request.id_col)
             ids = plain_arrow(self._column(request.id_col), request.id_col, keep_decimals=True)
-            id_field = field_of(request.id_col, ids)
+            id_field = field_of(request.id_title, ids)
         layout = Layout(fields, id_field)
         wire = layout.to_wire(columns, ids)
         rows = MemoryDataset(layout, len(wire), request.block_rows, request.seed, wire=wire)

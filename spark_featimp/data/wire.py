@@ -1,14 +1,14 @@
-"""Carries columns across a pandas UDF unharmed. Their form on the way is called the *wire*.
+"""Carries columns between Spark and pandas unharmed. Their form on the way is called the *wire*.
 
-A UDF changes a column's dtype from batch to batch, corrupts large integers next to a null, and
-breaks on a name with a dot. So columns cross under positional names and in types that survive, and
-get their names and dtypes back on the other side.
+pandas changes a column's dtype from batch to batch and corrupts large integers next to a null, and
+Spark breaks on a name with a dot. So columns cross under positional names and in types that
+survive, and get their names and dtypes back on the other side.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,9 @@ INSTANT = pa.timestamp("us", "UTC")
 _TEXT_DTYPE = pd.Series(["text"]).dtype  # object, or str since pandas 3
 _TIME_UNIT = "ns" if pd.__version__.startswith("1.") else "us"
 _TIME_DTYPE = np.dtype(f"datetime64[{_TIME_UNIT}]")
+
+Flags = set[tuple[str, str]]
+"""Pairs of a column's name and a flag of its `Field` that is set: `has_nulls` or `is_huge`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +49,28 @@ class Field:
 
     @cached_property
     def wire(self) -> pa.DataType:
-        """The type in which the column crosses a UDF without loss."""
+        """The type in which the column enters pandas without loss."""
         if self.stored == INSTANT or (self.has_nulls and self.is_huge):
             return pa.string()
         return pa.float64() if self.has_nulls and pa.types.is_integer(self.stored) else self.stored
 
+    @property
+    def has_open_flags(self) -> bool:
+        """Whether further rows could change its dtype, by a null or a huge integer."""
+        if self.stored == pa.int64():
+            return not (self.has_nulls and self.is_huge)
+        is_whole = pa.types.is_integer(self.stored) or pa.types.is_boolean(self.stored)
+        return is_whole and not self.has_nulls
+
     def arrow_to_wire(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
         """Cast values from their stored type to their wire type."""
+        if values.type == self.wire:
+            return values
         return (values.cast(pa.int64()) if self.stored == INSTANT else values).cast(self.wire)
+
+    def arrow_from_wire(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Undo `arrow_to_wire`."""
+        return (values.cast(pa.int64()) if self.stored == INSTANT else values).cast(self.stored)
 
     def to_arrow(self, values: pd.Series) -> pa.Array:
         """Convert values that `restore` gave back to their stored type."""
@@ -204,16 +221,43 @@ class Layout:
         named = zip([*self.wire_names.values(), ID], [*self.fields, self.id], strict=True)
         return pa.schema((name, field.wire) for name, field in named)
 
-    def to_wire(self, columns: Mapping[str, Any], ids: Any) -> pd.DataFrame:
+    def flags_of(self, columns: Mapping[str, pa.ChunkedArray]) -> Flags:
+        """Return the flags that these values show, of those that can change a dtype."""
+        seen = [field_of(n, own) for n, own in columns.items() if self.by_name[n].has_open_flags]
+        return {
+            (f.name, flag) for f in seen for flag in ("has_nulls", "is_huge") if getattr(f, flag)
+        }
+
+    def with_flags(self, flags: Flags) -> Layout:
+        """Return this layout for rows that show these flags too."""
+        fields = dict(self.by_name)
+        new = [(name, flag) for name, flag in flags if not getattr(fields[name], flag)]
+        for name, flag in new:
+            fields[name] = replace(fields[name], **{flag: True})  # type: ignore[arg-type]
+        return Layout(list(fields.values()), self.id) if new else self
+
+    def has_dtypes_of(self, other: Layout) -> bool:
+        """Tell whether another layout of the same columns gives them the same dtypes."""
+        pairs = zip(self.fields, other.fields, strict=True)
+        return all((a.wire, a._wanted) == (b.wire, b._wanted) for a, b in pairs)
+
+    def to_wire(self, columns: Mapping[str, Any], ids: Any = None) -> pd.DataFrame:
         """Build a frame in wire form from Arrow arrays in their stored types, given by name."""
         arrays = {
-            self.wire_names[name]: self.by_name[name].arrow_to_wire(values)
-            for name, values in columns.items()
+            wire_name: self.by_name[name].arrow_to_wire(columns[name])
+            for name, wire_name in self.wire_names.items()
+            if name in columns
         }
-        return pa.table(arrays | {ID: self.id.arrow_to_wire(ids)}).to_pandas()
+        if ids is not None:
+            arrays[ID] = self.id.arrow_to_wire(ids)
+        return pa.table(arrays).to_pandas()
 
     def restore(self, wire: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
         """Return the columns that `wire` has, in their own names and dtypes, and the row ids."""
+        return self.restore_columns(wire), self.id.restore(wire[ID])
+
+    def restore_columns(self, wire: pd.DataFrame) -> pd.DataFrame:
+        """Return the same columns, for rows that need have no ids."""
         fields = {
             name: field
             for field, name in zip(self.fields, self.wire_names.values(), strict=True)
@@ -227,4 +271,4 @@ class Layout:
         }
         frame = with_columns(frame, changed)
         frame.columns = pd.Index([field.name for field in fields.values()])
-        return frame, self.id.restore(wire[ID])
+        return frame

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -34,8 +34,8 @@ class DataReader:
 
     def read_data(
         self, model: Model, data: Any, others: Mapping[str, str]
-    ) -> tuple[Predictor, Dataset, pd.DataFrame]:
-        """Return the model's predictor, the run's rows, and the first of them."""
+    ) -> tuple[Callable[[Dataset], Predictor], Dataset]:
+        """Return a function that builds the predictor on the first rows, and the run's rows."""
         run, labels, problems = self._run, as_list(self._run.label_col), Problems()
         source = self._open(model, data, "data", others, as_list(run.feature_cols))
         finder, found = NameFinder(source.names), {}
@@ -62,16 +62,18 @@ class DataReader:
         wanted |= {name: found[name] for name in others}
         n_rows = block_rows(len(wanted) or 1, max(len(model.classes or []), len(labels)))
         request = self._request(wanted, found.get(run.id_col or ""), n_rows)
-        dataset = source.dataset(replace(request, weights=weights))
-        layout = dataset.layout
-        if run.id_col is not None:  # as the user spells it, whatever a file's header has
-            dataset = replace(
-                dataset, layout=replace(layout, id=replace(layout.id, name=run.id_col))
+        dataset = source.dataset(replace(request, weights=weights, id_name=run.id_col))
+
+        def predictor_for(rows: Dataset) -> Predictor:
+            types = {
+                column.model_name: rows.layout.by_name[column.name].stored for column in columns
+            }
+            predictor = build_predictor(
+                model.bind_types(types), columns, rows.head(), targets=labels
             )
-        model = model.bind_types({c.model_name: layout.by_name[c.name].stored for c in columns})
-        head = dataset.head()
-        predictor = build_predictor(model, columns, head, targets=labels)
-        return predictor.with_offset(run.offset_col), dataset, head
+            return predictor.with_offset(run.offset_col)
+
+        return predictor_for, dataset
 
     def read_table(
         self, predictor: Predictor, data: Any, where: str, others: Mapping[str, str]
@@ -83,7 +85,8 @@ class DataReader:
             named = dict.fromkeys(predictor.features, "the model") | dict(others)
             wanted = {name: finder.require(name, option) for name, option in named.items()}
             id_col = finder.find(id_col) if others and id_col else None
-            return source.dataset(self._request(wanted, id_col, block_rows(len(wanted))))
+            request = self._request(wanted, id_col, block_rows(len(wanted)))
+            return self._engine.counted(source.dataset(request))
         except (DataError, LimitError) as error:
             raise type(error)(f"In {where}: {error}") from error
 

@@ -15,7 +15,7 @@ from spark_featimp.errors import SetupError
 from spark_featimp.execution.plan import Plan
 from spark_featimp.methods.base import Method, OnePassMethod
 from spark_featimp.methods.blocks import Aggregation, Block, Results
-from spark_featimp.methods.checksums import Checksums, with_seen
+from spark_featimp.methods.checksums import Checksums, seen_in, with_seen
 from spark_featimp.methods.partials import Sample
 from spark_featimp.methods.profile import SeededRows
 from spark_featimp.methods.row_files import RowFiles
@@ -32,17 +32,12 @@ class Passes:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.guards, self.checksums = plan, plan.guards, plan.checksums
+        self.dataset = plan.dataset
         self.finished: dict[str, Tables] = {}
         """By method, its small tables."""
         self.ranking: Any = None
         """What `advise` returned, once it has run."""
         self._stored_rows: dict[str, Sample] = {}
-
-    @property
-    def dataset(self) -> Dataset:
-        """The run's rows. Once whole ones have been digested, that covers their ids at no cost."""
-        dataset = self.plan.dataset
-        return replace(dataset, id_digest=None) if "pairing" in self.checksums else dataset
 
     def run(
         self,
@@ -56,12 +51,12 @@ class Passes:
         guards = self.guards
         if predictor is not None and predictor is not guards.predictor and guards.reference:
             guards = replace(guards, predictor=predictor).tried_on(guards.reference.rows)
-        work = [aggregation] if dataset else [aggregation, Checksums(has_whole_rows=True)]
+        work = [aggregation] if dataset else [aggregation, Checksums()]
         results, *seen = self.plan.engine.run(
             dataset or self.dataset, work, title, guards.predictor, guards.reference
         )
         for checksums in seen:
-            self.confirm(checksums)
+            self.confirm(seen_in(checksums))
         return results
 
     def confirm(self, seen: Mapping[str, int], n_rows: int | None = None) -> None:
@@ -73,8 +68,9 @@ class Passes:
 
     def read_again(self) -> None:
         """Make a pass for the checksums alone, and confirm them."""
-        work, predictor = [Checksums(has_whole_rows=True)], self.guards.predictor
-        self.confirm(self.plan.engine.run(self.dataset, work, "comparing the data", predictor)[0])
+        work, predictor = [Checksums()], self.guards.predictor
+        (seen,) = self.plan.engine.run(self.dataset, work, "comparing the data", predictor)
+        self.confirm(seen_in(seen))
 
     def compute(
         self, methods: Sequence[Method], files: Mapping[str, RowFiles] | None = None
@@ -99,13 +95,13 @@ class Passes:
         # The rows of a table that is only a sample ride back too, to spare it a pass.
         large, n_rows = self.plan.written_by_executors, methods[0].n_rows
         sampled = [one for one in large if one in methods and one.table_rows < n_rows]
-        checks = [Checksums(has_whole_rows=True), SeededRows(self.guards.wanted_rows, n_rows)]
+        checks = [Checksums(), SeededRows(self.guards.wanted_rows, n_rows)]
         work = [*checks, *map(self._drawing, sampled), *(files.get(m.name, m) for m in methods)]
         title, guards = " + ".join(method.name for method in methods), self.guards
         seen, drawn, *results = self.plan.engine.run(
             self.dataset.sample(n_rows), work, title, guards.predictor, guards.reference
         )
-        self.confirm(seen, n_rows)
+        self.confirm(seen_in(seen), n_rows)
         if drawn:
             self.guards = guards.verified_late(drawn["rows"].parts["rows"])
         self._stored_rows |= {one.name: results.pop(0)["rows"] for one in sampled}
@@ -130,11 +126,11 @@ class Passes:
             return
         dataset, guards = self._stored_dataset(method), self.guards
         files.seconds_per_row *= method.table_rows / dataset.n_rows
-        work = [Checksums(has_whole_rows=True), files]
+        work = [Checksums(), files]
         seen, results = self.plan.engine.run(
             dataset, work, method.name, guards.predictor, guards.reference
         )
-        self.confirm(seen, dataset.n_rows)
+        self.confirm(seen_in(seen), dataset.n_rows)
         files.publish(results)
 
     def write_by_spark(self, method: PerRowMethod, target: Location) -> None:
@@ -146,13 +142,13 @@ class Passes:
         except SetupError:
             self.read_again()  # the fault may be the input's, and not the storage's
             raise
-        is_finished = method.name in self.finished
-        results, seen = ({}, {}) if is_finished else work.summarise_stored(target)
-        if not is_finished:
+        results, seen = None, {}  # type: ignore[var-annotated]
+        if method.name not in self.finished:
+            results, seen = work.summarise_stored(target)
             self.confirm(seen, method.n_rows)
         if set(seen) <= {"rows", "ids"} and not isinstance(work.dataset, MemoryDataset):
             self.read_again()  # these do not show which values were read
-        if not is_finished:
+        if results is not None:
             self._finish(method, results)
 
     def row_work(self, method: PerRowMethod, *, is_checked_here: bool = False) -> RowWork:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from spark_featimp.data.dataset import MemoryDataset
+from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.data.typed_tables import to_table
 from spark_featimp.errors import OptionError, Problems
 from spark_featimp.execution.backgrounds import read_background
@@ -27,6 +27,7 @@ from spark_featimp.methods.metrics.scorers import named_scorers
 from spark_featimp.methods.registry import METHODS, Chosen, chosen_methods, options_of
 from spark_featimp.methods.row_tables import carried_columns
 from spark_featimp.methods.shapley_base import BackgroundOptions, background_rows
+from spark_featimp.models.predictor import Predictor
 from spark_featimp.options import ABOUT_THE_ROWS, RunOptions, given_options
 from spark_featimp.tables import background_table_name
 
@@ -43,7 +44,7 @@ def prepare(
     has_ranking: bool = False,
     problems: Problems | None = None,
 ) -> Plan:
-    """Check a run and plan its methods. This reads the data only to count and to profile it.
+    """Check a run and plan its methods. This makes only the first pass over the data.
 
     `problems` that the caller has found already are raised together with those found here.
     """
@@ -58,14 +59,10 @@ def prepare(
         reader, fitted = DataReader(run, engine), given
         for method, options in {} if problems.found else named.items():
             fitted = method.fitted_model(fitted, options, run, engine)
-        predictor, dataset, head = reader.read_data(open_model(fitted, run), data, others)
-        guards = Guards(predictor, dataset.n_rows)
-        if isinstance(dataset, MemoryDataset) and guards.wanted_rows:
-            guards = guards.tried_on_sample(dataset.sample(guards.wanted_rows).head())
-        else:
-            guards = guards.tried_on(head)
+        predictor_for, dataset = reader.read_data(open_model(fitted, run), data, others)
+        guards = _first_guards(predictor_for(dataset), dataset)
 
-    def requests_for(guards: Guards) -> tuple[Requests, Guards]:
+    def requests_for(guards: Guards, dataset: Dataset) -> tuple[Requests, Guards]:
         read_table, requests = partial(reader.read_table, guards.predictor), {}
         for method, options in candidates.items():
             roles = method.roles(options, run)
@@ -74,16 +71,25 @@ def prepare(
                 requests[method] = options, context
         return _checked(requests, run, guards, problems)
 
-    requests, guards = requests_for(guards)
-    profile, checksums = profile_data(requests, has_ranking)
+    requests, guards = requests_for(guards, dataset)
+    counted, profile, checksums = profile_data(requests, has_ranking)
+    if profile is None or counted.layout is not dataset.layout:  # the first rows did not tell all
+        predictor = guards.predictor
+        if predictor.fast is None or not counted.layout.has_dtypes_of(dataset.layout):
+            predictor = predictor_for(counted)
+        requests, guards = requests_for(_first_guards(predictor, counted), counted)
+    if profile is None:
+        counted, profile, checksums = profile_data(requests, has_ranking)
+        assert profile is not None
+    dataset, guards = counted, replace(guards, n_rows=counted.n_rows)
     if len(profile.sample) and not isinstance(dataset, MemoryDataset):
         checked, guards = guards.predictor, guards.tried_on_sample(profile.sample)
         if guards.predictor is not checked:  # it lost its fast path, so other methods may apply
-            requests, guards = requests_for(guards)
+            requests, guards = requests_for(guards, dataset)
 
     methods: list[Method] = []
     for method, (options, context) in requests.items():
-        requests[method] = options, replace(context, profile=profile)
+        requests[method] = options, replace(context, dataset=dataset, profile=profile)
         with problems.noted():
             for planned in method.plan(*requests[method]):
                 left_out = (name for name in ABOUT_THE_ROWS if not method.honours(name))
@@ -105,8 +111,8 @@ def prepare(
         why_not_fast=guards.predictor.why_not_fast,
         n_rows=dataset.n_rows,
         id_col=dataset.layout.id.name,
-        features=predictor.features,
-        outputs=predictor.outputs,
+        features=guards.predictor.features,
+        outputs=guards.predictor.outputs,
         options=described(msgspec.structs.replace(run, methods=asked)) | described({"data": data}),
         unseen=profile.unseen,
     )
@@ -127,6 +133,14 @@ def prepare(
     if not named:
         refuse_long_default(plan)
     return plan
+
+
+def _first_guards(predictor: Predictor, dataset: Dataset) -> Guards:
+    """Try the model on the rows that the driver has."""
+    guards = Guards(predictor, dataset.n_rows)
+    if isinstance(dataset, MemoryDataset) and guards.wanted_rows:
+        return guards.tried_on_sample(dataset.sample(guards.wanted_rows).head())
+    return guards.tried_on(dataset.head())
 
 
 def check_options(chosen: Chosen, run: RunOptions) -> None:

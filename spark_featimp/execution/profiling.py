@@ -4,28 +4,59 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from typing import Any
-
-import pandas as pd
+from typing import Any, NamedTuple
 
 from spark_featimp import limits
-from spark_featimp.data.dataset import MemoryDataset
+from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.errors import LimitError
 from spark_featimp.methods.base import Method
-from spark_featimp.methods.checksums import Checksums, first_checksums, with_seen
+from spark_featimp.methods.checksums import seen_in, with_seen
 from spark_featimp.methods.context import PlanContext
-from spark_featimp.methods.engine import Engine
 from spark_featimp.methods.labels import check_weights_and_offsets, unseen_labels
-from spark_featimp.methods.profile import SAMPLE_ROWS, DataProfile, Profiling, SeededRows
+from spark_featimp.methods.profile import SAMPLE_ROWS, DataProfile, Profiling
 from spark_featimp.options import as_list
 
 logger = logging.getLogger(__name__)
 
 
+class Profiled(NamedTuple):
+    """What the first pass found."""
+
+    dataset: Dataset
+    """With its rows counted and their types settled."""
+    profile: DataProfile | None
+    """None if the pass changed the dataset so far that the profile must be made again."""
+    checksums: dict[str, int]
+
+
 def profile_data(
     requests: Mapping[type[Method], tuple[Any, PlanContext]], has_ranking: bool
-) -> tuple[DataProfile, dict[str, int]]:
-    """Return the profile that these methods need, and the checksums of the rows that it saw."""
+) -> Profiled:
+    """Count the rows, and make the profile that these methods need."""
+    profiling = _wanted(requests, has_ranking)
+    _, context = next(iter(requests.values()))
+    before = context.dataset
+    dataset, results, sample = context.engine.profile(before, profiling)
+    checksums = with_seen({"rows": dataset.n_rows}, seen_in(results)) if results else {}
+    if isinstance(dataset, MemoryDataset) and dataset is not before:
+        return Profiled(dataset, None, checksums)
+    # A null that came late changes a column's dtype, which earlier blocks did not know.
+    for field in set(dataset.layout.fields) - set(before.layout.fields):
+        if field.dtype is not None:
+            return Profiled(dataset, None, {})
+        checksums.pop(f"column {field.name}", None)
+        checksums.pop("pairing", None)
+    profile = profiling.profile(results, sample)
+    for _, of_method in requests.values():
+        check_weights_and_offsets(of_method.roles, profile.others)
+    _check(profile, context)
+    return Profiled(dataset, profile, {"rows": dataset.n_rows} | checksums)
+
+
+def _wanted(
+    requests: Mapping[type[Method], tuple[Any, PlanContext]], has_ranking: bool
+) -> Profiling:
+    """Put together what the methods need."""
     features: dict[str, int] = {}
     others: list[str] = []
     n_sampled = 0
@@ -35,30 +66,13 @@ def profile_data(
         others += [*needs.columns, *as_list(context.roles.weight), *as_list(context.roles.offset)]
         is_judge = has_ranking and method.ranks_by == "score"  # pruning is checked on the sample
         n_sampled = max(n_sampled, SAMPLE_ROWS if is_judge else needs.sample_rows)
-    dataset, predictor, by = context.dataset, context.predictor, context.run.by
-    profiling = Profiling(features, list(dict.fromkeys(others)), by)
-    drawing = SeededRows(min(n_sampled, dataset.block_rows), dataset.n_rows)
-    n_blocks = max(1, dataset.n_rows // dataset.block_rows)
-    profiling.state_bytes = 12 * sum(features.values())
-    drawing.state_bytes = 10 * drawing.size * len(dataset.layout.fields) // n_blocks
-
-    # Only a digest of whole rows shows that a sample is of them. Otherwise few columns will do.
-    is_in_memory, checksums = isinstance(dataset, MemoryDataset), first_checksums(dataset)
-    has_whole_rows = is_in_memory or n_sampled > 0
-    with_levels = [column.name for column in predictor.columns if column.spec.levels is not None]
-    needed = [*others, *as_list(by), *with_levels]
-    if not (has_whole_rows or needed):
-        return DataProfile(), checksums
-    engine = Engine() if is_in_memory else context.engine
-    rows = dataset if has_whole_rows else dataset.narrowed(needed)
-    work = [profiling, drawing, Checksums(has_whole_rows)]
-    results, drawn, seen = engine.run(rows, work, "profiling the data", predictor)
-    checksums = with_seen(checksums, seen)
-    profile = profiling.profile(results, drawn["rows"].parts["rows"] if drawn else pd.DataFrame())
-    for _, of_method in requests.values():
-        check_weights_and_offsets(of_method.roles, profile.others)
-    _check(profile, context)
-    return profile, checksums
+    return Profiling(
+        context.predictor.columns,
+        features,
+        list(dict.fromkeys(others)),
+        context.run.by,
+        min(n_sampled, context.dataset.block_rows),
+    )
 
 
 def _check(profile: DataProfile, context: PlanContext) -> None:

@@ -8,16 +8,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from spark_featimp.data.dataset import Dataset, MemoryDataset
+from spark_featimp.data.identity import row_keys
 from spark_featimp.data.sources import PandasSource, Source
 from spark_featimp.methods.blocks import Aggregation, Block, Results
-from spark_featimp.methods.partials import merge_into
+from spark_featimp.methods.checksums import CHECKSUMS, Digests
+from spark_featimp.methods.partials import merge_into, rows_of
+from spark_featimp.methods.profile import Profiling
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.hashing import mix
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.predictor import Predictor
+from spark_featimp.models.rows import slices
 from spark_featimp.options import RunOptions
 from spark_featimp.storage import Location
 
@@ -79,6 +84,26 @@ class Engine:
         The context gives the name of the subfolder that the run uses.
         """
         return nullcontext("_staging")
+
+    def profile(
+        self, dataset: Dataset, profiling: Profiling
+    ) -> tuple[Dataset, Results, pd.DataFrame]:
+        """Make the first pass. Returns the counted dataset, the results, and the seeded sample.
+
+        If counting shows that rows in Spark fit a block, they come back in memory, unprofiled.
+        """
+        assert isinstance(dataset, MemoryDataset)
+        frame, ids = dataset.layout.restore(dataset.wire)
+        keys, results = row_keys(ids, dataset.seed), {}  # type: ignore[var-annotated]
+        for rows in slices(len(frame), dataset.block_rows):
+            merge_into(results, profiling.partials(frame.iloc[rows]))
+        results[CHECKSUMS] = Digests.of(frame, keys, is_whole=True)
+        drawn = np.argsort(keys, kind="stable")[: profiling.sample_rows]
+        return dataset, results, rows_of(frame, drawn) if len(drawn) else pd.DataFrame()
+
+    def counted(self, dataset: Dataset) -> Dataset:
+        """Return the dataset with its rows counted, their ids checked and their types settled."""
+        return dataset
 
     def run(
         self,

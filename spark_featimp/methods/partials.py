@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 
 class Partial(Protocol):
@@ -94,7 +95,7 @@ class Sample:
     size: int
     keys: np.ndarray
     parts: dict[str, Any]
-    """Pandas objects, or arrays with the rows on the last axis."""
+    """Pandas objects, Arrow tables, or arrays with the rows on the last axis."""
 
     def merge(self, other: Self) -> Sample:
         parts = {name: _joined(part, other.parts[name]) for name, part in self.parts.items()}
@@ -111,16 +112,25 @@ class Sample:
 def _joined(first: Any, second: Any) -> Any:
     if isinstance(first, np.ndarray):
         return np.concatenate([first, second], axis=-1)
+    if isinstance(first, pa.Table):
+        return pa.concat_tables([first, second])
     return pd.concat([first, second], ignore_index=True)
 
 
 def rows_of(part: Any, rows: np.ndarray) -> Any:
-    """Take rows by position from a pandas object, or from the last axis of an array."""
+    """Take rows by position from a table or a series, or from the last axis of an array."""
+    if isinstance(part, pa.Table):
+        return part.take(rows)
     if isinstance(part, np.ndarray):
         return part[..., rows]
     return part.take(rows).reset_index(drop=True)
 
 
+def with_margin(expected: float) -> float:
+    """Return a number that a random count of this mean stays under, but for odds of 1e-15."""
+    return expected + 8 * expected**0.5 + 36
+
+
 def key_bound(size: int, n_rows: int) -> np.uint64:
     """Return a key that `size` of `n_rows` uniform keys do not exceed, but for odds of 1e-15."""
-    return np.uint64(min(int((size + 8 * size**0.5 + 36) / n_rows * 2**64), 2**64 - 1))
+    return np.uint64(min(int(with_margin(size) / n_rows * 2**64), 2**64 - 1))

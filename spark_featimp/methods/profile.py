@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +13,8 @@ import pandas as pd
 
 from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results, segment_names
 from spark_featimp.methods.partials import Reduced, Sample, key_bound, rows_of
-from spark_featimp.models.columns import count_unseen
+from spark_featimp.models.columns import Column, conform, count_unseen
+from spark_featimp.options import as_list
 
 MOST_LEVELS = 1_000
 SAMPLE_ROWS = 100_000
@@ -81,26 +83,44 @@ class DataProfile:
 
 
 @dataclass(eq=False)
-class Profiling(Aggregation):
-    """Profiles some columns, and counts the values that the model never saw."""
+class Profiling:
+    """Profiles some columns, and counts the values that the model never saw. By default, none."""
 
-    features: dict[str, int]
+    columns: Sequence[Column] = ()
+    """The model's."""
+    features: dict[str, int] = field(default_factory=dict)
     """The features to profile, and how many distinct values to keep count of."""
-    others: Sequence[str]
-    by: str | None
+    others: Sequence[str] = ()
+    by: str | None = None
+    sample_rows: int = 0
 
-    def run(self, block: Block) -> Partials:
+    @cached_property
+    def columns_read(self) -> set[str] | None:
+        """The columns that it needs, or None for whole rows, which a sample is made of."""
+        if self.sample_rows:
+            return None
+        with_levels = [column.name for column in self.columns if column.spec.levels is not None]
+        return {*self.features, *self.others, *as_list(self.by), *with_levels}
+
+    @property
+    def state_bytes(self) -> int:
+        """The rough size of one task's partial results."""
+        return 12 * sum(self.features.values())
+
+    def partials(self, frame: pd.DataFrame) -> Partials:
+        """Yield what some rows add to the profile."""
         for name in self.others:
-            yield ("others", name), ColumnProfile.of(block.frame[name], 2 * MOST_LEVELS)
+            yield ("others", name), ColumnProfile.of(frame[name], 2 * MOST_LEVELS)
         if self.by is not None:
-            names = pd.Series(segment_names(block.frame[self.by]))
+            names = pd.Series(segment_names(frame[self.by]))
             yield "segments", ColumnProfile.of(names, 2 * MOST_LEVELS)
-        for column in block.predictor.columns:
-            if column.spec.levels is not None and column.name in block.frame:
-                unseen = count_unseen(block.frame[column.name], column.spec)
+        for column in self.columns:
+            if column.spec.levels is not None:
+                unseen = count_unseen(frame[column.name], column.spec)
                 yield ("unseen", column.name), Reduced(unseen)
-        for name, most_levels in self.features.items():
-            yield ("features", name), ColumnProfile.of(block.features[name], most_levels)
+        features = conform(frame, [one for one in self.columns if one.name in self.features])
+        for feature, values in features.items():
+            yield ("features", feature), ColumnProfile.of(values, self.features[str(feature)])
 
     def profile(self, results: Results, sample: pd.DataFrame) -> DataProfile:
         """Put the finished results together with a seeded sample."""

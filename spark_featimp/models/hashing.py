@@ -19,15 +19,20 @@ def mix(words: np.ndarray, seed: int = 0) -> np.ndarray:
     return words ^ (words >> np.uint64(31))
 
 
+def float_words(numbers: np.ndarray) -> np.ndarray:
+    """Return the bits of doubles, with one NaN and one zero, as after a Spark shuffle."""
+    plain = numbers + 0.0
+    plain[np.isnan(plain)] = np.nan
+    return plain.view(np.uint64)
+
+
 def hash_column(values: pd.Series) -> np.ndarray:
     """Return a 64-bit hash of each value of a column.
 
     It depends on the column's name too, so that a sum over columns tells (0, 1) from (1, 0).
     """
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
-        numbers = values.to_numpy(float)
-        # One NaN and one zero, as after a Spark shuffle.
-        words = np.where(np.isnan(numbers), np.nan, numbers + 0.0).view(np.uint64)
+        words = float_words(values.to_numpy(float))
     elif isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
         words = values.to_numpy()
     else:

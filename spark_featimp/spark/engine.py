@@ -1,55 +1,43 @@
-"""Running aggregations on Spark: ship, partition, map with a pandas UDF, merge."""
+"""Running aggregations on Spark: ship, partition, map with a UDF, merge."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
+import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.data.sources import Source
 from spark_featimp.data.wire import ID
 from spark_featimp.methods.blocks import Aggregation, Results
-from spark_featimp.methods.checksums import ID_HASH
 from spark_featimp.methods.engine import Engine, estimated_seconds
+from spark_featimp.methods.profile import Profiling
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.options import RunOptions
 from spark_featimp.spark import partitioning, platform, preflight, transform
 from spark_featimp.spark.dataset import SparkDataset
-from spark_featimp.spark.failures import relayed_errors
+from spark_featimp.spark.first_pass import first_pass
 from spark_featimp.spark.inputs.opening import open_source
+from spark_featimp.spark.merging import PACKETS, Batches, merged, with_source
+from spark_featimp.spark.packing import Packing
 from spark_featimp.spark.partitioning import Units
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.session import get_session
-from spark_featimp.spark.shipping import Shipment, Shipper
+from spark_featimp.spark.shipping import Shipper
 from spark_featimp.spark.training import SparkTraining
 from spark_featimp.spark.wire_types import as_spark_stores
-from spark_featimp.spark.worker import (
-    PACKETS,
-    Consumer,
-    Finished,
-    Frames,
-    Packer,
-    Task,
-    apply,
-    merge_packets,
-    run_aggregations,
-)
+from spark_featimp.spark.worker import Consumer, Task, run_aggregations
 from spark_featimp.storage import Location
 
-_DRIVER_MERGE_BYTES = 120_000_000
-_BUCKET_BYTES = 30_000_000
-_MERGE_ORDER = ("block", "source", "position")
 _SECONDS_PER_CELL = 5e-8  # to pass through a UDF
 
 
@@ -98,6 +86,20 @@ class SparkEngine(Engine):
             self.shipper.clean_up()
             self.shipper.staging_dir = self.staging_dir
 
+    def profile(
+        self, dataset: Dataset, profiling: Profiling
+    ) -> tuple[Dataset, Results, pd.DataFrame]:
+        if not isinstance(dataset, SparkDataset):
+            return super().profile(dataset, profiling)
+        if profiling.columns_read == set() and dataset.uncounted is None:
+            return dataset, {}, pd.DataFrame()
+        return first_pass(dataset, profiling, self.shipper)
+
+    def counted(self, dataset: Dataset) -> Dataset:
+        return (
+            self.profile(dataset, Profiling())[0] if isinstance(dataset, SparkDataset) else dataset
+        )
+
     def run(
         self,
         dataset: Dataset,
@@ -111,40 +113,13 @@ class SparkEngine(Engine):
 
         def packets(n_buckets: int) -> DataFrame:
             task = self.task(dataset, units, (aggregations, n_buckets), predictor, reference)
-            return self.map(dataset, rows, task, predictor, run_aggregations, PACKETS)
+            return with_source(self.map(rows, task, predictor, run_aggregations, PACKETS))
 
         is_one_block = isinstance(dataset, MemoryDataset)  # whose results need no merging
         has_estimate = all(one.has_estimate for one in aggregations)
         seconds = estimated_seconds(dataset, aggregations, self.n_cores) if has_estimate else None
         with progress(self.spark, title, seconds):
-            return self.merged(aggregations, packets, 0 if is_one_block else n_sources)
-
-    def merged(
-        self,
-        aggregations: Sequence[Aggregation],
-        packets: Callable[[int], DataFrame],
-        n_sources: int,
-    ) -> list[Results]:
-        """Merge on the driver what is small in total, and otherwise on the executors first."""
-        state_bytes = sum(one.state_bytes for one in aggregations) + 20_000
-        if state_bytes * n_sources <= _DRIVER_MERGE_BYTES:
-            frame = _with_source(packets(1))
-        else:
-            n_buckets = math.ceil(state_bytes / _BUCKET_BYTES)
-            frame = packets(n_buckets := max(n_buckets, min(n_sources, 8)))
-            frame = _with_source(frame).repartition(n_buckets, "bucket")
-            frame = frame.sortWithinPartitions("bucket", *_MERGE_ORDER)
-            frame = frame.mapInPandas(
-                partial(_reduce, self.shipper.ship("merging", aggregations)), PACKETS
-            )
-            frame = _with_source(frame)
-        table = platform.collect_arrow(frame)
-        table = table.sort_by([(name, "ascending") for name in _MERGE_ORDER])
-        results: list[Results] = [{} for _ in aggregations]
-        packed = ((0, 0, 0, content.as_py()) for content in table["content"])
-        for (number, key), result in merge_packets(aggregations, packed):
-            results[number][key] = result
-        return results
+            return merged(aggregations, packets, 0 if is_one_block else n_sources, self.shipper)
 
     def partitioned(
         self, dataset: Dataset, aggregations: Sequence[Aggregation]
@@ -158,7 +133,8 @@ class SparkEngine(Engine):
             return partitioning.over_one_block(self.spark, len(scopes) or 1, seconds, most_parts)
         if scopes:
             return partitioning.shuffle_into_blocks(dataset, scopes, seconds, most_parts)
-        rows, largest = dataset.rows, dataset.largest_partition
+        rows = dataset.rows.selectExpr(*Packing.of(dataset.layout).sql, ID)
+        largest = dataset.largest_partition
         if seconds == 0 and not partitioning.is_wide(self.spark, width):
             return rows, None  # a shuffle would cost more than the work itself
         seconds += dataset.n_rows * width * _SECONDS_PER_CELL
@@ -189,42 +165,25 @@ class SparkEngine(Engine):
 
     def map(
         self,
-        dataset: Dataset,
         rows: DataFrame,
         task: Task,
         predictor: Predictor,
         consumer: Consumer,
-        schema: StructType | str,
+        schema: StructType,
     ) -> DataFrame:
         """Return the lazy table that `consumer` makes of the blocks of `rows`."""
-        if dataset.id_digest is not None:
-            rows = rows.withColumn(ID_HASH, F.hash(ID))
         if task.reference is not None and predictor.path == "transform":
             return transform.map_through(predictor, rows, task, consumer, schema)
-        return apply(rows, partial(_consume, task, consumer), schema)
+        return rows.mapInArrow(partial(_consume, task, consumer), schema)
 
 
 def _pickled_without_model(predictor: Predictor) -> bytes:
     return cloudpickle.dumps(predictor.with_model(predictor.serialized.fetched_by(None)))
 
 
-def _with_source(packets: DataFrame) -> DataFrame:
-    """Mark each packet with its task's number, which a worker without a TaskContext cannot know."""
-    return packets.withColumn("source", F.spark_partition_id())
-
-
-def _consume(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
+def _consume(task: Task, consumer: Consumer, batches: Batches) -> Batches:
     with task.opened() as (predictor, layout, payload):
         if task.reference is not None:
             task.expected().check_worker(predictor)
-        blocks = (task.block(sent, layout, predictor) for sent in task.wire_blocks(batches))
-        yield from consumer(payload, blocks)
-
-
-def _reduce(aggregations: Shipment, batches: Frames) -> Frames:
-    with relayed_errors():
-        packets = (packet for batch in batches for packet in batch.itertuples(index=False))
-        finished = (
-            (key, Finished(value)) for key, value in merge_packets(aggregations.get(), packets)
-        )
-        yield from Packer(1).add_all(finished)
+        sent = task.wire_blocks(batches, layout)
+        yield from consumer(payload, (task.block(one, layout, predictor) for one in sent))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import signal
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from types import FrameType
 
 from pyspark.sql import Column
@@ -16,6 +16,9 @@ from spark_featimp import errors
 from spark_featimp.errors import DataError, FeatimpError, SetupError
 from spark_featimp.jvm import java_cause
 from spark_featimp.redaction import redact
+
+Guard = Callable[[], AbstractContextManager[None]]
+"""Explains the errors of any step that may be the first to touch the data's bytes."""
 
 _RELAYED = re.compile(r"featimp-error:(\w+Error):([0-9a-fA-F]*):")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")

@@ -9,23 +9,27 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_featimp.data.identity import bad_ids, changed_input
-from spark_featimp.data.wire import ID, Field, Layout
-from spark_featimp.spark.wire_types import to_wire_sql
+from spark_featimp.data.wire import EXACT_IN_DOUBLE, ID, INSTANT, Field, Layout
+from spark_featimp.errors import DataError
+from spark_featimp.spark.failures import raised
+from spark_featimp.spark.merging import PACKET, Batches
 
+BAD_IDS = "The id column has a null or a repeated value."
 _RUN = 65_536  # identical rows are expanded in runs, so that no array gets long
 
 
-def with_content_ids(wire: DataFrame, layout: Layout, weights: Collection[str] = ()) -> DataFrame:
+def with_content_ids(rows: DataFrame, layout: Layout, weights: Collection[str] = ()) -> DataFrame:
     """Give rows ids made from their content, at the price of one shuffle."""
     named = list(zip(layout.wire_names.values(), layout.fields, strict=True))
     cleaned = [f"{comparable(name, field)} AS {name}" for name, field in named]
     names = [name for name, _ in named]
     content = hash_of(
         [_in_any_format(name, field) for name, field in named if field.name not in weights],
-        [f"nullif(try_cast({n} AS DOUBLE), 1)" for n, field in named if field.name in weights],
+        [f"nullif(try_cast({n} AS DOUBLE), 1)" for n, field in named if field.name in weights]
+        + [_if_huge(name) for name, field in named if field.stored == pa.int64()],
     )
     return (
-        wire.selectExpr(*cleaned)
+        rows.selectExpr(*cleaned)
         .groupBy(*names)
         .count()
         .selectExpr(
@@ -38,7 +42,7 @@ def with_content_ids(wire: DataFrame, layout: Layout, weights: Collection[str] =
 
 def comparable(name: str, field: Field) -> str:
     """SQL for a column in which NaN and null are one value, as they are in pandas."""
-    return f"IF(isnan({name}), NULL, {name})" if pa.types.is_floating(field.wire) else name
+    return f"IF(isnan({name}), NULL, {name})" if pa.types.is_floating(field.stored) else name
 
 
 def hash_of(expressions: Sequence[str], unless_null: Sequence[str] = ()) -> str:
@@ -47,34 +51,64 @@ def hash_of(expressions: Sequence[str], unless_null: Sequence[str] = ()) -> str:
     return f"xxhash64({', '.join([*flagged, *unless_null])})"
 
 
+def hashable(name: str, field: Field) -> str:
+    """SQL for a column in the type that is hashed: Spark hashes an int and a long differently."""
+    if field.stored == INSTANT:
+        return f"CAST(unix_micros({name}) AS STRING)"
+    return f"CAST({name} AS BIGINT)" if pa.types.is_integer(field.stored) else name
+
+
 def _in_any_format(name: str, field: Field) -> str:
     """SQL that hashes alike whichever of two equal types a file's format chose."""
-    if pa.types.is_date(field.wire):
+    if pa.types.is_date(field.stored):
         return f"CAST({name} AS TIMESTAMP_NTZ)"
-    is_number = pa.types.is_integer(field.wire) or pa.types.is_floating(field.wire)
-    return f"CAST({name} AS DOUBLE)" if is_number and not field.is_huge else name
+    is_number = pa.types.is_integer(field.stored) or pa.types.is_floating(field.stored)
+    return f"CAST({name} AS DOUBLE)" if is_number else hashable(name, field)
 
 
-def check_spark_ids(plain: DataFrame, field: Field) -> int:
-    """Refuse ids that repeat or are null, and return a digest of the ids that were checked.
+def _if_huge(name: str) -> str:
+    """SQL for the integers that a double cannot tell apart, and null for all others."""
+    return f"IF({name} BETWEEN -{EXACT_IN_DOUBLE} AND {EXACT_IN_DOUBLE}, NULL, {name})"
 
-    The digest is the sum of Spark's `hash` of each id in wire form. A later pass sums it again.
+
+def beside_packets(ids: pa.ChunkedArray) -> Batches:
+    """Return ids as rows of a UDF's output, whose other rows are packets."""
+    for chunk in ids.chunks:
+        empty = [pa.nulls(len(chunk), field.type) for field in PACKET]
+        yield pa.record_batch([*empty, chunk], [*PACKET.names, ID])
+
+
+def beside_ids(packets: pa.RecordBatch, id_type: pa.DataType) -> pa.RecordBatch:
+    """Return packets as rows of the same output."""
+    return pa.record_batch([*packets.columns, pa.nulls(len(packets), id_type)], [*PACKET.names, ID])
+
+
+def packets_if_ids_are_good(output: DataFrame, field: Field) -> DataFrame:
+    """Return the packets of such an output with their source. Bad ids raise `BAD_IDS`.
+
+    Ids and packets share one aggregation, since a second use of the output would run it again.
     """
-    digest = F.expr(f"sum(hash({to_wire_sql(field, ID)})) AS digest")
-    by_id = plain.groupBy(F.expr(f"{comparable(ID, field)} AS {ID}")).agg(
-        F.expr(f"count(*) - least(count({comparable(ID, field)}), 1) AS lost"), digest
-    )
-    groups = by_id
+    group = comparable(ID, field)
+    n_distinct = f"least(count({group}), 1)"
     if pa.types.is_integer(field.stored):
         # Each id sets one bit of a 64-bit word, so consecutive ids shuffle 64 times fewer rows.
-        bits = f"coalesce(bit_count(bit_or(shiftleft(1L, int({ID} & 63)))), 0)"
-        words = plain.groupBy(F.expr(f"shiftright({ID}, 6)"))
-        groups = words.agg(F.expr(f"count(*) - {bits} AS lost"), digest)
-    ((n_lost, total),) = groups.agg(F.sum("lost"), F.sum("digest")).collect()
-    if n_lost == 0:
-        return int(total)
+        group = f"shiftright({ID}, 6)"
+        n_distinct = f"coalesce(bit_count(bit_or(shiftleft(1L, int({ID} & 63)))), 0)"
+    marked = output.selectExpr("*", "IF(content IS NULL, NULL, spark_partition_id()) AS source")
+    groups = marked.groupBy(F.expr(group), *PACKET.names, "source")
+    counted = groups.agg(F.expr(f"count(*) - {n_distinct} AS lost"))
+    is_packet = F.col("content").isNotNull()
+    is_kept = F.when(is_packet, True).when(F.col("lost") > 0, raised(BAD_IDS)).otherwise(False)
+    return counted.where(is_kept).select(*PACKET.names, "source")
+
+
+def bad_ids_in(rows: DataFrame, field: Field) -> DataError:
+    """Return the error that names some ids that repeat or are null."""
+    plain = comparable(ID, field)
+    by_id = rows.groupBy(F.expr(f"{plain} AS {ID}"))
+    counted = by_id.agg(F.expr(f"count(*) - least(count({plain}), 1) AS lost"))
     # Sorting makes this one job, where a bare limit would scan in several growing rounds.
-    bad = by_id.where("lost > 0").orderBy(ID).limit(6).collect()
+    bad = [row[0] for row in counted.where("lost > 0").orderBy(ID).limit(6).collect()]
     if not bad:
-        raise changed_input()
-    raise bad_ids(field.name, bad[0][0] is None, [row[0] for row in bad if row[0] is not None])
+        return changed_input()
+    return bad_ids(field.name, bad[0] is None, [value for value in bad if value is not None])

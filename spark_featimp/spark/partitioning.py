@@ -16,6 +16,7 @@ from spark_featimp.data.wire import ID
 from spark_featimp.methods.strata import Strata
 from spark_featimp.spark.dataset import SparkDataset
 from spark_featimp.spark.identity import comparable, hash_of
+from spark_featimp.spark.packing import Packing
 from spark_featimp.spark.platform import from_pandas, limits_batch_bytes, n_cores
 from spark_featimp.spark.progress import progress
 
@@ -113,10 +114,11 @@ def shuffle_into_blocks(
         {"block": every // units.n_parts, UNIT: every, "token": _tokens(len(units))}
     )
     places = from_pandas(dataset.spark, table, f"block long, {UNIT} long, token int")
-    names = dataset.rows.columns
-    placed = rows.selectExpr(*names, f"explode(array({', '.join(numbers)})) AS block")
+    packed = Packing.of(dataset.layout).sql
+    placed = rows.selectExpr(*packed, ID, f"array({', '.join(numbers)}) AS blocks")
+    placed = placed.withColumn("block", F.explode("blocks")).drop("blocks")
     placed = placed.join(F.broadcast(places), "block").repartition(len(units), "token")
-    return placed.select(*names, UNIT), units
+    return placed.drop("block", "token"), units
 
 
 def _tokens(n_partitions: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from pyspark.sql import SparkSession
 
-from spark_featimp.spark.failures import spark_errors
+from spark_featimp.spark.failures import Guard, spark_errors
 from spark_featimp.spark.platform import task_counter
 from spark_featimp.spelling import duration
 
@@ -23,14 +23,19 @@ _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 
 
 @contextmanager
-def progress(spark: SparkSession, title: str, estimate: float | None = None) -> Iterator[None]:
-    """Show the progress of a Spark action, which is expected to take `estimate` seconds."""
+def progress(
+    spark: SparkSession, title: str, estimate: float | None = None, guard: Guard | None = None
+) -> Iterator[None]:
+    """Show the progress of a Spark action, which is expected to take `estimate` seconds.
+
+    `guard` explains its errors, where the usual words would not do.
+    """
     start, finished = time.monotonic(), threading.Event()
     watcher = threading.Thread(target=_watch, args=(spark, title, estimate, finished), daemon=True)
     logger.info("%s ...", title)
     watcher.start()
     try:
-        with spark_errors(what=f"{title} failed"):
+        with guard() if guard else spark_errors(what=f"{title} failed"):
             yield
     finally:
         finished.set()

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from spark_featimp.data.dataset import Dataset
 from spark_featimp.data.wire import ID
-from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results
-from spark_featimp.methods.checksums import ID_HASH, Checksums
+from spark_featimp.methods.blocks import Aggregation, Block, Results
+from spark_featimp.methods.checksums import CHECKSUMS, Checksums, Digests, seen_in
 from spark_featimp.methods.engine import estimated_seconds
-from spark_featimp.methods.partials import key_bound, merge_into
+from spark_featimp.methods.partials import Partial, key_bound, merge_into
 from spark_featimp.methods.row_tables import RowCodec
 from spark_featimp.models.cross_checks import Reference, check_fast_path
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.spark import partitioning
 from spark_featimp.spark.engine import SparkEngine
+from spark_featimp.spark.merging import PACKETS, Packer, merged, with_source
 from spark_featimp.spark.progress import progress
-from spark_featimp.spark.wire_types import spark_schema, to_wire_sql
-from spark_featimp.spark.worker import PACKETS, Packer, Task
+from spark_featimp.spark.wire_types import spark_schema
+from spark_featimp.spark.worker import Task
 from spark_featimp.storage import Location
 
 _DICTIONARY = "parquet.enable.dictionary"
@@ -45,9 +45,7 @@ class RowWork:
     n_to_verify: int
     """On how many rows the workers verify the fast path, where no sample returns to the driver."""
 
-    def table(
-        self,
-    ) -> DataFrame:
+    def table(self) -> DataFrame:
         """Return the lazy table."""
         engine, dataset, method, cost = self.engine, self.dataset, self.codec.method, Aggregation()
         cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / dataset.n_rows
@@ -57,7 +55,7 @@ class RowWork:
         consumer = partial(_batches, verified_bound, self.stored_bound)
         task = engine.task(dataset, units, self.codec, self.predictor, self.reference)
         schema = spark_schema(self.codec.schema())
-        return engine.map(dataset, rows, task, self.predictor, consumer, schema)
+        return engine.map(rows, task, self.predictor, consumer, schema)
 
     def write(self, folder: Location) -> None:
         """Have Spark's own writer store the table."""
@@ -70,7 +68,7 @@ class RowWork:
             }
             writer.options(**{_DICTIONARY: False}, **texts).parquet(folder.for_spark)
 
-    def summarise_stored(self, folder: Location) -> list[Results]:
+    def summarise_stored(self, folder: Location) -> tuple[Results, dict[str, int]]:
         """Return the method's results and the checksums, from the table that was just written."""
         engine, dataset, method = self.engine, self.dataset, self.codec.method
         reader = engine.spark.read.schema(spark_schema(self.codec.schema()))
@@ -79,21 +77,16 @@ class RowWork:
         n_rows, width, labels = method.stored_length, method.table_width, method.row_table.labels
         if partitioning.is_wide(engine.spark, width):
             stored = partitioning.spread(stored, n_rows, width, 0.0, None, [ID, *labels])
-        if dataset.id_digest is not None:
-            id_hash = F.hash(F.expr(to_wire_sql(dataset.layout.id, ID)))
-            # An id has a row for each chunk, and counts once.
-            for name, first in zip(labels, method.chunk_labels[0], strict=True):
-                id_hash = F.when(F.col(name) == first, id_hash).otherwise(0)
-            stored = stored.withColumn(ID_HASH, id_hash)
 
         def packets(n_buckets: int) -> DataFrame:
             task = engine.task(dataset, None, (self.codec, n_buckets), self.predictor, None)
-            return stored.mapInArrow(partial(_summarise, replace(task, in_memory=None)), PACKETS)
+            summarise = partial(_summarise, replace(task, in_memory=None))
+            return with_source(stored.mapInArrow(summarise, PACKETS))
 
         n_sources = max(engine.n_cores, n_rows * width // _CELLS_PER_READ_TASK)
-        both = [method, Checksums(has_whole_rows=False)]
         with progress(engine.spark, f"{method.name} summary"):
-            return engine.merged(both, packets, n_sources)
+            results, seen = merged([method, Checksums()], packets, n_sources, engine.shipper)
+        return results, seen_in(seen)
 
 
 def _batches(
@@ -111,21 +104,18 @@ def _batches(
 
 def _summarise(task: Task, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Yield the partial results of the method (number 0) and of the checksums (number 1)."""
-    merged: Results = {}
+    partials: Results = {}
 
-    def add(number: int, partials: Partials) -> None:
-        merge_into(merged, (((number, key), partial) for key, partial in partials))
+    def add(number: int, found: Iterable[tuple[Hashable, Partial]]) -> None:
+        merge_into(partials, (((number, key), one) for key, one in found))
 
     with task.opened() as (predictor, _, (codec, n_buckets)):
         first_labels = codec.method.chunk_labels[0]
         for batch in filter(len, batches):
-            if ID_HASH in batch.schema.names:
-                add(1, Checksums.of_id_hashes(batch[ID_HASH]))
             for chunk, frame, ids in codec.chunks(batch):
                 block = Block(frame, ids, predictor, task.seed)
                 add(0, codec.method.summariser(block)(chunk))
                 if chunk.labels == first_labels:
-                    values = replace(block, frame=frame[codec.value_fields])
-                    add(1, Checksums(has_whole_rows=False).run(values))
-        packets = Packer(n_buckets).add_all(merged.items())
-        yield from (pa.RecordBatch.from_pandas(frame, preserve_index=False) for frame in packets)
+                    digests = Digests.of(frame[codec.value_fields], block.keys, is_whole=False)
+                    add(1, [(CHECKSUMS, digests)])
+        yield from Packer(n_buckets).add_all(partials.items())

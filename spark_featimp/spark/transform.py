@@ -30,22 +30,23 @@ from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.readers.spark_ml import SparkModel, frames
 from spark_featimp.models.readers.spark_ml.frames import POSITION, Feed
-from spark_featimp.spark.worker import Consumer, Frames, Task, WireBlock, apply
+from spark_featimp.spark.merging import Batches
+from spark_featimp.spark.worker import Consumer, Task, WireBlock
 
 _BLOCK = "featimp_block"
 
 
 def map_through(
-    predictor: Predictor, rows: DataFrame, task: Task, consumer: Consumer, schema: StructType | str
+    predictor: Predictor, rows: DataFrame, task: Task, consumer: Consumer, schema: StructType
 ) -> DataFrame:
     model = predictor.model
     assert isinstance(model, SparkModel)
     feed = model.sources.feed
     recorded = from_arrow_schema(feed.schema, prefer_timestamp_ntz=True)
     recorded = recorded.add(POSITION, "long").add(_BLOCK, "binary")
-    requests = apply(rows, partial(_record, task, consumer, feed), recorded)
+    requests = rows.mapInArrow(partial(_record, task, consumer, feed), recorded)
     answers = model.answers(requests, [POSITION, _BLOCK])
-    return apply(answers, partial(_replay, task, consumer), schema)
+    return answers.mapInArrow(partial(_replay, task, consumer), schema)
 
 
 class _Recorder:
@@ -65,14 +66,14 @@ class _Recorder:
             return np.zeros((len(frame), 1), np.intp)
         return np.full((len(frame), len(self._predictor.outputs)), 0.5)
 
-    def _blocks(self, batches: Frames) -> Iterator[Block]:
+    def _blocks(self, batches: Batches) -> Iterator[Block]:
         predictor = replace(self._predictor, stand_in=self._ask)
-        for sent in self._task.wire_blocks(batches):
+        for sent in self._task.wire_blocks(batches, self._layout):
             block = self._task.block(sent, self._layout, predictor)
             self._asked.put((block.features.iloc[:1], pickle.dumps(sent)))
             yield block
 
-    def _rehearse(self, consumer: Consumer, batches: Frames) -> None:
+    def _rehearse(self, consumer: Consumer, batches: Batches) -> None:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")  # scores of made-up answers may be undefined
@@ -85,7 +86,7 @@ class _Recorder:
             self._asked.put(error)
 
     def questions(
-        self, consumer: Consumer, batches: Frames
+        self, consumer: Consumer, batches: Batches
     ) -> Iterator[tuple[pd.DataFrame, bytes | None]]:
         """Yield rows to transform, or a pickled block with one row to travel on."""
         threading.Thread(target=self._rehearse, args=(consumer, batches), daemon=True).start()
@@ -95,7 +96,7 @@ class _Recorder:
             yield item
 
 
-def _record(task: Task, consumer: Consumer, feed: Feed, batches: Frames) -> Iterator[Any]:
+def _record(task: Task, consumer: Consumer, feed: Feed, batches: Batches) -> Iterator[Any]:
     position = 0
     with task.opened() as opened:
         for frame, sent in _Recorder(task, opened).questions(consumer, batches):
@@ -108,8 +109,8 @@ def _record(task: Task, consumer: Consumer, feed: Feed, batches: Frames) -> Iter
 class _Answers:
     """The transformed rows, to be taken in the order in which they were recorded."""
 
-    def __init__(self, batches: Frames) -> None:
-        self._batches, self._position = (batch for batch in batches if len(batch)), 0
+    def __init__(self, batches: Batches) -> None:
+        self._batches, self._position = (batch.to_pandas() for batch in batches if len(batch)), 0
         self._rest = pd.DataFrame({POSITION: []})
         self._last: tuple[pd.DataFrame, pd.DataFrame] | None = None
 
@@ -138,7 +139,7 @@ class _Answers:
         return frames.response_in(self._last[1], response)
 
 
-def _replay(task: Task, consumer: Consumer, batches: Frames) -> Iterator[Any]:
+def _replay(task: Task, consumer: Consumer, batches: Batches) -> Iterator[Any]:
     with task.opened() as (predictor, layout, payload):
         answers = _Answers(batches)
         predictor, reference = replace(predictor, stand_in=answers.ask), task.expected()

@@ -24,14 +24,8 @@ def spark_schema(fields: pa.Schema | pa.StructType) -> StructType:
     return StructType([StructField(field.name, spark_type(field.type)) for field in fields])
 
 
-def to_wire_sql(field: Field, column: str) -> str:
-    """Return SQL that turns a column in its stored type into its wire type."""
-    column = f"unix_micros({column})" if field.stored == INSTANT else column
-    return _cast(column, field.wire) if field.wire != field.stored else column
-
-
 def from_wire_sql(field: Field, column: str) -> str:
-    """Return SQL that undoes `to_wire_sql`."""
+    """Return SQL that turns a column in its wire type into its stored type."""
     if field.stored == INSTANT:
         return f"timestamp_micros({_cast(column, pa.int64())})"
     return _cast(column, field.stored) if field.wire != field.stored else column

@@ -1,22 +1,17 @@
-"""What runs inside a pandas UDF: batches become blocks, and blocks become results."""
+"""What runs inside a UDF: Arrow batches become blocks, and blocks become results."""
 
 from __future__ import annotations
 
 import os
-import pickle
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import DataFrame
-from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
 from spark_featimp.data.identity import row_keys
@@ -26,17 +21,14 @@ from spark_featimp.methods.partials import merge_into
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.spark.failures import relayed_errors
+from spark_featimp.spark.merging import Batches, Finished, Packer
+from spark_featimp.spark.packing import Packing
 from spark_featimp.spark.partitioning import UNIT, Units
 from spark_featimp.spark.shipping import Shipment, keep_only
 from spark_featimp.storage import environment
 
-Frames = Iterator[pd.DataFrame]
 WireBlock = tuple[pd.DataFrame, dict[str, Any]]
 """Rows in wire form, and the `Block` attributes that say what to do with them."""
-
-PACKETS = "bucket long, block long, position long, content binary"
-_NO_BLOCK = -1
-_PACKET_BYTES = 8_192  # so that an Arrow batch of 10,000 packets stays small
 
 
 @dataclass
@@ -58,9 +50,7 @@ class Task:
     def opened(self) -> Iterator[tuple[Predictor, Layout, Any]]:
         """Unpack the shipments, keep to this task's cores, and relay our errors to the driver."""
         keep_only([self.predictor, self.model, self.in_memory, self.payload, self.reference])
-        context = TaskContext.get()  # Databricks' standard compute has none before 16.3
-        n_threads = context.cpus() if context else 1
-        with relayed_errors(), _limited_threads(n_threads):
+        with relayed_errors(), limited_threads() as n_threads:
             shared = self.predictor.get()
             model = shared.serialized.fetched_by(self.model and self.model.get, n_threads)
             yield shared.with_model(model), *self.payload.get()
@@ -69,32 +59,43 @@ class Task:
         assert self.reference is not None
         return self.reference.get()
 
-    def wire_blocks(self, batches: Frames) -> Iterator[WireBlock]:
-        batches = (batch for batch in batches if len(batch))
+    def wire_blocks(self, batches: Batches, layout: Layout) -> Iterator[WireBlock]:
+        """Gather the UDF's input into blocks."""
+        if self.units is not None and self.in_memory is not None:
+            for unit in (unit for batch in batches for unit in batch[UNIT].to_pylist()):
+                yield self.in_memory.get(), {"is_only": True, **self.units.describe(unit)}
+            return
+        packing = Packing.of(layout)
+        for rows, attributes in self._packed_blocks(batches, layout):
+            wire = layout.to_wire(packing.unpacked(rows), rows[ID])
+            del rows  # so that the work holds one copy of them
+            yield wire, attributes
+
+    def _packed_blocks(
+        self, batches: Batches, layout: Layout
+    ) -> Iterator[tuple[pa.Table, dict[str, Any]]]:
         if self.units is None:
-            for run in _runs(batches, self.block_rows):
-                yield pd.concat(run, ignore_index=True), {}
-        elif self.in_memory is not None:
-            for unit in (unit for batch in batches for unit in batch[UNIT]):
-                yield self.in_memory.get(), {"is_only": True, **self.units.describe(int(unit))}
-        elif rest := list(batches):
-            wire = pd.concat(rest, ignore_index=True)
-            rest.clear()
-            for unit, rows in groups_of(wire.pop(UNIT)):
-                sent = wire if len(rows) == len(wire) else wire.take(rows).reset_index(drop=True)
-                yield sent, self.units.describe(int(unit))
+            yield from ((rows, {}) for rows in runs_of(batches, self.block_rows))
+        elif received := [batch for batch in batches if len(batch)]:
+            rows = pa.Table.from_batches(received)
+            # A shuffle delivers rows in any order, and a seeded permutation needs one order.
+            keys = row_keys(layout.restore(layout.to_wire({}, rows[ID]))[1], self.seed)
+            for unit, own in groups_of(rows[UNIT].to_numpy()):
+                yield rows.take(own[np.argsort(keys[own])]), self.units.describe(int(unit))
 
     def block(self, sent: WireBlock, layout: Layout, predictor: Predictor) -> Block:
         wire, attributes = sent
-        if self.units is not None and self.in_memory is None:
-            # A shuffle delivers rows in any order, and a seeded permutation needs one order.
-            wire = wire.take(np.argsort(row_keys(layout.id.restore(wire[ID]), self.seed)))
         return Block(*layout.restore(wire), predictor, self.seed, wire=wire, **attributes)
 
 
 @contextmanager
-def _limited_threads(n_threads: int) -> Iterator[None]:
-    """Limit the threads of native libraries for one task, since later tasks reuse this worker."""
+def limited_threads() -> Iterator[int]:
+    """Limit the threads of native libraries to one task's cores, and give their number.
+
+    The limit ends with the task, since later tasks reuse this worker.
+    """
+    context = TaskContext.get()  # Databricks' standard compute has none before 16.3
+    n_threads = context.cpus() if context else 1
     names = [f"{library}_NUM_THREADS" for library in ("OMP", "OPENBLAS", "MKL")]
     limits = dict.fromkeys(names, str(n_threads))
     with ExitStack() as undo:
@@ -104,41 +105,32 @@ def _limited_threads(n_threads: int) -> Iterator[None]:
             undo.enter_context(threadpool_limits(n_threads))
             undo.callback(pa.set_cpu_count, pa.cpu_count())
             pa.set_cpu_count(n_threads)
-        yield
+        yield n_threads
 
 
-def _runs(batches: Frames, most_rows: int) -> Iterator[list[pd.DataFrame]]:
-    """Regroup Arrow's batches into runs of up to `most_rows` rows."""
-    run: list[pd.DataFrame] = []
+def runs_of(batches: Batches, most_rows: int) -> Iterator[pa.Table]:
+    """Regroup Arrow's batches into tables of up to `most_rows` rows."""
+    run: list[pa.RecordBatch] = []
     n_rows = 0
     for batch in batches:
         for start in range(0, len(batch), most_rows):
-            part = batch.iloc[start : start + most_rows]
+            part = batch.slice(start, most_rows)
             if n_rows + len(part) > most_rows:
-                yield run
+                yield pa.Table.from_batches(run)
                 run, n_rows = [], 0
             run.append(part)
             n_rows += len(part)
     if run:
-        yield run
+        yield pa.Table.from_batches(run)
 
 
-Consumer = Callable[[Any, Iterator[Block]], Iterator[Any]]
+Consumer = Callable[[Any, Iterator[Block]], Batches]
 """Turns the payload and a task's blocks into the UDF's output."""
 
 
-def apply(rows: DataFrame, udf: Callable[[Frames], Any], schema: StructType | str) -> DataFrame:
-    """Apply a UDF that takes pandas frames to the rows.
-
-    It returns `PACKETS` in frames, and any other table in Arrow: from pandas, pyspark would
-    convert structs and arrays cell by cell.
-    """
-    if isinstance(schema, str):
-        return rows.mapInPandas(udf, schema)
-    return rows.mapInArrow(lambda batches: udf(batch.to_pandas() for batch in batches), schema)
-
-
-def run_aggregations(payload: tuple[Sequence[Aggregation], int], blocks: Iterator[Block]) -> Frames:
+def run_aggregations(
+    payload: tuple[Sequence[Aggregation], int], blocks: Iterator[Block]
+) -> Batches:
     """Yield partial results as packets, keyed by the aggregation's number and its own key."""
     aggregations, n_buckets = payload
     packer, merged = Packer(n_buckets), {}  # type: ignore[var-annotated]
@@ -155,58 +147,3 @@ def run_aggregations(payload: tuple[Sequence[Aggregation], int], blocks: Iterato
                     )
                     yield from packer.add((number, key), result, block.number)
     yield from packer.add_all(merged.items())
-
-
-@dataclass
-class Finished:
-    value: Any
-
-
-def merge_packets(
-    aggregations: Sequence[Aggregation], packets: Iterable[Sequence[Any]]
-) -> Iterator[tuple[Any, Any]]:
-    """Yield finished results, from packets sorted by (bucket, block, source, position)."""
-    for _, of_bucket in groupby(packets, key=lambda packet: packet[0]):
-        merged: dict[Any, Any] = {}
-        content: list[bytes] = []
-        for packet in of_bucket:
-            content.append(packet[3])
-            if len(packet[3]) < _PACKET_BYTES:  # a short packet ends a pickle
-                merge_into(merged, pickle.loads(b"".join(content)))
-                content = []
-        for (number, key), partial in merged.items():
-            is_finished = isinstance(partial, Finished)
-            yield (
-                (number, key),
-                partial.value if is_finished else aggregations[number].finish(key, partial),
-            )
-
-
-class Packer:
-    """Pickles keyed results into packets, by bucket, so that each key is merged in one place."""
-
-    def __init__(self, n_buckets: int) -> None:
-        self._n_buckets, self._position = n_buckets, 0
-        self._waiting: list[tuple[int, int, int, bytes]] = []
-
-    def add(self, key: Any, result: Any, block: int = _NO_BLOCK) -> Frames:
-        """Add a result. Those of one key are merged in the order of their `block` numbers."""
-        bucket = zlib.crc32(repr(key).encode()) % self._n_buckets
-        pickled = pickle.dumps([(key, result)], pickle.HIGHEST_PROTOCOL)
-        for start in range(0, len(pickled) + 1, _PACKET_BYTES):
-            self._position += 1
-            content = pickled[start : start + _PACKET_BYTES]
-            self._waiting.append((bucket, block, self._position, content))
-            if len(self._waiting) >= 1_000:
-                yield self._flush()
-
-    def add_all(self, results: Iterable[tuple[Any, Any]]) -> Frames:
-        """Add the last results, and send whatever is waiting."""
-        for key, result in results:
-            yield from self.add(key, result)
-        if self._waiting:
-            yield self._flush()
-
-    def _flush(self) -> pd.DataFrame:
-        packets, self._waiting = self._waiting, []
-        return pd.DataFrame(packets, columns=["bucket", "block", "position", "content"])

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import spark_featimp as sfi
-from spark_featimp.spark import platform
+from spark_featimp.spark import merging
 from spark_featimp.spark.engine import SparkEngine
 from tests.cluster import scenarios
 
@@ -22,8 +22,7 @@ def plan_of(spark, monkeypatch):
 
     def run(engine, dataset, work, title, *model, real=SparkEngine.run):
         with monkeypatch.context() as patch:
-            if title != "profiling the data":
-                patch.setattr(platform, "collect_arrow", stop_at_main_pass)
+            patch.setattr(merging, "collect_arrow", stop_at_main_pass)
             return real(engine, dataset, work, title, *model)
 
     def plan(method, **options):

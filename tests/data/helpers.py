@@ -46,8 +46,10 @@ def fit_cars(cars):
 def opened(model, data, **common):
     """The predictor and the dataset of a run on Spark."""
     run = parse(RunOptions, common, "the test")
-    reader, others = DataReader(run, SparkEngine(data, None)), Method.roles(None, run).columns()
-    return reader.read_data(open_model(model, run), data, others)[:2]
+    engine, others = SparkEngine(data, None), Method.roles(None, run).columns()
+    predictor_for, rows = DataReader(run, engine).read_data(open_model(model, run), data, others)
+    rows = engine.counted(rows)
+    return predictor_for(rows), rows
 
 
 def as_read(model, data, **common):

@@ -25,7 +25,7 @@ from spark_featimp.methods.blocks import Aggregation
 from spark_featimp.methods.partials import Reduced
 from spark_featimp.methods.row_files import RowFiles
 from spark_featimp.spark import engine, preflight
-from spark_featimp.spark.dataset import SparkDataset
+from spark_featimp.spark import merging
 from spark_featimp.spark.preflight import modules_of
 from spark_featimp.storage import Location
 from tests import faults
@@ -228,26 +228,26 @@ def test_a_small_table_that_is_not_stored_fails_the_run(monkeypatch, tmp_path):
 # The input
 
 
-@pytest.mark.parametrize("first_pass", ["beside the rows", "read back", "dealt"])
+@pytest.mark.parametrize("then", ["beside the rows", "read back", "dealt"])
 def test_ids_that_double_after_their_check_fail_the_run(
-    spark, large, monkeypatch, tmp_path, first_pass, request
+    spark, large, monkeypatch, tmp_path, then, request
 ):
     file, rows = tmp_path / "rows.parquet", ROWS.assign(y=ROWS["x"])
-    if first_pass == "read back":
+    if then == "read back":
         request.getfixturevalue("spark_writes")
         rows["key"] = rows["key"].map("{:03}".format)
     plain = {"compression": None, "use_dictionary": False, "write_statistics": False}
     rows.to_parquet(file, **plain)
     data = spark.read.parquet(str(file))
 
-    def head(checked, honest=SparkDataset.head):  # the step after the check of the ids
-        rows.assign(key=rows["key"].where(rows.index != 7, rows["key"][8])).to_parquet(
-            file, **plain
-        )
-        return honest(checked)
+    def first_pass(*arguments, honest=engine.first_pass):
+        found = honest(*arguments)
+        doubled = rows["key"].where(rows.index != 7, rows["key"][8])
+        rows.assign(key=doubled).to_parquet(file, **plain)
+        return found
 
-    monkeypatch.setattr(SparkDataset, "head", head)
-    method = "permutation" if first_pass == "dealt" else "shap"
+    monkeypatch.setattr(engine, "first_pass", first_pass)
+    method = "permutation" if then == "dealt" else "shap"
     with pytest.raises(sfi.DataError, match="input changed"):
         sfi.explain(TREE, data, "y", methods=[method], id_col="key", output=tmp_path / "out")
     assert_nothing_published(tmp_path / "out")
@@ -268,17 +268,14 @@ def test_unchanged_ids_of_other_types_pass_for_unchanged(spark, large, writer, t
 
 @pytest.fixture
 def no_task_context(monkeypatch):
-    def apply(rows, udf, schema, honest=engine.apply):
-        def without(batches):
-            from pyspark import TaskContext
+    def without(*arguments, honest=engine._consume):
+        from pyspark import TaskContext
 
-            context, TaskContext._taskContext = TaskContext.get(), None
-            yield from udf(batches)
-            TaskContext._taskContext = context
+        context, TaskContext._taskContext = TaskContext.get(), None
+        yield from honest(*arguments)
+        TaskContext._taskContext = context
 
-        return honest(rows, without, schema)
-
-    monkeypatch.setattr(engine, "apply", apply)
+    monkeypatch.setattr(engine, "_consume", without)
 
 
 @pytest.mark.parametrize("driver_bytes", [10**9, 0], ids=["on the driver", "on the executors"])
@@ -292,7 +289,7 @@ def test_blocks_merge_in_their_order_without_a_task_context(
         def run(self, block):
             yield "numbers", Reduced([block.number] * 5_000, list.__add__)  # several packets
 
-    monkeypatch.setattr(engine, "_DRIVER_MERGE_BYTES", driver_bytes)
+    monkeypatch.setattr(merging, "DRIVER_MERGE_BYTES", driver_bytes)
     tokens = engine.partitioning._tokens
     monkeypatch.setattr(engine.partitioning, "_tokens", lambda n: tokens(n)[::-1])
     results = Passes(sfi.shap_values(TREE, ROWS).run.plan).run(Numbers(), "numbers")

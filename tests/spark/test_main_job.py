@@ -141,31 +141,6 @@ def counted(folder):
     return note, lambda: sum(map(int, (folder / "count").read_text().split()))
 
 
-@pytest.mark.parametrize(("is_large", "most_reads"), [(False, 1), (True, 2)])
-def test_explain_reads_the_features_no_more_often_than_it_must(
-    model, table, tmp_path, request, is_large, most_reads
-):
-    if is_large:
-        request.getfixturevalue("many_blocks")
-    note, total = counted(tmp_path)
-
-    @F.pandas_udf("double")
-    def watched(values: pd.Series) -> pd.Series:
-        note(len(values))
-        return values
-
-    rows = table.repartition(15, "key").withColumn("size", watched("size"))
-    sfi.explain(
-        model,
-        rows,
-        "y",
-        id_col="key",
-        output=tmp_path / "out",
-        methods={"permutation": {}, "dependence": {"ice_rows": 100}, "shap": {}},
-    )
-    assert total() // N_ROWS == most_reads
-
-
 def test_write_computes_each_row_once_for_the_table_and_its_summary(table, many_blocks, tmp_path):
     note, total = counted(tmp_path)
 

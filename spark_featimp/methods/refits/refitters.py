@@ -55,7 +55,8 @@ def first_fit(estimator: Any, options: Any, roles: Roles, run: RunOptions, engin
         require = NameFinder(opened.names).require
         wanted = dict.fromkeys(names, "feature_cols") | dict(more)
         columns = {name: require(name, option) for name, option in wanted.items()}
-        return opened.dataset(Request(columns, None, block_rows(len(columns)), run.random_state))
+        request = Request(columns, None, block_rows(len(columns)), run.random_state)
+        return engine.counted(opened.dataset(request))
 
     training = Training(read, options, roles)
     rows, arguments = training.rows.head(), training.arguments

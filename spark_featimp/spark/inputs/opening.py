@@ -14,10 +14,10 @@ from spark_featimp.errors import DataError
 from spark_featimp.models.model import ColumnSpec
 from spark_featimp.options import DataSpec
 from spark_featimp.spark.dataset import SparkDataset
-from spark_featimp.spark.failures import spark_errors
+from spark_featimp.spark.failures import Guard, spark_errors
 from spark_featimp.spark.inputs.reading import read_data, reading_errors
 from spark_featimp.spark.inputs.sent_files import shared_with_executors
-from spark_featimp.spark.inputs.sources import Guard, SparkSource
+from spark_featimp.spark.inputs.sources import SparkSource
 from spark_featimp.spark.session import get_session
 from spark_featimp.storage import Location
 

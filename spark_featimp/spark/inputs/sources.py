@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,17 +19,18 @@ from spark_featimp import limits
 from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.data.identity import GENERATED_ID, check_ids, content_ids
 from spark_featimp.data.sources import Request, Source, require_rows
-from spark_featimp.data.wire import EXACT_IN_DOUBLE, ID, Field, Layout, field_of
+from spark_featimp.data.wire import ID, INSTANT, Field, Layout, field_of
 from spark_featimp.errors import DataError
 from spark_featimp.models.model import ColumnSpec
-from spark_featimp.spark.dataset import SparkDataset
-from spark_featimp.spark.identity import check_spark_ids, with_content_ids
+from spark_featimp.spark.dataset import HEAD_ROWS, SparkDataset, Uncounted
+from spark_featimp.spark.failures import Guard
+from spark_featimp.spark.identity import with_content_ids
 from spark_featimp.spark.inputs import structs
 from spark_featimp.spark.platform import arrow_schema, collect_arrow
-from spark_featimp.spark.wire_types import TIME_ZONE, to_wire_sql
+from spark_featimp.spark.wire_types import TIME_ZONE
 
-Guard = Callable[[], AbstractContextManager[None]]
-"""Explains the errors of any step that may be the first to touch the data's bytes."""
+_SMALL_SHARE = 4  # of a block: so many first rows are read, to see if that is all
+_ROW_IN_PARTITION = f"monotonically_increasing_id() & {2**33 - 1}"
 
 
 class SparkSource(Source):
@@ -110,17 +111,38 @@ class SparkSource(Source):
             selected.append(f"{sql} AS c{i}")
         if request.id_col is not None:
             selected.append(f"{self._plain(request.id_col, None, is_id=True)[0]} AS {ID}")
+        most = request.block_rows
+        n_small = min(most, max(most // _SMALL_SHARE, HEAD_ROWS))
         with self._guard():
             frame = self._frame.selectExpr(*selected)
-            partitions = self._frame.groupBy(F.spark_partition_id()).count().collect()
-            sizes = [row[1] for row in partitions]
-            require_rows(sum(sizes))
-            if sum(sizes) <= request.block_rows:
-                return self._in_memory(frame, request, dtypes)
-            return self._in_spark(frame, request, dtypes, sizes)
+            schema = _stored_schema(frame)
+            n_found, first = _first_rows(frame, schema, len(dtypes), n_small + 1)
+            collect = partial(self._in_memory, frame, request, dtypes)
+            if n_found <= n_small:
+                return collect()
+            first_rows = dict(zip(dtypes, _columns_of(first, schema), strict=False))
+            fields = [field_of(n, values, dtype=dtypes[n]) for n, values in first_rows.items()]
+            if request.id_col is None:
+                layout, bare = Layout(fields, GENERATED_ID), frame
+                frame = with_content_ids(bare, layout, request.weights)
+            else:
+                layout, bare = Layout(fields, Field(request.id_title, schema.types[-1])), None
+        return SparkDataset(
+            layout,
+            n_rows=most + 1,
+            block_rows=most,
+            seed=request.seed,
+            rows=frame,
+            first_rows=first_rows,
+            unidentified=bare,
+            uncounted=Uncounted(self._guard, collect),
+        )
 
-    def _in_memory(self, frame: DataFrame, request: Request, dtypes: dict[str, Any]) -> Dataset:
-        table = collect_arrow(frame).cast(_stored_schema(frame))
+    def _in_memory(
+        self, frame: DataFrame, request: Request, dtypes: dict[str, Any]
+    ) -> MemoryDataset:
+        with self._guard():
+            table = collect_arrow(frame).cast(_stored_schema(frame))
         require_rows(len(table))
         columns = dict(zip(dtypes, table.columns, strict=False))
         fields = [field_of(name, values, dtype=dtypes[name]) for name, values in columns.items()]
@@ -130,33 +152,11 @@ class SparkSource(Source):
             usual = Layout([replace(field, dtype=None) for field in fields], GENERATED_ID)
             wire[ID] = content_ids(usual.restore(wire)[0], request.weights)
         else:
-            layout = Layout(fields, field_of(request.id_col, table[ID]))
+            layout = Layout(fields, field_of(request.id_title, table[ID]))
             wire = layout.to_wire(columns, table[ID])
             check_ids(layout.id.restore(wire[ID]), request.id_col)
         rows = MemoryDataset(layout, len(wire), request.block_rows, request.seed, wire=wire)
         return rows.subset(wire)
-
-    def _in_spark(
-        self, frame: DataFrame, request: Request, dtypes: dict[str, Any], sizes: list[int]
-    ) -> Dataset:
-        types = _stored_schema(frame).types
-        flags = _nulls_and_huge_values(frame, types[: len(dtypes)])
-        fields = [
-            Field(name, types[i], *flags.get(i, (False, False)), dtype=dtype)
-            for i, (name, dtype) in enumerate(dtypes.items())
-        ]
-        on_wire = [f"{to_wire_sql(field, f'c{i}')} AS c{i}" for i, field in enumerate(fields)]
-        shape = sum(sizes), request.block_rows, request.seed
-        if request.id_col is None:
-            layout, bare = Layout(fields, GENERATED_ID), frame.selectExpr(*on_wire)
-            rows = with_content_ids(bare, layout, request.weights)
-            return SparkDataset(layout, *shape, rows=rows, unidentified=bare)
-        layout = Layout(fields, Field(request.id_col, types[-1]))
-        digest = check_spark_ids(frame, layout.id)
-        rows = frame.selectExpr(*on_wire, f"{to_wire_sql(layout.id, ID)} AS {ID}")
-        return SparkDataset(
-            layout, *shape, id_digest=digest, rows=rows, largest_partition=max(sizes)
-        )
 
 
 def _zoned(name: str, zone: str) -> pd.DatetimeTZDtype:
@@ -172,23 +172,21 @@ def _stored_schema(frame: DataFrame) -> pa.Schema:
     return pa.schema((one.name, one.type) for one in arrow_schema(frame.schema))
 
 
-def _nulls_and_huge_values(
-    frame: DataFrame, types: list[pa.DataType]
-) -> dict[int, tuple[bool, bool]]:
-    """Tell, by position, whether columns hold nulls, and integers that a double cannot.
+def _first_rows(
+    frame: DataFrame, schema: pa.Schema, n_columns: int, most: int
+) -> tuple[int, list[T.Row]]:
+    """Count the rows up to `most`, and return a few of them with their first `n_columns`."""
+    # A time with a zone would arrive in this machine's, without it.
+    cells = [f"unix_micros({f.name})" if f.type == INSTANT else f.name for f in schema][:n_columns]
+    some = f"IF({_ROW_IN_PARTITION} < {HEAD_ROWS}, struct({', '.join(cells)}), NULL)"
+    # Unlike an Arrow collect, `take` stops at the first files.
+    found = frame.selectExpr(some).take(max(most, HEAD_ROWS))
+    return len(found), [row[0] for row in found[:HEAD_ROWS]]
 
-    Only the columns whose pandas dtype depends on that are read.
-    """
-    tests = {}
-    for i, kind in enumerate(types):
-        if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-            is_huge = f"c{i} NOT BETWEEN -{EXACT_IN_DOUBLE} AND {EXACT_IN_DOUBLE}"
-            any_huge = f"max({is_huge})" if kind == pa.int64() else "false"
-            tests[i] = f"max(IF(c{i} IS NULL, 1, 0))", any_huge
-    if not tests:
-        return {}
-    found = frame.selectExpr(*(sql for pair in tests.values() for sql in pair)).collect()[0]
-    return {i: (bool(found[2 * n]), bool(found[2 * n + 1])) for n, i in enumerate(tests)}
+
+def _columns_of(rows: list[T.Row], schema: pa.Schema) -> list[pa.ChunkedArray]:
+    columns = zip(zip(*rows, strict=True), schema.types, strict=False)
+    return [pa.chunked_array([pa.array(values, kind)]) for values, kind in columns]
 
 
 def _is_vector(kind: T.DataType) -> bool:

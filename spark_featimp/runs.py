@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -128,10 +129,11 @@ class FinishedRun:
     def write(self, output: PathLike) -> Location:
         return self.complete(Location.of(output) / new_run_id())
 
-    def complete(self, folder: Location) -> Location:
-        """Write the small tables in `folder`, and then `run`, which marks it complete."""
+    def complete(self, folder: Location, stored: Collection[str] = ()) -> Location:
+        """Write the small tables that are not `stored` yet, and then `run`, which marks the end."""
         for name, table in self.tables.items():
-            (folder / name).write_table(table)
+            if name not in stored:
+                (folder / name).write_table(table)
         self.record, self.folder = mark_complete(folder, self.record), folder
         return folder
 

@@ -259,17 +259,23 @@ class Location:
         with self._errors("move"):
             self._files.move(self._path, target._path)
 
-    def write_bytes(self, content: bytes | pa.Buffer) -> None:
-        """Write the file, so that it appears whole or not at all."""
+    @contextmanager
+    def created_whole(self) -> Iterator[Any]:
+        """Open a file as a binary stream to write to, so that it appears whole or not at all."""
         # An object store publishes a file when it is closed; other file systems need a rename.
         is_atomic = self._files.type_name in _OBJECT_STORES
         draft = self._path if is_atomic else (self.parent / f".{uuid.uuid4().hex}.tmp")._path
         with self._errors("write"):
             self.parent.make_folder()
             with self._files.open_output_stream(draft, None) as stream:
-                stream.write(content)
+                yield stream
             if not is_atomic:
                 self._files.move(draft, self._path)
+
+    def write_bytes(self, content: bytes | pa.Buffer) -> None:
+        """Write the file, so that it appears whole or not at all."""
+        with self.created_whole() as stream:
+            stream.write(content)
 
     def parquet_files(self) -> list[str]:
         """Return the names of the files that make up the table in this folder."""
@@ -315,11 +321,8 @@ class Location:
 
     def write_table(self, table: pa.Table) -> None:
         """Write a table as a Parquet folder of one file."""
-        sink = pa.BufferOutputStream()
-        # Trying a dictionary on columns of distinct numbers takes most of the time.
-        text = [field.name for field in table.schema if pa.types.is_string(field.type)]
-        pq.write_table(table, sink, use_dictionary=text)
-        (self / "part-00000.parquet").write_bytes(sink.getvalue())
+        with (self / "part-00000.parquet").created_whole() as stream:
+            pq.write_table(table, stream, **parquet_options(table.schema))
         self.require_rows(len(table))
 
     def copy_to(self, target: Location) -> None:
@@ -359,3 +362,10 @@ class Location:
                 "as a relative path in a notebook is. Set output to a folder on a Volume, such as "
                 "/Volumes/<catalog>/<schema>/<volume>/runs."
             )
+
+
+def parquet_options(schema: pa.Schema) -> dict[str, Any]:
+    """Return the writer's options for a table whose first column is the one to search by."""
+    # Dictionaries and statistics of distinct doubles would take most of the time.
+    texts = [field.name for field in schema if pa.types.is_string(field.type)]
+    return {"use_dictionary": texts, "write_statistics": [*schema.names[:1], *texts]}

@@ -74,6 +74,8 @@ class Field:
 
     def to_arrow(self, values: pd.Series) -> pa.Array:
         """Convert values that `restore` gave back to their stored type."""
+        if self.stored == pa.float64() and values.dtype == np.float64:  # most cells of wide tables
+            return pa.array(values.to_numpy(), from_pandas=True)
         if self.originals is not None:
             texts = {value: text for text, value in self.originals.items()}
             values = values.astype(object).map(texts.get, na_action="ignore")

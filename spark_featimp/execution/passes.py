@@ -125,7 +125,7 @@ class Passes:
             list(self._shared_pass([method], {method.name: files}))
             return
         dataset, guards = self._stored_dataset(method), self.guards
-        files.seconds_per_row *= method.table_rows / dataset.n_rows
+        files.seconds_per_row *= method.table_rows / dataset.n_rows  # the others are passed over
         work = [Checksums(), files]
         seen, results = self.plan.engine.run(
             dataset, work, method.name, guards.predictor, guards.reference

@@ -44,7 +44,7 @@ def execute(
         sink.save("started", {}, passes.checksums)
         _write(plan, sink, passes)
         run = _conclude(plan, record, passes)
-    run.complete(sink.folder)
+    run.complete(sink.folder, stored=sink.samples)
     sink.delete_staging(plan.engine.staging_dir)
     return run
 
@@ -64,33 +64,38 @@ def _write(plan: Plan, sink: FolderSink, passes: Passes) -> None:
     state_estimate(plan, [m for m in plan.methods if m in waiting or m.name not in passes.finished])
     by_workers = bool(waiting) and plan.engine.workers_write_in(sink.folder.parent)
 
-    def files_of(method: PerRowMethod) -> RowFiles:
-        name = method.row_table.name
-        return passes.row_files(method, sink.folder / name, sink.drafts(name))
-
-    def save(method: Method, *, with_table: bool) -> None:
-        sink.save(method.name, passes.finished[method.name], passes.checksums)
-        if with_table and method.row_table:
-            sink.save(method.row_table.name, {}, passes.checksums)
-
     # A table of all rows gives its method's summary too. On a fast path, reading the rows is much
     # of the cost, so one pass serves all methods. A slow model gains more from a checkpoint.
     whole = [m for m in waiting if m.table_rows == m.n_rows and m.name not in passes.finished]
     sharing = whole if by_workers and plan.guards.predictor.fast is not None else []
     first = [method for method in plan.methods if method in sharing or method not in whole]
-    for finished in passes.compute(first, {method.name: files_of(method) for method in sharing}):
-        save(finished, with_table=finished in sharing)
+    files = {method.name: _files_of(method, sink, passes) for method in sharing}
+    for finished in passes.compute(first, files):
+        _save(finished, sink, passes, with_table=finished in sharing)
     for method in waiting:
         if method not in sharing:
             if by_workers:
-                passes.write_by_workers(method, files_of(method))
+                passes.write_by_workers(method, _files_of(method, sink, passes))
             else:
                 passes.write_by_spark(method, sink.folder / method.row_table.name)
-            save(method, with_table=True)
+            _save(method, sink, passes, with_table=True)
     for method in plan.row_methods:
         table = method.row_table
         if method not in plan.written_by_executors and method.table_rows and table.sample:
             (sink.folder / table.name).write_table(passes.finished[method.name][table.sample])
+
+
+def _files_of(method: PerRowMethod, sink: FolderSink, passes: Passes) -> RowFiles:
+    name = method.row_table.name
+    return passes.row_files(method, sink.folder / name, sink.drafts(name))
+
+
+def _save(method: Method, sink: FolderSink, passes: Passes, *, with_table: bool) -> None:
+    """Make a checkpoint of a method's small tables, and perhaps of its per-row table."""
+    if not sink.has(method.name):
+        sink.save(method.name, passes.finished[method.name], passes.checksums)
+    if with_table and method.row_table:
+        sink.save(method.row_table.name, {}, passes.checksums)
 
 
 def _is_stored(method: PerRowMethod, sink: FolderSink) -> bool:

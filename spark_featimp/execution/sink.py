@@ -11,6 +11,7 @@ import msgspec
 from spark_featimp.errors import OptionError
 from spark_featimp.execution.passes import Passes
 from spark_featimp.execution.plan import Plan
+from spark_featimp.methods.registry import METHODS
 from spark_featimp.runs import StoredRun, is_complete
 from spark_featimp.storage import Location
 from spark_featimp.tables import RunRecord, Tables
@@ -18,6 +19,7 @@ from spark_featimp.version import __version__
 
 _STAGING, _IDENTITY, _DONE, _STAGED = "_staging", "identity.json", "done.json", "staged"
 _DRAFTS = "drafts"
+_SAMPLE_TABLES = {m.row_table.sample for m in METHODS if m.row_table and m.row_table.sample}
 
 
 class FolderSink:
@@ -25,6 +27,8 @@ class FolderSink:
 
     def __init__(self, folder: Location, *, resume: bool = False) -> None:
         self.folder, self.staging, self._resume = folder, folder / _STAGING, resume
+        self.samples: set[str] = set()
+        """The sample tables that it has stored."""
 
     def open(self, plan: Plan, record: RunRecord, passes: Passes) -> None:
         """Start the folder, or hand `passes` what an earlier attempt at the job finished."""
@@ -45,9 +49,7 @@ class FolderSink:
             done = json.loads((self.staging / step / _DONE).read_bytes())
             if any(passes.checksums.get(key) != sum_ for key, sum_ in done["checksums"].items()):
                 raise self._differs("data")
-            if tables := {
-                name: (self.staging / step / name).read_table() for name in done["tables"]
-            }:
+            if tables := {name: self._place(step, name).read_table() for name in done["tables"]}:
                 passes.finished[step] = tables
 
     def adopt(self, plan: Plan, record: RunRecord) -> StoredRun:
@@ -60,9 +62,14 @@ class FolderSink:
     def save(self, step: str, tables: Tables, checksums: Mapping[str, int]) -> None:
         """Keep a finished step's tables, with the checksums of the rows that they came from."""
         for name, table in tables.items():
-            (self.staging / step / name).write_table(table)
+            self._place(step, name).write_table(table)
+        self.samples |= _SAMPLE_TABLES.intersection(tables)
         done = {"tables": list(tables), "checksums": checksums}
         (self.staging / step / _DONE).write_bytes(json.dumps(done).encode())
+
+    def _place(self, step: str, table: str) -> Location:
+        """Return where a step's table is kept. A sample may be large, and goes to its own place."""
+        return self.folder / table if table in _SAMPLE_TABLES else self.staging / step / table
 
     def has(self, step: str) -> bool:
         """Tell whether this or an earlier attempt has finished a step."""

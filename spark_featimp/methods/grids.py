@@ -31,11 +31,11 @@ def point_columns(suffix: str = "") -> dict[str, pa.DataType]:
     return {name + suffix: kind for name, kind in columns.items()}
 
 
-def kind_of(column: Column, values: pd.Series) -> Kind:
-    """Tell whether a feature is treated as a number, a category or a time."""
-    if values.dtype.kind == "M":
+def kind_of(column: Column, dtype: Any) -> Kind:
+    """Tell whether a feature of this dtype is treated as a number, a category or a time."""
+    if dtype.kind == "M":
         return "datetime"
-    return "number" if values.dtype.kind in "iufm" and column.spec.levels is None else "category"
+    return "number" if dtype.kind in "iufm" and column.spec.levels is None else "category"
 
 
 @dataclass(eq=False)
@@ -133,9 +133,10 @@ class Grids:
         self._context = context
         self._columns = {column.name: column for column in context.predictor.columns}
         self.sample = context.predictor.conform(context.profile.sample)
+        self._dtypes = dict(self.sample.dtypes.items())
 
     def kind(self, name: str) -> Kind:
-        return kind_of(self._columns[name], self.sample[name])
+        return kind_of(self._columns[name], self._dtypes[name])
 
     def of(
         self, name: str, spacing: Spacing, resolution: int, *, most_levels: int | None = None
@@ -145,7 +146,9 @@ class Grids:
         A missing point comes last, if the column has missing values.
         """
         profile, kind = self._context.profile.features[name], self.kind(name)
-        counts, present = profile.counts, self.sample[name].dropna()
+        counts, present = profile.counts, self.sample[name]
+        if profile.n_missing:
+            present = present.dropna()
         most_values = resolution - 1 if spacing == "uniform" else resolution
         notes: list[str] = []
         if kind == "category":
@@ -176,14 +179,17 @@ class Grids:
             ) from None
 
     def _in_level_order(self, name: str, points: list[Any]) -> list[Any]:
-        dtype = self.sample[name].dtype
+        dtype = self._dtypes[name]
         if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
             return [level for level in dtype.categories if level in set(points)]
         return sorted(points, key=lambda point: (isinstance(point, str), point))
 
     def _typed(self, name: str, points: list[Any]) -> pd.Series:
         """Return the distinct points in the feature's dtype, widened if it cannot hold them."""
-        dtype = self.sample[name].dtype
+        dtype, spec = self._dtypes[name], self._columns[name].spec
+        if dtype == np.float64 and all(isinstance(point, float) for point in points):
+            # What follows gives the same, at a cost that a wide table would feel.
+            return conformed(pd.Series(pd.unique(np.array(points)), name=name), spec)
         values = pd.Series([np.nan if pd.isna(p) else p for p in points], dtype=object, name=name)
         present = values.dropna()
         if isinstance(dtype, pd.CategoricalDtype) and not present.isin(dtype.categories).all():
@@ -192,7 +198,7 @@ class Grids:
             dtype = float
         typed = values.astype(dtype)
         typed = typed[~_as_objects(typed).duplicated()].reset_index(drop=True)
-        return conformed(typed, self._columns[name].spec)
+        return conformed(typed, spec)
 
 
 def _fits(values: pd.Series, dtype: Any) -> bool:
@@ -208,14 +214,16 @@ def _spaced(present: pd.Series, ends: list[Any], spacing: Spacing, resolution: i
     """Return sorted points for a column of many values, from a sample and its true ends."""
     # pandas sorts positions, ten times as slowly.
     is_plain = isinstance(present.dtype, np.dtype | pd.SparseDtype)
-    ordered = pd.Series(np.sort(present)) if is_plain else present.sort_values()
-    ordered = ordered.iloc[ordered.searchsorted(ends[0]) : ordered.searchsorted(ends[1], "right")]
-    if ordered.empty:
+    ordered = pd.Series(np.sort(present), copy=False) if is_plain else present.sort_values()
+    cells = ordered.to_numpy() if is_plain and ordered.dtype.kind in "iuf" else ordered.array
+    first, stop = cells.searchsorted(ends[0]), cells.searchsorted(ends[1], "right")
+    if first >= stop:
         return ends
     if spacing == "percentile":
-        positions = np.rint(np.linspace(0, len(ordered) - 1, resolution)).astype(int)
-        return [ends[0], *ordered.iloc[positions[1:-1]], ends[1]]
+        positions = np.rint(np.linspace(0, stop - first - 1, resolution)).astype(int)
+        return [ends[0], *cells[first + positions[1:-1]].tolist(), ends[1]]
 
+    ordered = ordered.iloc[first:stop]
     is_time = ordered.dtype.kind in "mM"
     if is_time:
         ordered = _as_pandas_times(ordered)

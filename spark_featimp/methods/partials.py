@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -94,27 +95,34 @@ class Sample:
 
     size: int
     keys: np.ndarray
-    parts: dict[str, Any]
-    """Pandas objects, Arrow tables, or arrays with the rows on the last axis."""
+    pieces: list[dict[str, Any]]
+    """The rows' parts, by name: pandas objects, Arrow tables, or arrays with the rows on the last
+    axis. Pieces are joined only when they are read, so that a merge copies nothing."""
+
+    @cached_property
+    def parts(self) -> dict[str, Any]:
+        return {name: _joined([piece[name] for piece in self.pieces]) for name in self.pieces[0]}
 
     def merge(self, other: Self) -> Sample:
-        parts = {name: _joined(part, other.parts[name]) for name, part in self.parts.items()}
-        merged = Sample(self.size, np.concatenate([self.keys, other.keys]), parts)
-        return merged.smallest() if len(merged.keys) > 2 * self.size else merged
+        keys = np.concatenate([self.keys, other.keys])
+        merged = Sample(self.size, keys, self.pieces + other.pieces)
+        return merged.smallest() if len(keys) > 2 * self.size else merged
 
     def smallest(self) -> Sample:
         """Return the sample cut to its size, in key order."""
         rows = np.argsort(self.keys, kind="stable")[: self.size]
         parts = {name: rows_of(part, rows) for name, part in self.parts.items()}
-        return Sample(self.size, self.keys[rows], parts)
+        return Sample(self.size, self.keys[rows], [parts])
 
 
-def _joined(first: Any, second: Any) -> Any:
-    if isinstance(first, np.ndarray):
-        return np.concatenate([first, second], axis=-1)
-    if isinstance(first, pa.Table):
-        return pa.concat_tables([first, second])
-    return pd.concat([first, second], ignore_index=True)
+def _joined(pieces: list[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces, axis=-1)
+    if isinstance(pieces[0], pa.Table):
+        return pa.concat_tables(pieces)
+    return pd.concat(pieces, ignore_index=True)
 
 
 def rows_of(part: Any, rows: np.ndarray) -> Any:
@@ -122,7 +130,7 @@ def rows_of(part: Any, rows: np.ndarray) -> Any:
     if isinstance(part, pa.Table):
         return part.take(rows)
     if isinstance(part, np.ndarray):
-        return part[..., rows]
+        return part.take(rows, axis=-1)
     return part.take(rows).reset_index(drop=True)
 
 

@@ -45,7 +45,7 @@ class ColumnProfile:
         is_ordered = values.dtype.kind in "iufmM" and len(finite) > 0
         counts = None
         # A glance at the first rows spares counting a continuous column.
-        if len(pd.unique(finite[: 2 * most_levels])) <= most_levels:
+        if not _has_more_values(finite[: most_levels + most_levels // 4 + 1], most_levels):
             found = pd.Series(finite, dtype=values.dtype).value_counts()
             counts = (
                 Counter(found[found > 0].to_dict()) if (found > 0).sum() <= most_levels else None
@@ -66,6 +66,14 @@ class ColumnProfile:
             counts if counts is not None and len(counts) <= self.most_levels else None,
             self.most_levels,
         )
+
+
+def _has_more_values(cells: Any, most: int) -> bool:
+    """Tell whether these cells, none of them missing, hold more than `most` distinct values."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind == "f":  # sorting beats hashing
+        ordered = np.sort(cells)
+        return bool(np.count_nonzero(ordered[1:] != ordered[:-1]) >= most)
+    return len(pd.unique(cells)) > most
 
 
 @dataclass
@@ -148,7 +156,7 @@ class SeededRows(Aggregation):
             whole = block.frame if self.form == "frame" else block.wire
             parts = {"rows": rows_of(whole, rows)} if self.form else {}
             if len(rows):
-                yield "rows", Sample(self.size, block.keys[rows], parts)
+                yield "rows", Sample(self.size, block.keys[rows], [parts])
 
     def finish(self, key: Any, partial: Any) -> Any:
         return partial.smallest()

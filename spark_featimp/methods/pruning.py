@@ -38,6 +38,7 @@ _LEAST_TWIN_SHARE = 0.01
 _LEAK_GAIN = 0.97  # of the way from a constant prediction to a perfect one
 _MOST_CLASSES_BY_AUC = 20
 _ROWS_PER_ROUND = 150_000  # times the runs tried at once: all of them on a small sample
+_CELLS_PER_ROUND = 3_000_000  # the same, times the columns of the longest run
 _MOST_RUNS_PER_ROUND = 32
 _ONLY_UNUSED = "Only features that the model never uses are offered for pruning."
 
@@ -195,7 +196,8 @@ class Pruning:
         """
         budget = self.context.run.prune_share * gain.drop.mean
         order = self._candidates(gain, budget, unused)
-        n_at_once = int(np.clip(_ROWS_PER_ROUND // self.rows.n_rows, 1, _MOST_RUNS_PER_ROUND))
+        n_rows = min(_ROWS_PER_ROUND, _CELLS_PER_ROUND // max(len(order), 1))
+        n_at_once = int(np.clip(n_rows // self.rows.n_rows, 1, _MOST_RUNS_PER_ROUND))
         cheap, cost, lengths = 0, None, np.arange(1, len(order) + 1)
         while len(lengths):
             places = np.linspace(0, len(lengths), n_at_once + 2)[1:-1].astype(int)

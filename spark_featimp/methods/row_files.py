@@ -22,7 +22,7 @@ from spark_featimp.errors import SetupError
 from spark_featimp.methods.blocks import Aggregation, Block, Partials, Results
 from spark_featimp.methods.partials import Reduced, merge_into
 from spark_featimp.methods.row_tables import Chunk, RowCodec
-from spark_featimp.storage import SHARE_OUTPUT, Location
+from spark_featimp.storage import SHARE_OUTPUT, Location, parquet_options
 
 _DRAFTS = "drafts"
 _ROW_GROUP_BYTES = 64_000_000
@@ -104,9 +104,7 @@ class RowFiles(Aggregation):
         return self._codec.batches(batch.ids, batch.frame, chunks)
 
     def _write(self, batches: Iterable[pa.RecordBatch], file: Location) -> None:
-        # Dictionaries and statistics of distinct doubles would take most of the time.
-        texts = [field.name for field in self._schema if pa.types.is_string(field.type)]
-        options = {"use_dictionary": texts, "write_statistics": [self._schema.names[0], *texts]}
+        options = parquet_options(self._schema)
         with file.created() as stream, pq.ParquetWriter(stream, self._schema, **options) as writer:
             for group in _row_groups(batches):
                 is_typed = group.schema.equals(self._schema)

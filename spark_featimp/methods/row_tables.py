@@ -92,7 +92,7 @@ class PerRowMethod(OnePassMethod):
                 if chunk.labels == self.chunk_labels[0]:  # all chunks sample the same rows
                     parts |= {"ids": block.ids, "frame": block.frame[kept]}
                 parts = {name: rows_of(part, rows) for name, part in parts.items()}
-                yield SampleKey(chunk.labels), Sample(self.sample_rows, block.keys[rows], parts)
+                yield SampleKey(chunk.labels), Sample(self.sample_rows, block.keys[rows], [parts])
 
         return partials
 
@@ -140,7 +140,8 @@ class RowCodec:
         """Yield a batch for each chunk of the rows in `frame`."""
         table, layout, of_rows = self.method.row_table, self.layout, {}
         if table.has_values:
-            values = [layout.by_name[name].to_arrow(frame[name]) for name in self.features]
+            columns = frame[self.features].items()
+            values = [layout.by_name[str(name)].to_arrow(column) for name, column in columns]
             of_rows["value"] = pa.StructArray.from_arrays(values, self.features)
         for name, column in carried_columns(self.method.column_roles).items():
             carried = (
@@ -148,11 +149,12 @@ class RowCodec:
             )
             of_rows[name] = pa.array(np.asarray(carried))
         id_column = {layout.id.name: layout.id.to_arrow(ids)}
-        for labels, columns in chunks:
+        for labels, numbers in chunks:
             texts = zip(table.labels, labels, strict=True)
-            own = {name: pa.repeat(text, len(ids)) for name, text in texts}
-            own |= {name: self._array(columns[name], kind) for name, kind in table.columns.items()}
-            yield pa.RecordBatch.from_pydict(id_column | own | of_rows)
+            own = {name: pa.repeat(pa.scalar(text, pa.string()), len(ids)) for name, text in texts}
+            own |= {name: self._array(numbers[name], kind) for name, kind in table.columns.items()}
+            arrays = id_column | own | of_rows
+            yield pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
 
     def _array(self, values: np.ndarray, shape: str) -> pa.Array:
         if shape == "struct":

@@ -21,7 +21,7 @@ _COLUMNS_AT_ONCE = 500
 
 def twin_rows(sample: pd.DataFrame, columns: Sequence[Column]) -> int:
     """Return how many rows of the sample to compare."""
-    n_categories = sum(_is_category(column, sample) for column in columns)
+    n_categories = len(_categories(sample, columns))
     affordable = max(_MOST_CATEGORY_COMPARISONS // max(n_categories**2, 1), _LEAST_ROWS)
     return min(len(sample), _MOST_ROWS, affordable)
 
@@ -32,7 +32,7 @@ def find_twins(sample: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
     Numbers are compared by Spearman's correlation, categories by Cramér's V, and a number with a
     category by the correlation ratio of its ranks. Features without a strong twin are left out.
     """
-    categories = [column.name for column in columns if _is_category(column, sample)]
+    categories = _categories(sample, columns)
     numbers = [column.name for column in columns if column.name not in categories]
     ranks = _unit_ranks(sample[numbers])
     codes = np.array([pd.factorize(hash_column(sample[name]))[0] for name in categories])
@@ -61,9 +61,13 @@ def are_twins(sample: pd.DataFrame, first: Column, second: Column) -> bool:
     return not find_twins(sample.iloc[:_MOST_ROWS], [first, second]).empty
 
 
-def _is_category(column: Column, sample: pd.DataFrame) -> bool:
-    values = sample[column.name]
-    return values.dtype.kind not in "bm" and kind_of(column, values) == "category"
+def _categories(sample: pd.DataFrame, columns: Sequence[Column]) -> list[str]:
+    dtypes = dict(sample.dtypes.items())
+    return [
+        column.name
+        for column in columns
+        if (dtype := dtypes[column.name]).kind not in "bm" and kind_of(column, dtype) == "category"
+    ]
 
 
 def _unit_ranks(numbers: pd.DataFrame) -> np.ndarray:

@@ -23,7 +23,7 @@ from spark_featimp.data.identity import row_keys
 from spark_featimp.data.sources import require_rows
 from spark_featimp.data.wire import ID, Layout
 from spark_featimp.errors import DataError
-from spark_featimp.methods.blocks import Aggregation, Partials, Results
+from spark_featimp.methods.blocks import Aggregation, Partials, Results, groups_of
 from spark_featimp.methods.checksums import CHECKSUMS, Digests
 from spark_featimp.methods.partials import Reduced, Sample, key_bound, merge_into, with_margin
 from spark_featimp.methods.profile import Profiling
@@ -32,14 +32,15 @@ from spark_featimp.spark.dataset import SparkDataset
 from spark_featimp.spark.failures import relayed_errors
 from spark_featimp.spark.merging import PACKETS, Batches, Packer
 from spark_featimp.spark.packing import Packing
-from spark_featimp.spark.platform import n_cores
+from spark_featimp.spark.platform import is_local, n_cores
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.shipping import Shipper
 from spark_featimp.spark.worker import limited_threads, runs_of
 
 _PARTITION = "partition"
 _SIZES, _FLAGS, _SAMPLE = "sizes", "flags", "sample"
-_TASKS_PER_SLICE, _MOST_SLICES = 8, 64
+_LEAST_CLUSTER_TASKS = 512  # a cluster may have few cores until it sees tasks waiting
+_TASKS_PER_SLICE, _LEAST_SLICE_ROWS, _MOST_SLICES = 8, 500, 64
 
 
 def first_pass(
@@ -77,8 +78,8 @@ def first_pass(
 class _FirstPass(Aggregation):
     """Holds what the tasks of the first pass need.
 
-    The number of rows is unknown, so each task sends a whole sample of its own. Few tasks run, and
-    on a large cluster the sample is cut into slices that merge apart.
+    The number of rows is unknown, so each task sends a whole sample of its own. The tasks are
+    therefore limited in number, and where they are many the sample merges in several slices.
     """
 
     profiling: Profiling
@@ -90,11 +91,12 @@ class _FirstPass(Aggregation):
     has_ids: bool
     checks_ids: bool
     n_tasks: int
+    """At most."""
     state_bytes: int
 
     @staticmethod
     def of(dataset: SparkDataset, profiling: Profiling) -> _FirstPass:
-        layout, names = dataset.layout, profiling.columns_read
+        spark, layout, names = dataset.spark, dataset.layout, profiling.columns_read
         if names is not None and dataset.uncounted:
             names = names | {field.name for field in layout.fields if field.has_open_flags}
         state_bytes = profiling.state_bytes + 8 * profiling.sample_rows * len(layout.fields)
@@ -107,9 +109,7 @@ class _FirstPass(Aggregation):
             dataset.seed,
             has_ids=has_own_ids or names is None,  # those from content cost a shuffle
             checks_ids=has_own_ids and dataset.uncounted is not None,
-            n_tasks=max(
-                2 * n_cores(dataset.spark), merging.DRIVER_MERGE_BYTES // (state_bytes + 100_000)
-            ),
+            n_tasks=max(2 * n_cores(spark), 0 if is_local(spark) else _LEAST_CLUSTER_TASKS),
             state_bytes=state_bytes,
         )
 
@@ -141,15 +141,20 @@ class _FirstPass(Aggregation):
         keys = row_keys(ids, self.seed) if self.has_ids else None
         yield CHECKSUMS, Digests.of(frame, keys, is_whole=names is None)
         yield from self.profiling.partials(frame)
-        if size := self.profiling.sample_rows:
-            assert keys is not None
-            n_slices = min(max(self.n_tasks // _TASKS_PER_SLICE, 1), 1 + size // 500, _MOST_SLICES)
-            most = size if n_slices == 1 else int(with_margin(size / n_slices))
-            drawn = np.flatnonzero(keys <= key_bound(size, n_seen))
-            for number in range(n_slices):
-                own = drawn[keys[drawn] % np.uint64(n_slices) == number]
-                part = rows if len(own) == len(rows) else rows.take(own)
-                yield (_SAMPLE, number), Sample(most, keys[own], {"rows": part})
+        if keys is not None and self.profiling.sample_rows:
+            yield from self._sample_slices(rows, keys, n_seen)
+
+    def _sample_slices(self, rows: pa.Table, keys: np.ndarray, n_seen: int) -> Partials:
+        """Yield the rows that may be in the sample, given that the data has `n_seen` or more."""
+        size = self.profiling.sample_rows
+        n_slices = (
+            min(self.n_tasks // _TASKS_PER_SLICE, size // _LEAST_SLICE_ROWS, _MOST_SLICES) or 1
+        )
+        most = size if n_slices == 1 else int(with_margin(size / n_slices))
+        drawn = np.flatnonzero(keys <= key_bound(size, n_seen))
+        for number, at in groups_of(keys[drawn] % np.uint64(n_slices)) if len(drawn) else ():
+            own = rows if len(at) == len(rows) else rows.take(drawn[at])
+            yield (_SAMPLE, int(number)), Sample(most, keys[drawn[at]], [{"rows": own}])
 
     def finish(self, key: Any, partial: Any) -> Any:
         return partial.value if key in (_SIZES, _FLAGS) else _cut(partial)
@@ -161,7 +166,7 @@ class _FirstPass(Aggregation):
             return pd.DataFrame()
         keys = np.concatenate([one.keys for one in slices])
         rows = pa.concat_tables(one.parts["rows"] for one in slices)
-        if len(slices) > 1:
+        if len(slices) > 1:  # each is in key order by itself
             rows = rows.take(np.argsort(keys, kind="stable")[: self.profiling.sample_rows])
         return layout.restore(layout.to_wire(self.packing.unpacked(rows), rows[ID]))[0]
 

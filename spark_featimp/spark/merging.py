@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import pickle
 import zlib
@@ -11,7 +12,9 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -48,29 +51,41 @@ class Packer:
 
     def __init__(self, n_buckets: int) -> None:
         self._n_buckets, self._position = n_buckets, 0
-        self._waiting: list[tuple[int, int, int, bytes]] = []
+        self._waiting: dict[tuple[int, int], list[bytes]] = {}
+        self._n_waiting_bytes = 0
 
     def add(self, key: Any, result: Any, block: int = _NO_BLOCK) -> Batches:
         """Add a result. Those of one key are merged in the order of their `block` numbers."""
         bucket = zlib.crc32(repr(key).encode()) % self._n_buckets
-        pickled = pickle.dumps([(key, result)], pickle.HIGHEST_PROTOCOL)
-        for start in range(0, len(pickled) + 1, _PACKET_BYTES):
-            self._position += 1
-            content = pickled[start : start + _PACKET_BYTES]
-            self._waiting.append((bucket, block, self._position, content))
-            if len(self._waiting) >= _PACKETS_PER_BATCH:
-                yield self._flush()
+        pickled = pickle.dumps((key, result), pickle.HIGHEST_PROTOCOL)
+        self._waiting.setdefault((bucket, block), []).append(pickled)
+        self._n_waiting_bytes += len(pickled)
+        if self._n_waiting_bytes >= _PACKET_BYTES * _PACKETS_PER_BATCH:
+            yield from self._flush()
 
     def add_all(self, results: Iterable[tuple[Any, Any]]) -> Batches:
         """Add the last results, and send whatever is waiting."""
         for key, result in results:
             yield from self.add(key, result)
-        if self._waiting:
-            yield self._flush()
+        yield from self._flush()
 
-    def _flush(self) -> pa.RecordBatch:
-        packets, self._waiting = self._waiting, []
-        return pa.record_batch(list(zip(*packets, strict=True)), schema=PACKET)
+    def _flush(self) -> Batches:
+        waiting, self._waiting, self._n_waiting_bytes = self._waiting, {}, 0
+        for (bucket, block), pickles in waiting.items():
+            stream = pa.py_buffer(b"".join(pickles))
+            for start in range(0, len(stream), step := _PACKET_BYTES * _PACKETS_PER_BATCH):
+                contents = _cut(stream[start : start + step])
+                n_packets = len(contents)
+                positions = np.arange(self._position, self._position + n_packets)
+                self._position += n_packets
+                numbers = pa.repeat(bucket, n_packets), pa.repeat(block, n_packets), positions
+                yield pa.record_batch([*numbers, contents], schema=PACKET)
+
+
+def _cut(stream: pa.Buffer) -> pa.Array:
+    """Cut bytes into the contents of packets, without copying them."""
+    ends = np.append(np.arange(0, len(stream), _PACKET_BYTES), len(stream)).astype(np.int32)
+    return pa.Array.from_buffers(pa.binary(), len(ends) - 1, [None, pa.py_buffer(ends), stream])
 
 
 def with_source(packets: DataFrame) -> DataFrame:
@@ -94,14 +109,15 @@ def merged(
         frame = packets(1)
     else:
         n_buckets = max(math.ceil(state_bytes / _BUCKET_BYTES), min(n_sources // 4, 64), 2)
-        frame = packets(n_buckets).repartition(n_buckets, "bucket")
+        frame = packets(n_buckets).repartition("bucket")
         frame = frame.sortWithinPartitions("bucket", *_MERGE_ORDER)
         reduce = partial(_reduce, shipper.ship("merging", aggregations))
         frame = with_source(frame.mapInArrow(reduce, PACKETS))
-    table = collect_arrow(frame).sort_by([(name, "ascending") for name in _MERGE_ORDER])
+    table = collect_arrow(frame)
+    order = pc.sort_indices(table, [(name, "ascending") for name in _MERGE_ORDER]).to_pylist()
+    contents = [content.as_buffer() for content in table["content"]]
     results: list[Results] = [{} for _ in aggregations]
-    contents = (content.as_py() for content in table["content"])
-    for (number, key), result in _merge_bucket(aggregations, contents):
+    for (number, key), result in _merge_bucket(aggregations, (contents[i] for i in order)):
         results[number][key] = result
     return results
 
@@ -119,17 +135,30 @@ def _reduce(aggregations: Shipment, batches: Batches) -> Batches:
             yield from packer.add_all((key, Finished(value)) for key, value in finished)
 
 
+class _Joined(io.RawIOBase):
+    """Reads the contents of packets as one stream."""
+
+    def __init__(self, contents: Iterator[Any]) -> None:
+        self._contents, self._rest = contents, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._contents, b"")).cast("B")
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
+
+
 def _merge_bucket(
-    aggregations: Sequence[Aggregation], contents: Iterable[bytes]
+    aggregations: Sequence[Aggregation], contents: Iterator[Any]
 ) -> Iterator[tuple[Any, Any]]:
     """Yield finished results, from the contents of packets sorted by (block, source, position)."""
     partials: dict[Any, Any] = {}
-    pieces: list[bytes] = []
-    for content in contents:
-        pieces.append(content)
-        if len(content) < _PACKET_BYTES:  # a short packet ends a pickle
-            merge_into(partials, pickle.loads(b"".join(pieces)))
-            pieces = []
+    stream = io.BufferedReader(_Joined(contents))
+    while stream.peek(1):
+        merge_into(partials, [pickle.load(stream)])
     for (number, key), result in partials.items():
         if isinstance(result, Finished):
             yield (number, key), result.value

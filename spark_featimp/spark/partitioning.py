@@ -23,6 +23,7 @@ from spark_featimp.spark.progress import progress
 UNIT = "unit"
 _TASK_SECONDS = 15.0  # short enough for progress to move and for a retry to be cheap
 _LEAST_TASK_SECONDS = 0.05
+_LEAST_JOINED = 3  # partitions in each task, so that the tasks come out even
 _WIDE, _WIDE_IN_LIMITED_BATCHES = 800, 1_100
 
 
@@ -71,12 +72,15 @@ def spread(
     largest_partition: int | None,
     keys: Sequence[str] = (ID,),
 ) -> DataFrame:
-    """Repartition rows, but only if they would leave cores idle or fill a worker."""
+    """Repartition rows if they would leave cores idle or fill a worker. Join tiny partitions."""
     cores = n_cores(rows.sparkSession)
     wanted = n_tasks(seconds, cores)
     # An Arrow batch ends with its partition.
     most_rows = BLOCK_CELLS // width if is_wide(rows.sparkSession, width) else n_rows
     if largest_partition is not None and largest_partition <= most_rows:
+        n_joined = max(wanted, 2 * cores)
+        if largest_partition * _LEAST_JOINED * n_joined <= n_rows and most_rows == n_rows:
+            return rows.coalesce(n_joined)  # each Python task has a fixed cost
         longest = seconds * largest_partition / n_rows
         if longest <= min(1.3 * seconds / cores + 0.5, 20 * _TASK_SECONDS):
             return rows

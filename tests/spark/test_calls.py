@@ -80,7 +80,7 @@ def test_finished_tasks_correct_the_estimate():
 def test_a_workers_thread_limits_end_with_its_task(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
-    with worker._limited_threads(1):
+    with worker.limited_threads():
         assert os.environ["OMP_NUM_THREADS"] == os.environ["MKL_NUM_THREADS"] == "1"
     assert (os.environ["OMP_NUM_THREADS"], os.getenv("MKL_NUM_THREADS")) == ("7", None)
 

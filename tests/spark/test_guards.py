@@ -1,5 +1,6 @@
 """Faults injected into runs on Spark: none may end in a published result."""
 
+import io
 import os
 import sys
 import threading
@@ -24,8 +25,7 @@ from spark_featimp.methods import shap as shap_method
 from spark_featimp.methods.blocks import Aggregation
 from spark_featimp.methods.partials import Reduced
 from spark_featimp.methods.row_files import RowFiles
-from spark_featimp.spark import engine, preflight
-from spark_featimp.spark import merging
+from spark_featimp.spark import engine, merging, preflight
 from spark_featimp.spark.preflight import modules_of
 from spark_featimp.storage import Location
 from tests import faults
@@ -220,7 +220,7 @@ def test_a_secret_in_the_output_is_not_sent_to_the_workers(spark):
 
 
 def test_a_small_table_that_is_not_stored_fails_the_run(monkeypatch, tmp_path):
-    monkeypatch.setattr(Location, "write_bytes", lambda *_: None)
+    monkeypatch.setattr(Location, "created_whole", lambda _: io.BytesIO())
     with pytest.raises(sfi.SetupError, match="importance holds 0 rows, though 1 were written"):
         sfi.impurity_importance(TREE).write(tmp_path)
 

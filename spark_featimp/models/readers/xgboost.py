@@ -85,6 +85,10 @@ class XGBoostModel(BoosterModel):
         self._base_score = learner["learner_model_param"]["base_score"]
         self._is_linear = learner["gradient_booster"]["name"] == "gblinear"
         self.names, self.n_inputs = self._booster.feature_names, self._booster.num_features()
+        # On a wide frame, XGBoost's look at each column's dtype takes longer than predicting.
+        has_categories = "c" in (self._booster.feature_types or [])
+        is_tree = learner["gradient_booster"]["name"] == "gbtree"
+        self.prefers_arrays = is_tree and not (self._is_native or has_categories)
         # For two classes under multi:softprob, XGBClassifier predicts a 0 or 1 for each class.
         is_classifier = isinstance(original, xgboost.XGBClassifier)
         self.predicts_labels = is_classifier and self._objective.n_margins != 2

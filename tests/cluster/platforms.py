@@ -81,22 +81,28 @@ def running(command, log, *, ready=None, **environment):
 
 @contextmanager
 def standalone(folder):
-    """A master and two workers of one core each. Yields the master's URL."""
+    """Run a master and two workers of one core each, and yield the master's URL.
+
+    The workers give the loopback address two names. So Spark takes them for two hosts, which it
+    needs for a speculative task.
+    """
     port = free_port()
     url = f"spark://127.0.0.1:{port}"
     options = f"{QUICK_JVM} -Dspark.master.rest.enabled=false"
 
-    def daemon(name, role, arguments, ready):
+    def daemon(name, role, arguments, ready, host="127.0.0.1"):
         command = [SPARK_HOME / "bin/spark-class", f"org.apache.spark.deploy.{role}"]
-        command += ["--host", "127.0.0.1", "--webui-port", free_port(), *arguments]
+        command += ["--host", host, "--webui-port", free_port(), *arguments]
         environment = {"SPARK_DAEMON_JAVA_OPTS": options, "SPARK_LOCAL_DIRS": str(folder)}
         return running(command, folder / f"{name}.log", ready=ready, **environment)
 
     with ExitStack() as stack:
         stack.enter_context(daemon("master", "master.Master", ["--port", port], "ALIVE"))
-        for name in ("first", "second"):
+        for name, host in {"first": "127.0.0.1", "second": "localhost"}.items():
             size = ["--cores", 1, "--memory", "1g", "--work-dir", folder / name, url]
-            stack.enter_context(daemon(name, "worker.Worker", size, "Successfully registered"))
+            stack.enter_context(
+                daemon(name, "worker.Worker", size, "Successfully registered", host)
+            )
         yield url
 
 

@@ -50,7 +50,7 @@ class Formula:
 
 
 class Saboteur(Formula):
-    """Once `when` matches a file in `folder`, one worker does what `folder/fault` says."""
+    """Once `when` matches a file in `folder`, one first attempt does what `folder/fault` says."""
 
     def __init__(self, folder):
         self.folder = Path(folder)
@@ -62,8 +62,17 @@ class Saboteur(Formula):
     def has_struck(self):
         return (self.folder / "struck").exists()
 
+    @property
+    def victim(self):
+        """The stage and the partition of the task that was struck."""
+        return tuple(map(int, (self.folder / "struck").read_text().split()))
+
     def predict(self, frame):
-        if on_worker() and (fault := self._take_fault()):
+        from pyspark import TaskContext
+
+        task = TaskContext.get()
+        if task and task.attemptNumber() == 0 and (fault := self._take_fault()):
+            (self.folder / "struck").write_text(f"{task.stageId()} {task.partitionId()}")
             getattr(self, fault)()
         return super().predict(frame)
 
@@ -155,6 +164,13 @@ def assert_same_tables(run, expected_run):
     assert found.keys() == expected.keys()
     for name, table in expected.items():
         pd.testing.assert_frame_equal(found[name], table, rtol=1e-9, atol=1e-11, obj=name)
+
+
+def assert_only_published_files(table):
+    """Require a table's folder to hold the workers' numbered files, its marker, and no other."""
+    marker, *parts = sorted(file.name for file in Path(table).iterdir())
+    assert marker == "_SUCCESS"
+    assert parts == [f"part-{number:05}.parquet" for number in range(len(parts))]
 
 
 def leftovers(folder):

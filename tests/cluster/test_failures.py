@@ -1,5 +1,6 @@
 """Killed processes and competing runs, each compared with a clean run."""
 
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,13 +9,22 @@ import pytest
 import yaml
 
 import spark_featimp as sfi
+from spark_featimp.storage import Location
 from tests.cluster import platforms, scenarios
+from tests.cluster.test_resume import planned, resuming
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
 
 WHILE_PERMUTING = "fault"
-WHILE_WRITING_SHAP = "out/*/_staging/permutation/done.json"
+WHILE_WRITING_SHAP = "out/*/_staging/drafts/shap_values/*"  # a worker has begun a file
+
+
+def assert_as_clean(run, clean_run):
+    """Require plain pyarrow to read a clean run's tables, and no file to be left over."""
+    scenarios.assert_same_tables(run, clean_run)
+    scenarios.assert_only_published_files(run / "shap_values")
+    assert scenarios.leftovers(run.parent) == []
 
 
 @pytest.mark.parametrize(
@@ -32,8 +42,46 @@ def test_a_lost_process_changes_no_number(local_cluster, clean_run, tmp_path, fa
     model.arm(fault, when)
     run = local_cluster(scenarios.explain, model, scenarios.rows(), tmp_path / "out")
     assert model.has_struck
-    scenarios.assert_same_tables(run, clean_run)
-    assert scenarios.leftovers(tmp_path / "out") == []
+    assert_as_clean(run, clean_run)
+
+
+SPECULATION = {
+    "spark.speculation": "true",
+    "spark.speculation.quantile": "0.5",
+    "spark.speculation.multiplier": "1.5",
+    "spark.eventLog.enabled": "true",
+    "spark.eventLog.compress": "false",
+    "spark.eventLog.rolling.enabled": "false",
+}
+
+
+def won_by_speculation(event_log):
+    """Return the stage and the partition of each task whose speculative attempt succeeded."""
+    events = map(json.loads, event_log.read_text().splitlines())
+    return {
+        (event["Stage ID"], event["Task Info"]["Partition ID"])
+        for event in events
+        if event["Event"] == "SparkListenerTaskEnd"
+        and event["Task Info"]["Speculative"]
+        and event["Task End Reason"]["Reason"] == "Success"
+    }
+
+
+def stop_session():
+    scenarios.session().stop()
+
+
+def test_a_speculative_task_changes_no_number(master, clean_run, tmp_path):
+    model = scenarios.Saboteur(tmp_path)
+    model.arm("hang", WHILE_WRITING_SHAP)
+    (events := tmp_path / "events").mkdir()
+    settings = SPECULATION | {"spark.eventLog.dir": events.as_uri()}
+    with platforms.driver(platforms.start_classic, tmp_path, master, settings) as call:
+        run = call(scenarios.explain, model, scenarios.rows(), tmp_path / "out")
+        call(stop_session)  # which completes the event log
+    (event_log,) = events.glob("app-*")
+    assert model.victim in won_by_speculation(event_log)
+    assert_as_clean(run, clean_run)
 
 
 def command_line(folder, model):
@@ -66,6 +114,8 @@ def test_a_killed_driver_leaves_a_run_to_resume(clean_run, tmp_path):
         sfi.load_results(tmp_path / "out")
 
     (run,) = (tmp_path / "out").iterdir()
+    assert any(tmp_path.glob(WHILE_WRITING_SHAP))
+    assert not any(run.glob("shap_values/*"))
     (tmp_path / "struck").unlink()
     model.arm("kill_worker")  # which the local session that we start must survive too
     with platforms.running([*command, "--resume", run], log) as driver:
@@ -73,8 +123,30 @@ def test_a_killed_driver_leaves_a_run_to_resume(clean_run, tmp_path):
     assert model.has_struck
     assert "shap ..." in log.read_text()
     assert "permutation ..." not in log.read_text()
-    scenarios.assert_same_tables(run, clean_run)
-    assert scenarios.leftovers(tmp_path / "out") == []
+    assert_as_clean(run, clean_run)
+
+
+def test_a_half_published_table_is_replaced_on_resume(clean_run, tmp_path, monkeypatch):
+    def move_all_but_the_first(draft, target, move=Location.move_to):
+        if str(target).endswith("part-00000.parquet"):
+            raise KeyboardInterrupt
+        move(draft, target)
+
+    def in_partitions(n_partitions):
+        return planned(
+            scenarios.session().createDataFrame(scenarios.rows()).repartition(n_partitions)
+        )
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Location, "move_to", move_all_but_the_first)
+        in_partitions(8).write(tmp_path)
+    (run,) = tmp_path.iterdir()
+    n_files = len(list(run.glob("shap_values/*.parquet")))
+
+    in_partitions(2).write_to(resuming(run))
+    assert_as_clean(run, clean_run)
+    # There are fewer files now, so overwriting alone would have left some of the old ones.
+    assert len(list(run.glob("shap_values/*.parquet"))) < n_files
 
 
 class Rendezvous(scenarios.Formula):

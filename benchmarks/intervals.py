@@ -91,7 +91,7 @@ def main():
             def through_api(model=model, rows=rows, scoring=scoring):
                 sfi.permutation_importance(model, rows, "y", scoring=scoring, id_col="id")
 
-            seconds = Effort().seconds(through_api, through_api)
+            seconds = Effort().time(through_api, through_api).seconds
             whole, intervals = seconds_below_spark(model, frame, scoring)
             added = intervals / CORES / (seconds - intervals / CORES)
             added_below = intervals / (whole - intervals)

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import shap
 import xgboost
+from shapiq.tree import QuadratureTreeSHAP
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.inspection import partial_dependence
 from threadpoolctl import threadpool_limits
 from woodelf import WoodelfExplainer
@@ -28,6 +30,16 @@ def our_shap(model, X, background=None):
     return np.concatenate([part.values[0].T for part in parts])
 
 
+def shapiq_values(model, X):
+    """Return shapiq's exact path-dependent values, straight from its fastest algorithm.
+
+    shapiq compares in float64, so it follows scikit-learn's paths only on rows rounded to float32.
+    """
+    explainer = QuadratureTreeSHAP(model)
+    rows = X.to_numpy(np.float32).astype(float)
+    return np.array([explainer.explain(row).get_n_order_values(1) for row in rows])
+
+
 def shap_peers(model, background=None):
     """By name, a function from rows to their SHAP values."""
     masker = None if background is None else shap.maskers.Independent(background, len(background))
@@ -38,34 +50,36 @@ def shap_peers(model, background=None):
     if isinstance(model, xgboost.XGBModel) and background is None:
         booster = model.get_booster()
         peers["XGBoost"] = lambda X: booster.predict(xgboost.DMatrix(X), pred_contribs=True)[:, :-1]
+    if isinstance(model, RandomForestRegressor) and background is None:
+        peers["shapiq"] = partial(shapiq_values, model)
     return peers
 
 
 def compare(effort, work, ours, X, peers, bars):
-    """`peers` maps a name to its function and the fewest rows to time it on, or None for all."""
+    """Compare values, then times. `peers` maps a name to its function and its sample sizes."""
     values = ours(X)
-    result = Comparison(work, len(X), effort.seconds(lambda: ours(X)), *bars)
-    for name, (peer, fewest) in peers.items():
+    result = Comparison(work, len(X), effort.time(lambda: ours(X)), *bars, n_cores=1)
+    for name, (peer, samples) in peers.items():
         # On deep trees woodelf departs from shap, which we equal.
         share = 1e-2 if name == "woodelf" and "forest" in work else 1e-4
         require_equal(values[:50], peer(X[:50]), share)
-        result.beside(name, *effort.peer_seconds(lambda n, peer=peer: peer(X[:n]), len(X), fewest))
+        result.beside(name, effort.time_peer(lambda n, peer=peer: peer(X[:n]), len(X), samples))
     return result
 
 
 def tree_shap(effort, work, model, X, sizes, bars, background=None):
     known = shap_peers(model, background)
-    peers = {name: (known[name], fewest) for name, fewest in sizes.items()}
+    peers = {name: (known[name], samples) for name, samples in sizes.items()}
     return compare(effort, work, lambda rows: our_shap(model, rows, background), X, peers, bars)
 
 
 def boosted_shap(effort, model, X):
-    sizes = {"woodelf": None, "shap": 1_000, "XGBoost": 1_000}
+    sizes = {"woodelf": None, "shap": (200, 2_000), "XGBoost": (200, 2_000)}
     return tree_shap(effort, "tree SHAP, boosted", model, X, sizes, (5, 10))
 
 
 def forest_shap(effort, model, X):
-    sizes = {"woodelf": None, "shap": 100}
+    sizes = {"woodelf": None, "shapiq": (200, 2_000), "shap": (20, 200)}
     return tree_shap(effort, "tree SHAP, fully grown forest", model, X, sizes, (12, 30))
 
 
@@ -91,7 +105,7 @@ def interactions(effort, model, X):
     def shaps(rows):
         return np.triu(shap.TreeExplainer(model).shap_interaction_values(rows), 1)
 
-    peers = {"woodelf": (woodelf, None), "shap": (shaps, 300)}
+    peers = {"woodelf": (woodelf, None), "shap": (shaps, (50, 500))}
     return compare(effort, "SHAP interactions", ours, X, peers, (3, 10))
 
 
@@ -117,7 +131,8 @@ def pdp(effort, model, X):
         return woodelf_pdp(model, rows, k=50, centered=False, verbose=False)
 
     # woodelf's own grid for both: 50 points for every feature, less any repeats.
-    means, points = theirs(X[:2_000])
+    sample = X.sample(min(len(X), 2_000), random_state=0).reset_index(drop=True)
+    means, points = theirs(sample)
     # It finds no points in a column with many missing values. There we take 50 of our own.
     grids = {
         name: np.unique(points[name].dropna(), return_index=True)
@@ -125,12 +140,12 @@ def pdp(effort, model, X):
     }
     custom = {name: grid for name, (grid, _) in grids.items()}
     options = {"custom_values": custom, "grid": "uniform", "grid_resolution": 50, "ice_rows": 0}
-    curves = local.run(model, X[:2_000], "dependence", options).table.groupby("feature")["mean"]
+    curves = local.run(model, sample, "dependence", options).table.groupby("feature")["mean"]
     for name, (_, positions) in grids.items():
         require_equal(curves.get_group(name), means[name][positions], share=1e-3)
-    seconds = effort.seconds(lambda: local.run(model, X, "dependence", options))
-    result = Comparison("PDP of all features, 50 grid points", len(X), seconds, 3, 10)
-    return result.beside("woodelf", effort.seconds(lambda: theirs(X)))
+    timing = effort.time(lambda: local.run(model, X, "dependence", options))
+    result = Comparison("PDP of all features, 50 grid points", len(X), timing, 6, 10, n_cores=1)
+    return result.beside("woodelf", effort.time(lambda: theirs(X)))
 
 
 def agnostic(effort, workload):
@@ -159,34 +174,30 @@ def agnostic(effort, workload):
 
     our_error = error(our_shap(model, rows, background))
     assert our_error < 0.02 * model.predict(background).std()
-    seconds = effort.seconds(lambda: our_shap(model, rows, background))
-    result = Comparison("model-agnostic SHAP at equal error", len(rows), seconds, 2, 5)
+    timing = effort.time(lambda: our_shap(model, rows, background))
+    result = Comparison("model-agnostic SHAP at equal error", len(rows), timing, 2, 5, n_cores=1)
     for name, peer in {"shap permutation": permutation, "shap kernel": kernel}.items():
         budget = 28
         while budget < 1_000 and error(peer(2 * budget)) > our_error:
             budget *= 2
-        result.beside(name, effort.seconds(partial(peer, budget)))
+        result.beside(name, effort.time(partial(peer, budget)))
     return result
 
 
-@threadpool_limits.wrap(limits=1)
-def run(effort, workload):
+def targets(effort, workload):
+    X = workload.features(effort.rows(100_000))
+    forest, boosted = workload.forest(4), workload.boosted
+    with threadpool_limits(1):
+        yield forest_shap(effort, forest, X[: effort.rows(20_000)])
+        yield pdp(effort, boosted, X)
+
+
+def kernels(effort, workload):
     model, X = workload.boosted, workload.features(effort.rows(100_000))
-    half, forest = X[: len(X) // 2], workload.forest(4)
-    return [
-        boosted_shap(effort, model, X),
-        forest_shap(effort, forest, X[:20_000]),
-        tree_shap(
-            effort,
-            "interventional tree SHAP, 100 background rows",
-            model,
-            half,
-            {"woodelf": None},
-            (4, 10),
-            X[-100:],
-        ),
-        interactions(effort, model, X[: len(X) // 10]),
-        ice(effort, model, X),
-        pdp(effort, model, X),
-        agnostic(effort, workload),
-    ]
+    with threadpool_limits(1):
+        yield boosted_shap(effort, model, X)
+        work, half = "interventional tree SHAP, 100 background rows", X[: len(X) // 2]
+        yield tree_shap(effort, work, model, half, {"woodelf": None}, (4, 10), X[-100:])
+        yield interactions(effort, model, X[: len(X) // 10])
+        yield ice(effort, model, X)
+        yield agnostic(effort, workload)

@@ -3,40 +3,46 @@
 import numpy as np
 from PyALE._src.ALE_1D import aleplot_1D_continuous
 from sklearn.base import clone
-from sklearn.inspection import partial_dependence, permutation_importance
-from threadpoolctl import threadpool_limits
+from sklearn.inspection import partial_dependence
 
 import spark_featimp as sfi
 from benchmarks import recipes
-from benchmarks.measure import Comparison, require_equal
+from benchmarks.measure import SCIKIT_LEARN_ROWS, Comparison, require_equal
 from benchmarks.workloads import boosted, generated
 
 
 def run(bench, effort):
-    rows = generated(effort.rows(100_000), 10)
+    n_rows = effort.rows(SCIKIT_LEARN_ROWS)
+    # Twice the rows for two segments, so that scikit-learn gets its usual number in each.
+    segmented = generated(2 * n_rows, 10)
+    segmented["side"] = segmented["x9"] > segmented["x9"].median()
+    rows = segmented[:n_rows].drop(columns="side")
     X, y = rows.iloc[:, :10], rows["label"]
     model, path = boosted().fit(X[:10_000], y[:10_000]), bench.save(rows)
     few, pairs = X[:2_000], [("x0", "x1"), ("x2", "x3")]
 
-    def row(work, ours, peer, theirs, cores=recipes.CORES):
-        result = Comparison(work, len(rows), effort.seconds(ours, ours))
-        with threadpool_limits(1):
-            return result.beside(peer, effort.seconds(theirs) / cores)
+    def row(work, ours, peer, theirs, n_rows=n_rows):
+        return Comparison(work, n_rows, effort.time(ours, ours)).beside(peer, effort.time(theirs))
 
     def surfaces(part, resolution):
-        return [
-            partial_dependence(model, part, pair, grid_resolution=resolution)["average"].ravel()
-            for pair in pairs
-        ]
+        def surface(pair):
+            return partial_dependence(model, part, pair, grid_resolution=resolution)["average"]
+
+        return [one.ravel() for one in recipes.on_all_cores(surface, pairs)]
 
     def ale(part):
-        return [aleplot_1D_continuous(part, model, name, 19, include_CI=False)["eff"] for name in X]
+        def curve(name):
+            return aleplot_1D_continuous(part, model, name, 19, include_CI=False)["eff"]
+
+        return recipes.on_all_cores(curve, list(X))
 
     def refits():
         def score(kept):
             return clone(model).fit(X[:10_000][kept], y[:10_000]).score(X[kept], y)
 
-        return score(list(X)) - np.array([score(X.columns.drop(name)) for name in X])
+        subsets = [X.columns, *(X.columns.drop(name) for name in X)]
+        whole, *without = recipes.on_all_cores(score, subsets)
+        return whole - np.array(without)
 
     def our_refits():
         return sfi.drop_column_importance(
@@ -45,8 +51,8 @@ def run(bench, effort):
 
     def by_segment():
         return [
-            permutation_importance(model, part, y[part.index], scoring="r2")
-            for _, part in X.groupby(X["x9"] > 0)
+            recipes.scikit_learn_permutation(model, part[list(X)], part["label"], n_repeats=5)
+            for _, part in segmented.groupby("side")
         ]
 
     require_equal(
@@ -59,13 +65,12 @@ def run(bench, effort):
         0.05,  # the two libraries' percentiles are a row apart
     )
     require_equal(our_refits().set_index("feature")["mean"][list(X)], refits())
-    data = bench.read(path).selectExpr("*", "x9 > 0 AS side")
+    data, sides = bench.read(path), bench.read(bench.save(segmented, "sides"))
     yield row(
         "impurity",
         lambda: sfi.impurity_importance(model),
         "XGBoost",
         lambda: model.feature_importances_,
-        1,
     )
     yield row("drop-column", our_refits, "a refit loop", refits)
     yield row(
@@ -88,13 +93,19 @@ def run(bench, effort):
     )
     yield row(
         "conditional permutation",
-        lambda: sfi.permutation_importance(model, data, "label", scoring="r2", within="side"),
+        lambda: sfi.permutation_importance(
+            model, sides, "label", scoring="r2", n_repeats=5, within="side"
+        ),
         "scikit-learn per stratum",
         by_segment,
+        len(segmented),
     )
     yield row(
         "permutation by segment",
-        lambda: sfi.permutation_importance(model, data, "label", scoring="r2", by="side"),
+        lambda: sfi.permutation_importance(
+            model, sides, "label", scoring="r2", n_repeats=5, by="side"
+        ),
         "scikit-learn per segment",
         by_segment,
+        len(segmented),
     )

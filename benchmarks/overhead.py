@@ -8,7 +8,7 @@ import joblib
 from sklearn.linear_model import Ridge
 
 from benchmarks import on_spark
-from benchmarks.measure import ONCE, Effort
+from benchmarks.measure import ONCE, Effort, Multiple
 
 _FLOOR_PROGRAM = """
 import sys
@@ -37,13 +37,8 @@ def run(bench, effort, workload):
             def work(method=method, model=model):
                 method(bench, model, path)
 
-            seconds = often.seconds(work, work)
-            yield {
-                "work": f"{name}, {kind}, running Spark",
-                "seconds": seconds,
-                "floor": often.seconds(floor, floor),
-                "most": 4,
-            }
+            timings = often.time(work, work), often.time(floor, floor)
+            yield Multiple(f"{name}, {kind}, running Spark", *timings, 4)
 
     joblib.dump(workload.boosted, saved := bench.folder / "model.joblib")
 
@@ -64,18 +59,8 @@ def run(bench, effort, workload):
         ]
         process("-m", "spark_featimp", "run", *flags, NUMBA_CACHE_DIR=str(bench.folder / cache))
 
-    cold = ONCE.seconds(lambda: ours("compiled"))
-    warm = effort.seconds(lambda: ours("compiled"))
-    whole_floor = effort.seconds(lambda: process("-c", _FLOOR_PROGRAM, path, bench.output()))
-    yield {
-        "work": "all four methods and the report, whole process",
-        "seconds": warm,
-        "floor": whole_floor,
-        "most": 2,
-    }
-    yield {
-        "work": "what the first compilation adds to that",
-        "seconds": cold - warm,
-        "floor": whole_floor,
-        "most": 2,
-    }
+    cold = ONCE.time(lambda: ours("compiled"))
+    warm = effort.time(lambda: ours("compiled"))
+    whole_floor = effort.time(lambda: process("-c", _FLOOR_PROGRAM, path, bench.output()))
+    yield Multiple("all four methods and the report, whole process", warm, whole_floor, 2)
+    yield Multiple("what the first compilation adds to that", cold.minus(warm), whole_floor, 2)

@@ -35,6 +35,16 @@ class Bench:
         rows = self.read(path)
         rows.mapInPandas(lambda batches: batches, rows.schema).write.parquet(self.output())
 
+    def evaluate_in_loop(self, model, path, n_steps):
+        """Cache a file's rows, then transform and evaluate them `n_steps` times with Spark ML."""
+        from pyspark.ml.evaluation import RegressionEvaluator
+
+        evaluator = RegressionEvaluator(metricName="r2")
+        rows = self.read(path).repartition(CORES).cache()
+        scores = [evaluator.evaluate(model.transform(rows)) for _ in range(n_steps)]
+        rows.unpersist(blocking=True)
+        return scores[-1]
+
     def shap_in_udf(self, path, explain, features):
         """A peer inside `mapInPandas`, on a whole partition at a time, which suits all of them."""
         shipped = self.spark.sparkContext.broadcast(joblib.wrap_non_picklable_objects(explain))
@@ -63,6 +73,10 @@ def scoring_for(model):
     return "neg_log_loss" if hasattr(model, "predict_proba") else "r2"
 
 
+def on_all_cores(work, items):
+    return joblib.Parallel(CORES)(joblib.delayed(work)(item) for item in items)
+
+
 def scikit_learn_permutation(model, X, y, n_repeats=10):
     return permutation_importance(
         model, X, y, scoring=scoring_for(model), n_repeats=n_repeats, n_jobs=CORES, random_state=0
@@ -83,4 +97,4 @@ def scikit_learn_pdp(model, X):
             result = partial_dependence(model, X, [position], percentiles=(0, 1), **options)
         return result["average"][0]
 
-    return joblib.Parallel(CORES)(joblib.delayed(one)(position) for position in range(X.shape[1]))
+    return on_all_cores(one, range(X.shape[1]))

@@ -10,13 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import joblib
-import numpy as np
 import psutil
 import pyspark
-from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPRegressor
 
-from benchmarks.workloads import boosted, generated
+from benchmarks.measure import Timing
+from benchmarks.workloads import boosted, generated, many_classes
 
 _PROGRAM = """
 import json, sys, time
@@ -64,9 +63,7 @@ def watched(bench, work, model, path, submit="", **options):
         time.sleep(0.25)
     if child.returncode:
         raise RuntimeError(f"{work} failed")
-    row = {"work": work, "seconds": float(child.stdout.read().split()[-1]), **peaks}
-    print(" ", row, flush=True)
-    return row
+    return {"work": work, "timing": Timing.of([float(child.stdout.read().split()[-1])]), **peaks}
 
 
 def run(bench, effort):
@@ -80,9 +77,7 @@ def run(bench, effort):
         if part in (0, 9):
             yield watched(bench, f"explain, {(part + 1) * n_rows:,} rows", model, folder)
 
-    wide = generated(1_590, 5_000)  # two full blocks
-    wide["label"] = np.arange(len(wide)) % 10
-    model = LogisticRegression(max_iter=3).fit(wide.iloc[:500, :-2], wide["label"][:500])
+    model, wide = many_classes()
     methods = {
         "permutation": {"n_repeats": 2},
         "dependence": {"grid_resolution": 5, "ice_rows": 10},

@@ -12,11 +12,10 @@ from sklearn.metrics import log_loss, r2_score
 
 import spark_featimp as sfi
 from benchmarks import on_spark, recipes, width_peers
-from benchmarks.measure import ONCE, require_equal
+from benchmarks.measure import ONCE, Timing, require_equal
 from benchmarks.width_cases import TRAIN_ROWS, cases
 
 _CLEAR_SHARE = 0.7  # of its bar: a time below this is not repeated, as noise cannot decide it
-_LEAST_WARM_UP_ROWS = 12_500  # the driver writes SHAP values of up to 10,000 rows without Spark
 
 
 def predicted(bench, case, model, X, method="predict"):
@@ -60,14 +59,14 @@ def command_line(bench, case, model, path):
     flags = {"model": saved, "data": path, "label-col": "label", "id-col": "key"}
     line = [f"--{key}={value}" for key, value in (flags | {"output": bench.output()}).items()]
     line = [sys.executable, "-m", "spark_featimp", "run", "--no-report", *line]
-    return ONCE.seconds(lambda: subprocess.run(line, check=True, capture_output=True))
+    return ONCE.time(lambda: subprocess.run(line, check=True, capture_output=True))
 
 
 def without_bars(bench, case, model, train, path):
     seconds = {}
     with suppress(sfi.ModelError):  # not a tree model
-        seconds["impurity"] = ONCE.seconds(lambda: sfi.impurity_importance(model))
-    seconds["drop_column"] = ONCE.seconds(
+        seconds["impurity"] = ONCE.time(lambda: sfi.impurity_importance(model))
+    seconds["drop_column"] = ONCE.time(
         lambda: sfi.drop_column_importance(
             case.estimator, train, bench.read(path), "label", features=["x1"], id_col="key"
         )
@@ -82,40 +81,34 @@ def run_case(bench, effort, case):
     peer_name, shap_peer = width_peers.shap_peer_of(case, model, rows.iloc[:100, :-2])
     compare_values(bench, case, model, rows[:300], shap_peer)
 
-    def one_prediction():
-        if case.is_spark_ml:
-            return ONCE.seconds(model.transform(bench.read(path)).groupBy().avg().collect)
-        return ONCE.seconds(partial(model.predict, rows.iloc[:, :-2])) / recipes.CORES
-
     def cell(ours, data, floor, peer):
         def work():  # a copy of a Spark ML model is read anew, as any other is at each call
             ours(bench, model.copy() if case.is_spark_ml else model, data)
 
-        times = [ONCE.seconds(work)]
-        if times[0] > _CLEAR_SHARE * max(peer[1], 2 * floor):
-            times += [ONCE.seconds(work) for _ in range(effort.runs - 1)]
-        seconds = float(np.median(times))
-        return {"seconds": seconds, "floor": floor, "peer": peer[0], "peer_seconds": peer[1]}
+        name, theirs = peer
+        times = [ONCE.time(work).seconds]
+        if times[0] > _CLEAR_SHARE * max(theirs.seconds, 2 * floor.seconds):
+            times += [ONCE.time(work).seconds for _ in range(effort.runs - 1)]
+        return {"ours": Timing.of(times), "floor": floor, "peer": name, "theirs": theirs}
 
     if case.warms_up:
-        n_rows = max(len(rows) // 4, _LEAST_WARM_UP_ROWS)
-        bench.floor(few := bench.save(rows[:n_rows], "few"))
+        bench.floor(few := bench.save(on_spark.warm_up_rows(rows), "few"))
         on_spark.our_permutation(bench, model, few)
         on_spark.our_pdp(bench, model, few)
-        on_spark.our_shap(bench, model, bench.save(shap_rows[:n_rows], "few"))
-    floor = shap_floor = effort.seconds(lambda: bench.floor(path))
+        on_spark.our_shap(bench, model, bench.save(on_spark.warm_up_rows(shap_rows), "few"))
+    floor = shap_floor = effort.time(lambda: bench.floor(path))
     if case.shap_rows:
-        shap_floor = effort.seconds(lambda: bench.floor(shap_path))
+        shap_floor = effort.time(lambda: bench.floor(shap_path))
     permutation = partial(on_spark.our_permutation, n_repeats=width_peers.N_REPEATS)
-    asked = case, model, rows, one_prediction
-    shap_time = width_peers.shap_seconds(case, model, peer_name, shap_peer, shap_rows.iloc[:, :-2])
+    asked = bench, case, model, rows, path
+    shap_time = width_peers.time_shap(case, model, peer_name, shap_peer, shap_rows.iloc[:, :-2])
     some = shap_rows if case.name == "base" else shap_rows[:100_000]
     return {
         "case": case.name,
         "rows": len(rows),
         "shap_rows": len(shap_rows),
-        "permutation": cell(permutation, path, floor, width_peers.permutation_seconds(*asked)),
-        "pdp": cell(on_spark.our_pdp, path, floor, width_peers.pdp_seconds(*asked)),
+        "permutation": cell(permutation, path, floor, width_peers.time_permutation(*asked)),
+        "pdp": cell(on_spark.our_pdp, path, floor, width_peers.time_pdp(*asked)),
         "shap": cell(on_spark.our_shap, shap_path, shap_floor, shap_time),
         **without_bars(bench, case, model, train, path),
         "command_line": command_line(bench, case, model, bench.save(some, "few")),
@@ -125,5 +118,4 @@ def run_case(bench, effort, case):
 
 def run(bench, effort):
     for case in cases():
-        print(" ", row := run_case(bench, effort, case), flush=True)
-        yield row
+        yield run_case(bench, effort, case)

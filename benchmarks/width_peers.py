@@ -17,19 +17,42 @@ from threadpoolctl import threadpool_limits
 from woodelf.pdp import woodelf_pdp
 
 from benchmarks import recipes
-from benchmarks.measure import ONCE, SCIKIT_LEARN_ROWS
+from benchmarks.measure import ONCE, SCIKIT_LEARN_ROWS, require_equal
 from benchmarks.one_core import shap_peers
 
 N_REPEATS, GRID_POINTS = 5, 20
 
 
-def peer_seconds(work, rows, fewest):
-    """Return the seconds for all of `rows`, from two sizes of which the first takes a second."""
-    if fewest < len(rows):
-        work(rows[:32])
-    while 2 * fewest < len(rows) and ONCE.seconds(partial(work, rows[:fewest])) < 1:
-        fewest *= 2
-    return ONCE.peer_seconds(lambda n: work(rows[:n]), len(rows), fewest)[0]
+def time_on_rows(work, rows, n_rows):
+    """Time a peer on `rows`, scaling from a sample of at least `n_rows` if that saves time.
+
+    The sample grows until the peer's cost per row stands well clear of its fixed cost.
+    """
+
+    def on_first(count):
+        work(rows[:count])
+
+    few = max(n_rows // 100, 8)
+    if n_rows < len(rows):
+        fixed = ONCE.time(partial(on_first, few), partial(on_first, few)).seconds
+        while n_rows < len(rows) and ONCE.time(partial(on_first, n_rows)).seconds < 1 + 2 * fixed:
+            n_rows *= 2
+    return ONCE.time_peer(on_first, len(rows), (few, n_rows))
+
+
+def predict_loop(bench, case, model, rows, path, n_predictions):
+    """Time a loop that predicts all rows so many times, from loops of one and of four steps."""
+    X = rows.iloc[: len(rows) // recipes.CORES, :-2]
+
+    def loop(n_steps):
+        if case.is_spark_ml:
+            bench.evaluate_in_loop(model, path, n_steps)
+        else:
+            for _ in range(n_steps):
+                model.predict(X)
+
+    loop(1)
+    return "a predict loop", ONCE.time_peer(loop, n_predictions, (1, 4), "steps")
 
 
 def shap_peer_of(case, model, background):
@@ -58,35 +81,40 @@ def _on_encoded(pipeline, X):
 
 
 @threadpool_limits.wrap(limits=1)
-def shap_seconds(case, model, name, peer, X):
-    """Return the faster peer's name and seconds. On deep trees woodelf races the exact peer."""
-    peers = {name: peer} | ({"woodelf": shap_peers(model)["woodelf"]} if case.is_deep else {})
+def time_shap(case, model, name, peer, X):
+    """Return the fastest peer's name and time. On deep trees, all that take the model race."""
+    peers = {name: peer}
+    if case.is_deep:
+        known = shap_peers(model)
+        peers |= {other: known[other] for other in ("woodelf", "shapiq") if other in known}
+    if "shapiq" in peers:
+        require_equal(peers["shapiq"](X[:20]), peer(X[:20]))
     X = X[: len(X) // recipes.CORES]
     # woodelf and CatBoost first build tables, which only many rows repay.
-    fewest = {"shap": 32, "CatBoost": 100_000, "woodelf": len(X)}
-    times = {name: peer_seconds(peer, X, fewest[name]) for name, peer in peers.items()}
-    return min(times.items(), key=lambda item: item[1])
+    fewest = {"shap": 32, "shapiq": 256, "CatBoost": 100_000, "woodelf": len(X)}
+    times = {name: time_on_rows(peer, X, fewest[name]) for name, peer in peers.items()}
+    return min(times.items(), key=lambda item: item[1].seconds)
 
 
 @threadpool_limits.wrap(limits=1)
-def permutation_seconds(case, model, rows, one_prediction):
+def time_permutation(bench, case, model, rows, path):
     X, y = rows.iloc[:, :-2], rows["label"]
     if case.is_spark_ml or case.n_features > 100:
-        return "a predict loop", one_prediction() * case.n_features * N_REPEATS
+        return predict_loop(bench, case, model, rows, path, case.n_features * N_REPEATS)
 
     def work(part):
         recipes.scikit_learn_permutation(model, part, y[: len(part)], N_REPEATS)
 
-    return "scikit-learn", peer_seconds(work, X, SCIKIT_LEARN_ROWS)
+    return "scikit-learn", time_on_rows(work, X, SCIKIT_LEARN_ROWS)
 
 
 @threadpool_limits.wrap(limits=1)
-def pdp_seconds(case, model, rows, one_prediction):
+def time_pdp(bench, case, model, rows, path):
     X = rows.iloc[:, :-2]
     if case.is_spark_ml:
-        return "a predict loop", one_prediction() * case.n_features * GRID_POINTS
+        return predict_loop(bench, case, model, rows, path, case.n_features * GRID_POINTS)
     if case.suits_woodelf:
         X = X[: len(X) // recipes.CORES]
-        return "woodelf", ONCE.seconds(lambda: woodelf_pdp(model, X, k=GRID_POINTS, verbose=False))
+        return "woodelf", ONCE.time(lambda: woodelf_pdp(model, X, k=GRID_POINTS, verbose=False))
     work = partial(recipes.scikit_learn_pdp, model)
-    return "scikit-learn", peer_seconds(work, X, SCIKIT_LEARN_ROWS)
+    return "scikit-learn", time_on_rows(work, X, SCIKIT_LEARN_ROWS)

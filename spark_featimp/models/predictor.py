@@ -122,7 +122,7 @@ class Predictor:
     ) -> ShapQuestion:
         """Choose the fastest algorithm that gives Shapley values against conformed `background`."""
         fast, ensemble = self.fast, self.ensemble
-        n_on_path = 0 if ensemble is None else ensemble.nodes["n_above"].max()
+        n_on_path = 0 if ensemble is None else ensemble.most_players_on_path
         if background is not None and n_on_path > MOST_PLAYERS_ON_PATH:
             fast = None
         is_small = len(self.columns) <= coalitions.MOST_ENUMERATED

@@ -150,7 +150,8 @@ def _compare_at_thresholds(path: FastPath, ensemble: Ensemble, real: pd.DataFram
     It takes the splits nearest the roots, since most rows reach those.
     """
     matrix = path.estimator_input(real)
-    nodes = ensemble.nodes[np.concatenate(ensemble.levels[:2])]
+    roots = ensemble.roots[ensemble.nodes["feature"][ensemble.roots] >= 0]
+    nodes = ensemble.nodes[np.concatenate([roots, roots + 1, ensemble.nodes["right"][roots]])]
     nodes = nodes[(nodes["feature"] >= 0) & (nodes["table"] < 0)]
     probes = []
     for node in nodes[:_PROBED_SPLITS]:

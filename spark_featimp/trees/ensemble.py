@@ -16,28 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spark_featimp.trees.jit import inlined, kernel
-
-LEAF = -1
-
-# Nodes are stored in pre-order: a left child follows its parent, a subtree is `[node, end)`.
-NODE = np.dtype(
-    [
-        ("feature", "i4"),  # row of the code matrix, or LEAF
-        ("low", "i4"),  # a numeric split sends codes in [low, low + count) left
-        ("count", "i4"),
-        ("table", "i4"),  # a category split's place in `Ensemble.category_table`, or -1
-        ("right", "i4"),
-        ("end", "i4"),
-        ("parent", "i4"),
-        ("depth", "i4"),
-        ("player", "i4"),  # the source column that the feature comes from
-        ("previous", "i4"),  # nearest ancestor that splits on the same player, or -1
-        ("n_above", "i4"),  # distinct players among the ancestors
-        ("lane", "i4"),  # the player's position among the distinct players of the path
-        ("share", "f8"),  # this node's fraction of its parent's cover
-    ],
-    align=True,
-)
+from spark_featimp.trees.nodes import LEAF, PackedNodes, pack, unpack
 
 
 @dataclass
@@ -71,13 +50,25 @@ class TreeArrays(NamedTuple):
 
 
 class FixedPoint(NamedTuple):
-    """Leaf values are summed as integers, and `raw = sum * unit / divisor + base`."""
+    """Leaf values are summed as integers, and `raw = sum * unit / divisor + base`.
+
+    Integer sums do not depend on their order, so a prediction reached by adding differences
+    equals a fresh one exactly: tied votes stay tied and an unused column costs exactly 0.
+    """
 
     values: np.ndarray
     """Shape (width, nodes)."""
     unit: float
     divisor: float
     base: np.ndarray
+
+
+class Packed(NamedTuple):
+    """An ensemble's nodes and values take this form in a pickle, and until their first use."""
+
+    runs: list[PackedNodes]
+    leaves: np.ndarray
+    """Shape (width, leaves)."""
 
 
 @dataclass(eq=False)
@@ -87,11 +78,12 @@ class Ensemble:
     What is derived from the fields is kept in cached properties, and is left out of a pickle.
     """
 
-    nodes: np.ndarray
+    packed: Packed | None
+    """None once `nodes` and `values` have taken its place."""
+    unit: float
+    """What 1 is worth in `values`: a power of two, so small that their sums just fit 64 bits."""
     roots: np.ndarray
     tree_output: np.ndarray
-    values: np.ndarray
-    """Shape (width, nodes); zero at splits."""
     category_table: np.ndarray
     """`category_table[node.table + code]` says whether that code goes left."""
     features: np.ndarray
@@ -104,7 +96,33 @@ class Ensemble:
     divisor: float
 
     def __getstate__(self) -> dict[str, Any]:
-        return {one.name: getattr(self, one.name) for one in fields(self)}
+        state = {one.name: getattr(self, one.name) for one in fields(self)}
+        if self.packed is None:
+            runs = list(pack(self.nodes))
+            state["packed"] = Packed(runs, self.values.compress(_is_leaf(runs), axis=1))
+        return state
+
+    @cached_property
+    def _unpacked(self) -> tuple[np.ndarray, np.ndarray]:
+        """Unpack on first use, when the pickle that held the packed form has let go of it."""
+        assert self.packed is not None
+        (runs, leaves), self.packed = self.packed, None
+        is_leaf = _is_leaf(runs)
+        values = np.zeros((len(leaves), len(is_leaf)), np.int64)
+        for column in range(len(values)):
+            values[column][is_leaf] = leaves[column]
+        del leaves, is_leaf  # to make room for the nodes
+        return unpack(runs, self.roots, self.player_of_feature), values
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """The `NODE` records of all trees."""
+        return self._unpacked[0]
+
+    @property
+    def values(self) -> np.ndarray:
+        """The leaf values in multiples of `unit`, of shape (width, nodes); zero at splits."""
+        return self._unpacked[1]
 
     @cached_property
     def arrays(self) -> TreeArrays:
@@ -115,11 +133,6 @@ class Ensemble:
         """Hold the programs that `replace_grid.py` has written, by their grids."""
         return {}
 
-    @cached_property
-    def cuts(self) -> dict[int, Any]:
-        """Hold the subtrees that `shapley.py` has cut the trees into, by the number of rows."""
-        return {}
-
     @property
     def n_outputs(self) -> int:
         return len(self.base)
@@ -127,6 +140,10 @@ class Ensemble:
     @cached_property
     def max_depth(self) -> int:
         return int(self.nodes["depth"].max())
+
+    @cached_property
+    def most_players_on_path(self) -> int:
+        return int(self.nodes["n_above"].max())
 
     @cached_property
     def largest_tree(self) -> int:
@@ -141,59 +158,56 @@ class Ensemble:
     def encode(self, columns: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
         """Turn one float array for each of `features` into codes of shape (features, rows)."""
         codes: np.ndarray = np.empty((len(self.features), n_rows), self.code_dtype)
-        for row, thresholds, column in zip(codes, self._padded, columns, strict=True):
+        for row, thresholds, column in zip(codes, self.thresholds, columns, strict=True):
             _encode(thresholds, np.require(column, float, ["C", "W"]), row)  # one compiled form
         return codes
 
     @cached_property
-    def _padded(self) -> list[np.ndarray]:
-        """Pad each feature's thresholds with infinities, up to the next power of two."""
-        return [
-            np.append(own, np.full((1 << len(own).bit_length()) - len(own), np.inf))
-            for own in self.thresholds
-        ]
-
-    @cached_property
     def fixed_point(self) -> FixedPoint:
-        """Round the leaf values to integers whose sums fit 64 bits.
-
-        Integer sums do not depend on their order, so a prediction reached by adding differences
-        equals a fresh one exactly: tied votes stay tied and an unused column costs exactly 0.
-        """
-        largest_sum = np.maximum.reduceat(np.abs(self.values).max(axis=0), self.roots).sum()
-        unit = 2.0 ** (int(np.frexp(largest_sum)[1]) - 61)
-        return FixedPoint(
-            np.rint(self.values / unit).astype(np.int64), unit, self.divisor, self.base
-        )
+        return FixedPoint(self.values, self.unit, self.divisor, self.base)
 
     @cached_property
     def expected_value(self) -> np.ndarray:
         """Return the cover-weighted mean output, which is the base value of path-dependent SHAP."""
-        reach = self.nodes["share"].copy()
-        for level in self.levels[1:]:
-            reach[level] *= reach[self.nodes["parent"][level]]
         total = np.zeros(self.n_outputs)
-        for offset, values in enumerate(self.values):
-            np.add.at(total, self.tree_output + offset, np.add.reduceat(reach * values, self.roots))
-        return self.base + total / self.divisor
-
-    @cached_property
-    def levels(self) -> list[np.ndarray]:
-        """List the nodes at each depth."""
-        depth = self.nodes["depth"]
-        return np.split(np.argsort(depth, kind="stable"), np.cumsum(np.bincount(depth))[:-1])
+        _add_mean_leaves(self.arrays, self.values, self.max_depth, total)
+        return self.base + total * self.unit / self.divisor
 
     @cached_property
     def interacting_pairs(self) -> np.ndarray:
         """List the pairs of players that share a path, in the shape (pairs, 2)."""
-        player, parent = self.nodes["player"], self.nodes["parent"]
         meet = np.zeros((self.n_players, self.n_players), bool)
-        splits = ancestors = np.flatnonzero(player != LEAF)
-        while len(splits):
-            has_parent = parent[ancestors] >= 0
-            splits, ancestors = splits[has_parent], parent[ancestors[has_parent]]
-            meet[player[splits], player[ancestors]] = True
+        _mark_players_above(self.nodes, meet)
         return np.argwhere(np.triu(meet | meet.T, 1))
+
+
+def _is_leaf(runs: list[PackedNodes]) -> np.ndarray:
+    return ~np.concatenate([run.is_split for run in runs])
+
+
+@kernel
+def _add_mean_leaves(trees: TreeArrays, values: np.ndarray, height: int, total: np.ndarray) -> None:
+    """Add each tree's cover-weighted mean leaf to `total[output]`."""
+    nodes, reach = trees.nodes, np.ones(height + 2)
+    for tree, root in enumerate(trees.roots):
+        for column in range(len(values)):
+            mean = 0.0
+            for index in range(root, nodes[root].end):
+                depth = nodes[index].depth
+                reach[depth + 1] = reach[depth] * nodes[index].share
+                mean += reach[depth + 1] * values[column, index]
+            total[trees.tree_output[tree] + column] += mean
+
+
+@kernel
+def _mark_players_above(nodes: np.ndarray, meet: np.ndarray) -> None:
+    """Set `meet[i, j]` wherever a split on player i lies below one on player j."""
+    player_of_lane = np.zeros(len(meet), np.int64)
+    for node in nodes:
+        if node.feature != LEAF and node.lane == node.n_above:
+            player_of_lane[node.lane] = node.player
+            for lane in range(node.n_above):
+                meet[node.player, player_of_lane[lane]] = True
 
 
 class Swap(NamedTuple):
@@ -212,19 +226,19 @@ class Swap(NamedTuple):
 
 
 @kernel
-def _encode(padded: np.ndarray, column: np.ndarray, codes: np.ndarray) -> None:
+def _encode(thresholds: np.ndarray, column: np.ndarray, codes: np.ndarray) -> None:
     """Fill `codes` with the code of each value in `column`.
 
-    The binary search finds one bit of every code per round, so it has no branch to mispredict.
+    The binary search halves every row's range in each round, so it has no branch to mispredict.
     """
     for row in range(len(column)):
         codes[row] = 0
-    half = len(padded) // 2
-    while half:
+    n_possible = len(thresholds) + 1
+    while n_possible > 1:
+        half = n_possible // 2
         for row in range(len(column)):
-            middle = np.uint64((2 * codes[row] + 1) * half - 1)
-            codes[row] = 2 * codes[row] + (padded[middle] < column[row])
-        half //= 2
+            codes[row] += half * (thresholds[np.uint64(codes[row] + half - 1)] < column[row])
+        n_possible -= half
     for row in range(len(column)):
         codes[row] = (codes[row] + 1) * (column[row] == column[row])
 

@@ -1,12 +1,49 @@
-"""Join readers' trees into one `Ensemble`, a level at a time and all trees at once."""
+"""Join readers' trees into one `Ensemble`.
+
+The trees are read in batches that fit the processor's cache, so that the time grows in proportion
+to the nodes. Only the thresholds are sorted across all trees.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from spark_featimp.trees.ensemble import LEAF, NODE, Ensemble, Tree
+from spark_featimp.trees.ensemble import Ensemble, Packed, Tree
+from spark_featimp.trees.nodes import MOST_DEPTH, PACKED_SPLIT, PackedNodes
+
+_BATCH_NODES = 100_000
+
+
+class _Ordered(NamedTuple):
+    """These arrays hold some trees' reachable nodes, in pre-order."""
+
+    sizes: np.ndarray
+    """The number of nodes in each tree."""
+    is_split: np.ndarray
+    splits: np.ndarray
+    """`PACKED_SPLIT` records, whose `feature` is still a column of the model's matrix."""
+    thresholds: np.ndarray
+    """One for each split."""
+    leaves: np.ndarray
+    """Shape (leaves, width)."""
+    largest_leaves: np.ndarray
+    """Each tree's largest absolute value."""
+
+
+def packed_bytes(trees: Sequence[Tree]) -> int:
+    """Foretell the size of these trees' pickled ensemble, without its category tables.
+
+    It counts a threshold for every split, which is nearly true of a forest.
+    """
+    per_split = 1 + PACKED_SPLIT.itemsize + 8
+    total = 0
+    for tree in trees:
+        n_splits, width = len(tree.left) // 2, np.size(tree.value) // len(tree.left)
+        total += n_splits * per_split + (n_splits + 1) * (1 + 8 * width)
+    return total
 
 
 def flatten(
@@ -21,147 +58,146 @@ def flatten(
 
     `player_of_column` names the source column behind each column of the model's matrix.
     """
-    sizes = np.array([len(tree.left) for tree in trees])
-    starts = np.cumsum(sizes) - sizes
-
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([np.asarray(getattr(tree, name)) for tree in trees])
-
-    shift = np.repeat(starts, sizes)
-    is_split = joined("left") >= 0
-    nodes, source, levels = _in_preorder(
-        starts, is_split, joined("left") + shift, joined("right") + shift
-    )
-    is_split = is_split[source]
-
-    features, feature_rows = np.unique(joined("feature")[source][is_split], return_inverse=True)
-    player_of_feature = np.asarray(player_of_column, np.int64)[features.astype(int)]
-    nodes["feature"], nodes["player"] = LEAF, LEAF
-    nodes["feature"][is_split] = feature_rows
-    nodes["player"][is_split] = player_of_feature[feature_rows]
-    _describe_paths(nodes, levels)
-    _share_cover(nodes, joined("cover")[source].astype(float))
-
-    position = np.full(sizes.sum(), -1)
-    position[source] = np.arange(len(source))
-    categories = {
-        int(position[start + node]): np.asarray(members, float)
-        for start, tree in zip(starts, trees, strict=True)
-        for node, members in tree.categories.items()
-        if position[start + node] >= 0
-    }
-    thresholds, category_table = _splits_to_codes(
-        nodes, joined("threshold")[source].astype(float), joined("missing_left")[source], categories
-    )
-    values = joined("value").astype(float).reshape(sizes.sum(), -1)[source]
+    ordered, categories = _in_preorder(trees)
+    splits = ordered.splits
+    is_tested = np.bincount(splits["feature"]) > 0
+    features = np.flatnonzero(is_tested)
+    splits["feature"] = (np.cumsum(is_tested) - 1)[splits["feature"]]
+    thresholds, category_table = _splits_to_codes(splits, ordered.thresholds, categories)
+    unit = 2.0 ** (int(np.frexp(ordered.largest_leaves.sum())[1]) - 61)
+    leaves = np.rint(ordered.leaves.T / unit).astype(np.int64)
     return Ensemble(
-        nodes=nodes,
-        roots=levels[0],
+        packed=Packed([PackedNodes(ordered.is_split, splits)], leaves),
+        unit=unit,
+        roots=np.cumsum(ordered.sizes) - ordered.sizes,
         tree_output=np.array([tree.output for tree in trees], np.int64),
-        values=np.ascontiguousarray(np.where(is_split, 0.0, values.T)),
         category_table=category_table,
-        features=features.astype(np.int64),
+        features=features,
         thresholds=thresholds,
-        player_of_feature=player_of_feature,
+        player_of_feature=np.asarray(player_of_column, np.int64)[features],
         n_players=n_players,
         base=np.asarray(base, float),
         divisor=float(divisor),
     )
 
 
-def _in_preorder(
-    roots: np.ndarray, is_split: np.ndarray, left: np.ndarray, right: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """Put the reachable nodes in pre-order.
+def _in_preorder(trees: Sequence[Tree]) -> tuple[_Ordered, dict[int, np.ndarray]]:
+    """Order all trees. Also returns, by their number among the splits, the category splits."""
+    parts, categories, n_splits = [], {}, 0
+    for batch in _batches(trees):
+        part, own_categories = _order_batch(batch)
+        parts.append(part)
+        categories |= {n_splits + split: members for split, members in own_categories.items()}
+        n_splits += len(part.splits)
+    return _Ordered(*map(np.concatenate, zip(*parts, strict=True))), categories
 
-    Returns the nodes with their links, where each came from, and the nodes of each level.
-    """
-    levels = [roots]
-    while len(splits := levels[-1][is_split[levels[-1]]]):
-        levels.append(np.concatenate([left[splits], right[splits]]))
-    splits_by_level = [level[is_split[level]] for level in levels]
+
+def _batches(trees: Sequence[Tree]) -> Iterator[list[Tree]]:
+    batch: list[Tree] = []
+    n_nodes = 0
+    for tree in trees:
+        if n_nodes >= _BATCH_NODES:
+            yield batch
+            batch, n_nodes = [], 0
+        batch.append(tree)
+        n_nodes += len(tree.left)
+    yield batch
+
+
+def _order_batch(trees: Sequence[Tree]) -> tuple[_Ordered, dict[int, np.ndarray]]:
+    """Order some trees at once, with the result of `_in_preorder`."""
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([np.asarray(getattr(tree, name)) for tree in trees])
+
+    lengths = np.array([len(tree.left) for tree in trees])
+    starts = np.cumsum(lengths) - lengths
+    shift = np.repeat(starts, lengths)
+    left, right = joined("left") + shift, joined("right") + shift
+    has_children = left >= shift
+    source, sizes = _reachable_nodes(starts, has_children, left, right)
+    is_split = has_children[source]
+    at_splits, at_leaves = source[is_split], source[~is_split]
+
+    splits = np.zeros(len(at_splits), PACKED_SPLIT)
+    splits["feature"] = joined("feature")[at_splits]
+    splits["low"] = np.where(joined("missing_left")[at_splits], 0, 1)
+    cover = joined("cover").astype(float)
+    splits["left_share"] = _left_shares(cover[left[at_splits]], cover[right[at_splits]])
+    thresholds = joined("threshold")[at_splits].astype(float)
+
+    leaves = joined("value").reshape(len(left), -1)[at_leaves].astype(float)
+    n_leaves = (sizes + 1) // 2
+    largest = np.maximum.reduceat(np.abs(leaves).max(axis=1), np.cumsum(n_leaves) - n_leaves)
+
+    number = np.full(len(left), -1)
+    number[at_splits] = np.arange(len(at_splits))
+    categories = {
+        int(number[start + node]): np.asarray(members, float)
+        for start, tree in zip(starts, trees, strict=True)
+        for node, members in tree.categories.items()
+        if number[start + node] >= 0
+    }
+    return _Ordered(sizes, is_split, splits, thresholds, leaves, largest), categories
+
+
+def _reachable_nodes(
+    roots: np.ndarray, is_split: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """List the nodes under `roots` in pre-order, and count those of each tree."""
+    levels, level = [], roots
+    while len(splits := level[is_split[level]]):
+        if len(levels) == MOST_DEPTH:
+            raise ValueError(f"a tree is more than {MOST_DEPTH:,} levels deep")
+        levels.append((splits, left[splits], right[splits]))
+        level = np.concatenate(levels[-1][1:])
 
     size = np.ones(len(left), np.int64)
-    for splits in reversed(splits_by_level):
-        size[splits] += size[left[splits]] + size[right[splits]]
-    position = np.zeros(len(left), np.int64)
+    for splits, lefts, rights in reversed(levels):
+        size[splits] = 1 + size[lefts] + size[rights]
+    position, source = np.empty(len(left), np.int64), np.empty(size[roots].sum(), np.int64)
     position[roots] = np.cumsum(size[roots]) - size[roots]
-
-    nodes = np.zeros(size[roots].sum(), NODE)
-    nodes["parent"] = -1
-    source = np.empty(len(nodes), np.int64)
-    for depth, (level, splits) in enumerate(zip(levels, splits_by_level, strict=True)):
-        here, parents = position[level], position[splits]
-        source[here] = level
-        nodes["depth"][here] = depth
-        nodes["end"][here] = here + size[level]
-        position[left[splits]] = parents + 1
-        position[right[splits]] = nodes["right"][parents] = parents + 1 + size[left[splits]]
-        nodes["parent"][parents + 1] = nodes["parent"][position[right[splits]]] = parents
-    return nodes, source, [position[level] for level in levels]
+    source[position[roots]] = roots
+    for splits, lefts, rights in levels:
+        position[lefts] = at_left = position[splits] + 1
+        position[rights] = at_right = at_left + size[lefts]
+        source[at_left], source[at_right] = lefts, rights
+    return source, size[roots]
 
 
-def _describe_paths(nodes: np.ndarray, levels: list[np.ndarray]) -> None:
-    """Fill each node's `previous`, `n_above` and `lane`."""
-    player, parent = nodes["player"].copy(), nodes["parent"].copy()
-    previous = np.full(len(nodes), -1)
-    searching = np.flatnonzero((player != LEAF) & (parent >= 0))
-    ancestor = parent[searching]
-    while len(searching):
-        found = player[ancestor] == player[searching]
-        previous[searching[found]] = ancestor[found]
-        more = ~found & (parent[ancestor] >= 0)
-        searching, ancestor = searching[more], parent[ancestor[more]]
-
-    n_above, lane = nodes["n_above"], nodes["lane"]
-    for level in levels[1:]:
-        n_above[level] = n_above[parent[level]] + (previous[parent[level]] < 0)
-        lane[level] = np.where(previous[level] < 0, n_above[level], lane[previous[level]])
-    nodes["previous"] = previous
-
-
-def _share_cover(nodes: np.ndarray, cover: np.ndarray) -> None:
-    """Split each node's weight between its children, so that their shares sum to exactly 1."""
-    splits = np.flatnonzero(nodes["feature"] != LEAF)
-    left, right = splits + 1, nodes["right"][splits]
-    total = cover[left] + cover[right]
-    nodes["share"] = 1.0
+def _left_shares(left_cover: np.ndarray, right_cover: np.ndarray) -> np.ndarray:
+    """Return the fraction of each split's weight that goes left."""
+    total = left_cover + right_cover
     # No training row reaches some branches of an oblivious tree; both sides then count alike.
-    left_share = np.divide(cover[left], total, out=np.full(len(splits), 0.5), where=total > 0)
-    nodes["share"][left], nodes["share"][right] = left_share, 1.0 - left_share
+    return np.divide(left_cover, total, out=np.full(len(total), 0.5), where=total > 0)
 
 
 def _splits_to_codes(
-    nodes: np.ndarray,
-    threshold: np.ndarray,
-    missing_left: np.ndarray,
-    categories: dict[int, np.ndarray],
+    splits: np.ndarray, threshold: np.ndarray, categories: dict[int, np.ndarray]
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Collect each feature's thresholds, and restate every split as a test on codes."""
-    nodes["table"] = -1
-    nodes["table"][list(categories)] = 0
-    splits = np.flatnonzero(nodes["feature"] != LEAF)
-    splits = splits[np.argsort(nodes["feature"][splits], kind="stable")]
-    by_feature = np.split(splits, np.cumsum(np.bincount(nodes["feature"][splits])))[:-1]
+    splits["table"] = -1
+    is_numeric = np.ones(len(splits), bool)
+    is_numeric[list(categories)] = False
+    n_splits = np.bincount(splits["feature"])
+    # NumPy sorts integers of up to 16 bits in linear time.
+    order = np.argsort(splits["feature"].astype(np.min_scalar_type(len(n_splits))), kind="stable")
 
     all_thresholds, tables, table_size = [], [np.zeros(0, np.uint8)], 0
-    for members in by_feature:
-        on_categories = members[nodes["table"][members] == 0]
-        numeric = members[nodes["table"][members] < 0]
+    for members in np.split(order, np.cumsum(n_splits))[:-1]:
+        numeric, on_categories = members[is_numeric[members]], members[~is_numeric[members]]
         # Category c is the interval [c, c + 1), as the libraries truncate to an integer.
-        levels = np.unique(np.concatenate([[], *(categories[node] for node in on_categories)]))
+        levels = np.unique(np.concatenate([[], *(categories[split] for split in on_categories)]))
         borders = np.nextafter(np.concatenate([levels, levels + 1]), -np.inf)
-        thresholds = np.unique(np.concatenate([threshold[numeric], borders]))
+        thresholds, ranks = np.unique(np.append(threshold[numeric], borders), return_inverse=True)
         all_thresholds.append(thresholds)
 
-        low = np.where(missing_left[numeric], 0, 1)
-        nodes["low"][numeric] = low
-        nodes["count"][numeric] = np.searchsorted(thresholds, threshold[numeric]) + 2 - low
-        for node in on_categories:
+        splits["count"][numeric] = ranks[: len(numeric)] + 2 - splits["low"][numeric]
+        for split in on_categories:
             table = np.zeros(len(thresholds) + 2, np.uint8)
-            table[0] = missing_left[node]
-            table[np.searchsorted(thresholds, categories[node]) + 1] = 1
-            nodes["table"][node] = table_size
+            table[0] = splits["low"][split] == 0
+            table[np.searchsorted(thresholds, categories[split]) + 1] = 1
+            splits["table"][split] = table_size
             tables.append(table)
             table_size += len(table)
     return all_thresholds, np.concatenate(tables)

@@ -88,7 +88,7 @@ def add_path_dependent(
             if child >= 0 and nodes[child].depth > depth:
                 parent = nodes[nodes[child].parent]
                 depth += 1
-                old = 0 if parent.previous < 0 else nodes[parent.previous].depth + 1
+                old = latest[parent.lane]
                 path[depth, 0], path[depth, 1], latest[parent.lane] = (
                     nodes[child].parent,
                     old,
@@ -101,7 +101,7 @@ def add_path_dependent(
                     follows = goes_left(trees, split, code) == is_left
                     satisfied[depth, i] = satisfied[old, i] * follows
                 is_leaf = nodes[child].feature == LEAF
-                scale = values[child] if is_leaf else 1.0
+                scale = float(values[child]) if is_leaf else 1.0
                 _go_down(terms, depth, old, nodes[child].share, scale, is_leaf, n)
                 child = next_node(nodes, top, child)
                 continue

@@ -22,15 +22,16 @@ _BLOCK = 2048
 _EDGE, _EDGE_POINT = 1.0, 0.5  # per row, in the quadrature
 _PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.2  # per row, in a shared subtree
 _CALL = 15_000.0
-_PATTERNS_SEEN = 0.8  # real rows show about 2 ** (0.8 * bits) patterns
+_PATTERNS_SEEN = 2.0 ** (0.8 * np.arange(PATTERN_BITS + 1))  # among real rows, by the bits
 
 SUBTREE = np.dtype(
     [
         ("root", "i8"),  # the root of the whole tree
         ("top", "i8"),  # the root of the subtree
-        ("output", "i8"),
         ("height", "i8"),  # the depth of its deepest leaf
         ("n_players", "i8"),  # the most distinct players on the path to one of its leaves
+        ("cost", "f8"),  # of its cheapest cut
+        ("whole", "?"),  # whether that leaves it in one piece
         ("shared", "?"),  # whether the rows of one pattern share their values
     ],
     align=True,
@@ -78,44 +79,54 @@ def new_sharing(n_rows: int, n_players: int, with_pairs: bool) -> Sharing:
     )
 
 
-def cut(ensemble: Ensemble, n_rows: int) -> tuple[np.ndarray, float]:
-    """Return the cheapest cut for `n_rows` rows as `SUBTREE` records, and its cost in seconds."""
-    nodes = ensemble.nodes
-    right, is_split = nodes["right"], nodes["feature"] != LEAF
-    splits_by_level = [level[is_split[level]] for level in ensemble.levels]
-    height, n_players = nodes["depth"].copy(), nodes["n_above"].copy()
-    for splits in reversed(splits_by_level):
-        height[splits] = np.maximum(height[splits + 1], height[right[splits]])
-        n_players[splits] = np.maximum(n_players[splits + 1], n_players[right[splits]])
+def cut_seconds(ensemble: Ensemble, n_rows: int) -> float:
+    """Estimate the seconds that all trees take for `n_rows` rows, when each is cut cheapest."""
+    cost = _total_cost(ensemble.arrays, n_rows, ensemble.n_players, new_choices(ensemble))
+    return cost * len(ensemble.values) * 1e-9
 
-    n_splits = (nodes["end"] - np.arange(len(nodes))) // 2
-    bits = nodes["n_above"] + n_splits
-    per_row = (nodes["depth"] + 2 * n_splits) * (_EDGE + _EDGE_POINT * ((n_players + 1) // 2))
-    direct = n_rows * per_row + _CALL
-    n_patterns = np.minimum(n_rows, 2.0 ** (_PATTERNS_SEEN * np.minimum(bits, PATTERN_BITS)))
-    lookups = _LOOKUP * np.minimum(bits, ensemble.n_players)
-    pattern = _PATTERN + _PATTERN_BIT * (nodes["depth"] + n_splits)
-    shared = n_patterns * per_row + n_rows * (pattern + lookups) + 2 * _CALL
-    shared[bits > PATTERN_BITS] = np.inf
 
-    best = np.minimum(direct, shared)
-    is_whole = np.ones(len(nodes), bool)
-    for splits in reversed(splits_by_level):
-        apart = best[splits + 1] + best[right[splits]]
-        is_whole[splits] = best[splits] <= apart
-        best[splits] = np.minimum(best[splits], apart)
+def new_choices(ensemble: Ensemble) -> np.ndarray:
+    """Allocate a `SUBTREE` record for each node of any one tree."""
+    return np.empty(ensemble.largest_tree, SUBTREE)
 
-    tops, level = [], ensemble.roots[is_split[ensemble.roots]]  # a lone leaf has no players
-    while len(level):
-        tops.append(level[is_whole[level]])
-        level = level[~is_whole[level]]
-        level = np.concatenate([level + 1, right[level]])
-    top = np.sort(np.concatenate([level, *tops]))
-    tree = np.searchsorted(ensemble.roots, top, side="right") - 1
-    root, output, is_shared = ensemble.roots[tree], ensemble.tree_output[tree], shared < direct
-    columns = root, top, output, height[top], n_players[top], is_shared[top]
-    subtrees = np.asarray(np.rec.fromarrays(columns, SUBTREE), SUBTREE)
-    return subtrees, float(best[ensemble.roots].sum()) * len(ensemble.values) * 1e-9
+
+@kernel
+def _total_cost(trees: TreeArrays, n_rows: int, n_players: int, choices: np.ndarray) -> float:
+    total = 0.0
+    for root in trees.roots:
+        total += cut(trees.nodes, root, n_rows, n_players, choices)
+    return total
+
+
+@kernel
+def cut(nodes: np.ndarray, root: int, n_rows: int, n_players: int, choices: np.ndarray) -> float:
+    """Find one tree's cheapest cut for `n_rows` rows, and return its cost in nanoseconds.
+
+    `choices[node - root]` then describes the subtree under each node. The cut is made of the
+    topmost ones that are whole.
+    """
+    for top in range(nodes[root].end - 1, root - 1, -1):
+        node, choice = nodes[top], choices[top - root]
+        choice.root, choice.top = root, top
+        choice.height, choice.n_players, apart = node.depth, node.n_above, np.inf
+        if node.feature != LEAF:
+            left, right = choices[top + 1 - root], choices[node.right - root]
+            choice.height = max(left.height, right.height)
+            choice.n_players = max(left.n_players, right.n_players)
+            apart = left.cost + right.cost
+
+        n_splits = (node.end - top) // 2
+        n_bits, n_points = node.n_above + n_splits, (choice.n_players + 1) // 2
+        per_row = (node.depth + 2 * n_splits) * (_EDGE + _EDGE_POINT * n_points)
+        direct, shared = n_rows * per_row + _CALL, np.inf
+        if n_bits <= PATTERN_BITS:
+            pattern = _PATTERN + _PATTERN_BIT * (node.depth + n_splits)
+            lookups = _LOOKUP * min(n_bits, n_players)
+            n_patterns = min(n_rows, _PATTERNS_SEEN[n_bits])
+            shared = n_patterns * per_row + n_rows * (pattern + lookups) + 2 * _CALL
+        choice.cost = min(direct, shared, apart)
+        choice.whole, choice.shared = choice.cost < apart, shared < direct
+    return choices[0].cost
 
 
 @inlined

@@ -55,7 +55,7 @@ def weighted_shap(
     for offset, values in enumerate(ensemble.values):
         roots = ensemble.roots[ensemble.tree_output + offset == output]
         _add_trees(ensemble.arrays, values, roots, coalition_weights(), rows, others, weights, out)
-    return out / ensemble.divisor
+    return out * ensemble.unit / ensemble.divisor
 
 
 @kernel

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from spark_featimp.trees import shap_subtrees
-from spark_featimp.trees.ensemble import Ensemble, TreeArrays
+from spark_featimp.trees.ensemble import LEAF, Ensemble, TreeArrays
 from spark_featimp.trees.jit import kernel
 from spark_featimp.trees.shap_interventional import (
     Background,
@@ -16,7 +16,6 @@ from spark_featimp.trees.shap_path_dependent import add_path_dependent, quadratu
 from spark_featimp.trees.shap_subtrees import Sharing, Target
 
 _NO_PAIRS = np.zeros((0, 0), np.int32)
-_KEPT_CUTS = 2  # one for full batches of rows, and one for the last batch
 
 
 def path_dependent_shap(ensemble: Ensemble, codes: np.ndarray) -> np.ndarray:
@@ -52,16 +51,6 @@ def interacting_pairs(ensemble: Ensemble) -> np.ndarray:
     return ensemble.interacting_pairs
 
 
-def _subtrees(ensemble: Ensemble, n_rows: int) -> np.ndarray:
-    """Cut the trees for the power of two nearest `n_rows`, unless the ensemble has kept the cut."""
-    rounded = 1 << round(np.log2(max(n_rows, 1)))
-    if (subtrees := ensemble.cuts.get(rounded)) is None:
-        if len(ensemble.cuts) >= _KEPT_CUTS:
-            ensemble.cuts.clear()
-        subtrees = ensemble.cuts[rounded] = shap_subtrees.cut(ensemble, rounded)[0]
-    return subtrees
-
-
 def _sum_subtrees(
     ensemble: Ensemble, codes: np.ndarray, background: np.ndarray | None, slot_of_pair: np.ndarray
 ) -> np.ndarray:
@@ -74,14 +63,14 @@ def _sum_subtrees(
     rows = np.arange(n_rows, dtype=np.uint32)
     whole = Target(rows, np.arange(n_players), slot_of_pair, out, codes)
     sharing = shap_subtrees.new_sharing(n_rows, n_players, with_pairs=len(slot_of_pair) > 0)
-    subtrees = _subtrees(ensemble, n_rows)
+    choices = shap_subtrees.new_choices(ensemble)
     rules, others = None, None
     if background is None:
-        rules = quadrature_rules(int(subtrees["n_players"].max(initial=0)))
+        rules = quadrature_rules(ensemble.most_players_on_path)
     else:
         others = Background(coalition_weights(), background)
-    _add_subtrees(ensemble.arrays, ensemble.values, subtrees, rules, others, whole, sharing)
-    out /= ensemble.divisor
+    _add_subtrees(ensemble.arrays, ensemble.values, choices, rules, others, whole, sharing)
+    out /= ensemble.divisor / ensemble.unit
     return out
 
 
@@ -89,7 +78,7 @@ def _sum_subtrees(
 def _add_subtrees(
     trees: TreeArrays,
     values: np.ndarray,
-    subtrees: np.ndarray,
+    choices: np.ndarray,
     rules: np.ndarray | None,
     background: Background | None,
     whole: Target,
@@ -103,19 +92,27 @@ def _add_subtrees(
     there are thousands of subtrees. numba compiles no branch whose argument is None.
     """
     all_rows, all_players, all_pairs, out, codes = whole
-    for subtree in subtrees:
-        rows, players, pairs, n_slots = all_rows, all_players, all_pairs, 0
-        if subtree.shared:
-            rows = sharing.examples[: shap_subtrees.group_rows(trees, subtree, codes, sharing)]
-            players, pairs = sharing.slot_of_player, sharing.slot_of_pair
-            n_slots = shap_subtrees.number_slots(trees.nodes, subtree, whole, sharing)
-        for column in range(len(values)):
-            sums = out[subtree.output + column]
-            table = np.zeros((n_slots, len(rows))) if subtree.shared else sums
-            target = Target(rows, players, pairs, table, codes)
-            if rules is not None:
-                add_path_dependent(trees, values[column], subtree, target, rules)
-            if background is not None:
-                add_interventional(trees, values[column], subtree, target, background)
+    nodes = trees.nodes
+    for tree, root in enumerate(trees.roots):
+        shap_subtrees.cut(nodes, root, len(all_rows), len(all_players), choices)
+        top = root + (nodes[root].feature == LEAF)  # a lone leaf has no players
+        while top < nodes[root].end:
+            subtree = choices[top - root]
+            top = nodes[top].end if subtree.whole else top + 1
+            if not subtree.whole:
+                continue
+            rows, players, pairs, n_slots = all_rows, all_players, all_pairs, 0
             if subtree.shared:
-                shap_subtrees.add_to_rows(table, sharing, sums)
+                rows = sharing.examples[: shap_subtrees.group_rows(trees, subtree, codes, sharing)]
+                players, pairs = sharing.slot_of_player, sharing.slot_of_pair
+                n_slots = shap_subtrees.number_slots(nodes, subtree, whole, sharing)
+            for column in range(len(values)):
+                sums = out[trees.tree_output[tree] + column]
+                table = np.zeros((n_slots, len(rows))) if subtree.shared else sums
+                target = Target(rows, players, pairs, table, codes)
+                if rules is not None:
+                    add_path_dependent(trees, values[column], subtree, target, rules)
+                if background is not None:
+                    add_interventional(trees, values[column], subtree, target, background)
+                if subtree.shared:
+                    shap_subtrees.add_to_rows(table, sharing, sums)

@@ -14,7 +14,7 @@ from spark_featimp.trees.ensemble import Swap, Tree
 from spark_featimp.trees.flatten import flatten
 from spark_featimp.trees.predict import CHUNK_ROWS, predict
 from spark_featimp.trees.replace import predict_replaced
-from spark_featimp.trees.shap_subtrees import cut
+from spark_featimp.trees.shap_subtrees import cut, new_choices
 from spark_featimp.trees.shap_weighted import weighted_shap
 from tests import oracles
 
@@ -111,7 +111,10 @@ def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kerne
 @pytest.mark.parametrize("n_rows", [4, 20_001])
 def test_shapley_values_equal_enumeration_with_and_without_shared_subtrees(case, n_rows):
     ensemble, rows, background = case.ensemble, case.rows(n_rows), case.rows(5)
-    assert cut(ensemble, n_rows)[0]["shared"].any() == (n_rows > 4)
+    choices, root = new_choices(ensemble), ensemble.roots[-1]
+    cut(ensemble.nodes, root, n_rows, 4, choices)
+    choices = choices[: len(ensemble.nodes) - root]
+    assert (choices["shared"] & choices["whole"]).any() == (n_rows > 4)
     codes, last = case.codes(rows), rows[-4:]
     worth = cache(lambda known: case.outputs(last, known))
     values = shapley.path_dependent_shap(ensemble, codes)[..., -4:]
@@ -168,11 +171,12 @@ def test_both_code_widths_give_the_same_numbers_in_one_process():
 
 def test_derived_data_is_not_pickled_and_does_not_keep_an_ensemble_alive():
     case = Case(3)
-    ensemble, fresh = case.ensemble, pickle.dumps(case.ensemble)
-    codes = case.codes(case.rows(9_000))
+    ensemble, codes = case.ensemble, case.codes(case.rows(9_000))
+    predict(ensemble, codes)
+    fresh = pickle.dumps(ensemble)
     values = shapley.interaction_values(ensemble, codes)
     list(predict_replaced(ensemble, codes, [Swap(np.array([1]), np.sort(codes[1:2, :5]), None)]))
-    assert ensemble.cuts and ensemble.grid_programs
+    assert ensemble.grid_programs
     assert pickle.dumps(ensemble) == fresh
     assert_array_equal(shapley.interaction_values(pickle.loads(fresh), codes), values)
 

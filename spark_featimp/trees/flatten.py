@@ -83,7 +83,8 @@ def flatten(
 
 def _in_preorder(trees: Sequence[Tree]) -> tuple[_Ordered, dict[int, np.ndarray]]:
     """Order all trees. Also returns, by their number among the splits, the category splits."""
-    parts, categories, n_splits = [], {}, 0
+    categories: dict[int, np.ndarray] = {}
+    parts, n_splits = [], 0
     for batch in _batches(trees):
         part, own_categories = _order_batch(batch)
         parts.append(part)
@@ -145,7 +146,8 @@ def _reachable_nodes(
     roots: np.ndarray, is_split: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """List the nodes under `roots` in pre-order, and count those of each tree."""
-    levels, level = [], roots
+    levels: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+    level = roots
     while len(splits := level[is_split[level]]):
         if len(levels) == MOST_DEPTH:
             raise ValueError(f"a tree is more than {MOST_DEPTH:,} levels deep")

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from spark_featimp.trees import replace, shapley
 from spark_featimp.trees.ensemble import Swap, Tree
 from spark_featimp.trees.flatten import flatten
+from spark_featimp.trees.nodes import MOST_DEPTH
 from spark_featimp.trees.predict import CHUNK_ROWS, predict
 from spark_featimp.trees.replace import predict_replaced
 from spark_featimp.trees.shap_subtrees import cut, new_choices
@@ -184,6 +185,22 @@ def test_derived_data_is_not_pickled_and_does_not_keep_an_ensemble_alive():
     del case, ensemble
     gc.collect()
     assert reference() is None
+
+
+def test_trees_read_in_batches_and_pickled_in_runs_predict_the_same(monkeypatch):
+    monkeypatch.setattr("spark_featimp.trees.flatten._BATCH_NODES", 3)
+    monkeypatch.setattr("spark_featimp.trees.nodes._RUN_NODES", 7)
+    case = Case(5)
+    rows, nodes = case.rows(200), case.ensemble.nodes
+    arrived = pickle.loads(pickle.dumps(case.ensemble))
+    assert_array_equal(arrived.nodes, nodes)
+    assert_allclose(predict(arrived, case.codes(rows)), case.outputs(rows), atol=1e-14)
+
+
+def test_a_tree_too_deep_for_its_nodes_is_refused():
+    tree = chain(np.zeros(MOST_DEPTH + 1, int), np.arange(MOST_DEPTH + 1))
+    with pytest.raises(ValueError, match="levels deep"):
+        flatten([tree], base=[0], player_of_column=[0], n_players=1)
 
 
 @pytest.mark.parametrize("n_splits", [127, 128])

@@ -23,6 +23,8 @@ class Limit:
 FEATURES = Limit("features", 10_000, "Explain a model with fewer input columns.")
 CLASSES = Limit("classes or targets", 1_000, "Wrap the model to return the outputs that matter.")
 MODEL_BYTES = Limit("bytes of model", 1_000_000_000, "Fit fewer or smaller trees.")
+SPARE_MODEL_BYTES = 100_000_000
+"""Past this size, a model that the workers can do without is not sent to them."""
 GRID_POINTS = Limit("grid points", 10_000, "Lower grid_resolution, or give fewer custom_values.")
 ICE_ROWS = Limit("sampled ICE rows", 5_000_000, "Lower ice_rows, or set it to 'all'.")
 REPEATS = Limit("repeats", 10_000, "Lower n_repeats.")

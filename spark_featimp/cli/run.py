@@ -83,6 +83,6 @@ def _start_job(job: JobFile, output: str | None, *, is_resumed: bool = False) ->
     planned = start(model, data, run, output, has_ranking=True, problems=problems)
     predictor = planned.plan.guards.predictor
     reads_rows = any(made.n_rows for made in planned.plan.record.methods.values())
-    if reads_rows and not predictor.runs_in_spark:
+    if reads_rows and not predictor.model_stays_on_driver:
         predictor.serialized.pickled  # noqa: B018 - fails if too large, or if it cannot travel
     return planned

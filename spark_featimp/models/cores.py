@@ -6,16 +6,18 @@ belongs to one player. Replacing a player is then replacing its units.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 
+from spark_featimp import limits
 from spark_featimp.models.rows import Shapley
 from spark_featimp.models.structure import Matrix, Structure
 from spark_featimp.trees import shapley
 from spark_featimp.trees.ensemble import Swap
-from spark_featimp.trees.flatten import flatten
+from spark_featimp.trees.flatten import flatten, packed_bytes
 from spark_featimp.trees.predict import predict
 from spark_featimp.trees.replace import predict_replaced
 from spark_featimp.trees.shap_weighted import weighted_shap
@@ -28,6 +30,9 @@ class TreeCore:
 
     def __init__(self, structure: Structure, player_of_column: np.ndarray, n_players: int) -> None:
         self.inputs, self.base = structure.inputs, structure.base
+        limits.MODEL_BYTES.check(n_bytes := packed_bytes(structure.trees or []))
+        if n_bytes > limits.SPARE_MODEL_BYTES:
+            gc.collect()  # an earlier call's copy of the trees may be held by a reference cycle
         self.ensemble = flatten(
             structure.trees or [],
             base=structure.base,

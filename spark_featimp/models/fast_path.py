@@ -68,6 +68,14 @@ class FastPath:
         """How far the model's own rounding takes it from our raw outputs."""
         self.unproven: set[str] = set()
         """Kinds of odd value that the model rejected when probed."""
+        self.refusals: dict[str, str] = {}
+        """The model's own error, for those of them that it rejects wherever they stand."""
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether some rows may come that only the model itself can judge."""
+        in_doubt = self.unproven - self.refusals.keys()
+        return bool(in_doubt if self.inputs.levels else in_doubt - {"unseen"})
 
     @cached_property
     def grid_swaps(self) -> WeakKeyDictionary[Replacement, Swap]:
@@ -111,35 +119,47 @@ class FastPath:
             part = frame.iloc[rows]
             matrix = self.estimator_input(part)
             matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
-            odd_rows = self._odd_rows(matrix)
-            expected = self._predict_original(part.iloc[odd_rows]) if odd_rows else None
+            odd_rows, kinds = self._odd_rows(matrix)
+            expected = self._predict_original(part.iloc[odd_rows], kinds) if odd_rows else None
             states.append(self.encode_matrix(matrix))
             if expected is not None:
                 self._require_agreement(expected, states[-1][:, odd_rows])
         return states[0] if len(states) == 1 else np.concatenate(states, axis=1)
 
-    def _odd_rows(self, matrix: Matrix) -> list[int]:
-        """Find a row, in each column, with each kind of value that the model may reject."""
+    def _odd_rows(self, matrix: Matrix) -> tuple[list[int], set[str]]:
+        """Find a row, in each column, with each kind of value that the model may reject.
+
+        Returns the rows, and the kinds that were found.
+        """
         if not self.unproven or self.derive is not None:
-            return []
+            return [], set()
         if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
             stored = matrix.data if sparse.issparse(matrix) else matrix
             is_numeric = stored.dtype.kind in "biuf" and not self.inputs.levels
             if is_numeric and np.abs(stored).max(initial=0) < 1e38:
-                return []
-        rows: set[int] = set()
+                return [], set()
+        rows, kinds = set(), set()
         for position in range(matrix.shape[1]):
             column = self.inputs.numbers(matrix, position)
             tests = {"missing": np.isnan, "infinite": np.isinf}
-            odd = [test(column) for kind, test in tests.items() if kind in self.unproven]
+            odd = {kind: test(column) for kind, test in tests.items() if kind in self.unproven}
             if "unseen" in self.unproven and position in self.inputs.levels:
-                odd.append(column == UNSEEN)
-            rows.update(int(flags.argmax()) for flags in odd if flags.any())
-        return sorted(rows)
+                odd["unseen"] = column == UNSEEN
+            for kind, flags in odd.items():
+                if flags.any():
+                    rows.add(int(flags.argmax()))
+                    kinds.add(kind)
+        return sorted(rows), kinds
 
-    def _predict_original(self, frame: pd.DataFrame) -> np.ndarray:
-        """Predict with the model itself, which raises its own error for values that it rejects."""
+    def _predict_original(self, frame: pd.DataFrame, kinds: set[str]) -> np.ndarray:
+        """Predict with the model itself, which raises its own error for values that it rejects.
+
+        Where it is out of reach, raise what it did on the driver for these `kinds` of value.
+        """
         if not self.serialized.is_within_reach:
+            if refused := sorted(kinds & self.refusals.keys()):
+                with naming_suspects(frame):
+                    raise ModelError(self.refusals[refused[0]])
             raise DataError(
                 f"The data has {' or '.join(sorted(self.unproven))} values, which this Spark ML "
                 "model rejects. Fill or drop them, or fit it with handleInvalid='keep'."

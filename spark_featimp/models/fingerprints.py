@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from joblib.hashing import NumpyHasher
+
+
+@dataclass
+class _Field:
+    """Stands for one field of some records. The hasher keeps what it is given, so not a copy."""
+
+    records: np.ndarray
+    name: str
 
 
 class _Hasher(NumpyHasher):
@@ -14,7 +23,9 @@ class _Hasher(NumpyHasher):
     def save(self, value: Any) -> None:
         # The bytes between a record's fields, as in scikit-learn's tree nodes, are arbitrary.
         if isinstance(value, np.ndarray) and value.dtype.names:
-            value = [(name, value[name].copy()) for name in value.dtype.names]
+            value = [(name, _Field(value, name)) for name in value.dtype.names]
+        elif isinstance(value, _Field):
+            value = value.records[value.name].copy()
         super().save(value)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spark_featimp import limits
 from spark_featimp.errors import LimitError
 from spark_featimp.models import coalitions, rescaling
 from spark_featimp.models.black_box import BlackBoxRows
@@ -86,6 +87,18 @@ class Predictor:
         core = None if self.fast is None else self.fast.core
         return core.ensemble if isinstance(core, TreeCore) else None
 
+    @property
+    def model_stays_on_driver(self) -> bool:
+        """Whether workers answer without the user's object, unless their work is to call it.
+
+        A small one goes along even so, since it lets them verify the fast path of a lazy table.
+        """
+        if self.runs_in_spark:
+            return True
+        if self.fast is None or self.fast.needs_model:
+            return False
+        return self.serialized.n_bytes > limits.SPARE_MODEL_BYTES
+
     def conform(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the model's columns of `frame`, typed as in training."""
         return conform(frame, self.columns)
@@ -103,7 +116,11 @@ class Predictor:
 
     def fingerprint(self) -> str:
         """Return a digest that tells this fitted model from any other."""
-        return self.model.fingerprint() or hashlib.md5(self.serialized.pickled).hexdigest()
+        if own := self.model.fingerprint():
+            return own
+        digest = hashlib.md5()
+        self.serialized.pickle_to(digest.update)
+        return digest.hexdigest()
 
     def predict(self, frame: pd.DataFrame, response: Response) -> np.ndarray:
         """Return one response for conformed rows, of shape (rows, outputs)."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -75,17 +77,31 @@ class SerializedModel:
         return copy
 
     @cached_property
+    def n_bytes(self) -> int:
+        """The size of the model's pickle, which is found without holding it."""
+        sizes: list[int] = []
+        self.pickle_to(lambda piece: sizes.append(len(piece)))
+        return sum(sizes)
+
+    @cached_property
     def pickled(self) -> bytes:
         """The model as bytes, made once and checked against the size limit."""
+        limits.MODEL_BYTES.check(self.n_bytes)
+        return cloudpickle.dumps(self._model)
+
+    def pickle_to(self, write: Callable[[memoryview], Any]) -> None:
+        """Pass the model's pickle to `write`, piece by piece."""
+
+        def write_flat(piece: Any) -> None:
+            write(pickle.PickleBuffer(piece).raw())  # an array comes as it is, in any order
+
         try:
-            pickled = cloudpickle.dumps(self._model)
+            cloudpickle.dump(self.model, SimpleNamespace(write=write_flat))
         except Exception as error:
             raise ModelError(
                 f"The model cannot be pickled for the workers: {error}. Keep connections, locks "
                 "and Spark objects out of it, or open them on first use."
             ) from error
-        limits.MODEL_BYTES.check(len(pickled))
-        return pickled
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_model": None, "_fetch": None, "pickled": self.pickled}
@@ -93,6 +109,12 @@ class SerializedModel:
     @property
     def model(self) -> Model:
         """The model, which a worker fetches or unpickles on first use."""
+        if not self.is_within_reach:
+            raise ModelError(
+                "A worker asked for the model itself, which stays on the driver since it is large "
+                "or a Spark ML model. Ask the predictor instead, or pass the model's predict "
+                "function with feature_cols=."
+            )
         if self._model is None:
             model = self._fetch() if self._fetch else cloudpickle.loads(self.pickled)
             self._model = model.with_threads(self.n_threads)
@@ -100,7 +122,7 @@ class SerializedModel:
 
     @property
     def is_within_reach(self) -> bool:
-        """Whether this process can get the model. A Python worker cannot get a Spark ML one."""
+        """Whether this process can get the model. A worker cannot if it stays on the driver."""
         return bool(self._model or self._fetch or self.pickled)
 
     @contextmanager

@@ -60,6 +60,8 @@ class Inputs:
     """The levels of each category column, by position. A value becomes its place among them."""
     unseen_is_missing: bool = True
     """Whether a value outside those levels is missing. Otherwise it goes right at splits."""
+    checks_columns_alike: bool = False
+    """Whether a missing or infinite value that is rejected in one column is so in all of them."""
 
     def columns(self, matrix: Matrix, wanted: Iterable[int]) -> Iterator[np.ndarray]:
         """Yield the wanted columns as floats, with NaN for what the library takes as missing."""

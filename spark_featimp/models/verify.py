@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from spark_featimp.errors import FeatimpError
+from spark_featimp.errors import FeatimpError, ModelError
 from spark_featimp.models.columns import Column, conform, with_columns
 from spark_featimp.models.cores import TreeCore
 from spark_featimp.models.fast_path import FastPath
@@ -53,6 +53,8 @@ def verify(path: FastPath, columns: Sequence[Column], real: pd.DataFrame) -> Non
     if path.transform is not None:
         _check_sources(path, real)
     path.unproven = rejected - {"zero"}
+    if path.inputs.checks_columns_alike:
+        _settle_odd_values(path, real)
 
 
 def verify_rows(path: FastPath, rows: pd.DataFrame, what: str) -> np.ndarray:
@@ -164,10 +166,36 @@ def _compare_at_thresholds(path: FastPath, ensemble: Ensemble, real: pd.DataFram
     if not probes:
         return
     probe = _with_cells(matrix, probes)
+    _compare(path, _estimators_answer(path, probe), probe, "values at its thresholds")
+
+
+def _settle_odd_values(path: FastPath, real: pd.DataFrame) -> None:
+    """Ask the final estimator about the unproven values, so that workers need not have it.
+
+    Either it rejects a kind of value, and its error is kept, or only a step in front of it did.
+    Workers run those steps themselves, so the path then has only to agree with the estimator.
+    """
+    matrix = path.estimator_input(real)
+    columns = np.linspace(0, matrix.shape[1] - 1, _PROBE_ROWS).round().astype(int).tolist()
+    for kind, values in {"missing": [np.nan], "infinite": [np.inf, -np.inf]}.items():
+        if kind not in path.unproven:
+            continue
+        probe = _with_cells(matrix, [(column, value) for column in columns for value in values])
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = _estimators_answer(path, probe)
+        except ModelError as error:
+            path.refusals[kind] = str(error)
+        else:
+            _compare(path, expected, probe, f"{kind} values")
+            path.unproven.remove(kind)
+
+
+def _estimators_answer(path: FastPath, matrix: Matrix) -> np.ndarray:
+    """Return the final estimator's raw outputs for a matrix that has passed the steps before it."""
     with path.serialized.calling():
-        own = probe if path.transform is not None else model_input(probe, path.serialized.names)
-        expected = path.serialized.model.final.respond(own, "raw")
-    _compare(path, expected, probe, "values at its thresholds")
+        own = matrix if path.transform is not None else model_input(matrix, path.serialized.names)
+        return path.serialized.model.final.respond(own, "raw")
 
 
 def _either_side(value: Any) -> tuple[Any, Any]:

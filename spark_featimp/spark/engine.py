@@ -14,12 +14,15 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from spark_featimp import limits
 from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.data.sources import Source
 from spark_featimp.data.wire import ID
 from spark_featimp.methods.blocks import Aggregation, Results
 from spark_featimp.methods.checksums import ID_HASH
 from spark_featimp.methods.engine import Engine, estimated_seconds
+from spark_featimp.methods.metrics.custom import OnModel
+from spark_featimp.methods.refits.task import RefitTask
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.predictor import Predictor
@@ -31,7 +34,7 @@ from spark_featimp.spark.inputs.opening import open_source
 from spark_featimp.spark.partitioning import Units
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.session import get_session
-from spark_featimp.spark.shipping import Shipment, Shipper
+from spark_featimp.spark.shipping import Shipment, Shipper, contains
 from spark_featimp.spark.training import SparkTraining
 from spark_featimp.spark.wire_types import as_spark_stores
 from spark_featimp.spark.worker import (
@@ -174,7 +177,7 @@ class SparkEngine(Engine):
     ) -> Task:
         """Ship all that a pass needs, and return the small object that finds it on a worker."""
         ship, model = self.shipper.ship, None
-        if not predictor.runs_in_spark:
+        if _is_model_sent(predictor, payload):
             model = ship("model", predictor.serialized, lambda serialized: serialized.pickled)
         return Task(
             predictor=ship("model's structure", predictor, _pickled_without_model),
@@ -204,8 +207,17 @@ class SparkEngine(Engine):
         return apply(rows, partial(_consume, task, consumer), schema)
 
 
+def _is_model_sent(predictor: Predictor, payload: Any) -> bool:
+    """Say whether the user's own object goes to the workers. Scorers and refits may call it."""
+    if not predictor.model_stays_on_driver:
+        return True
+    return not predictor.runs_in_spark and contains(payload, (OnModel, RefitTask))
+
+
 def _pickled_without_model(predictor: Predictor) -> bytes:
-    return cloudpickle.dumps(predictor.with_model(predictor.serialized.fetched_by(None)))
+    pickled = cloudpickle.dumps(predictor.with_model(predictor.serialized.fetched_by(None)))
+    limits.MODEL_BYTES.check(len(pickled))
+    return pickled
 
 
 def _with_source(packets: DataFrame) -> DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import io
+import os
 import uuid
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -14,13 +15,14 @@ import cloudpickle
 from pyspark.sql import SparkSession
 
 from spark_featimp.errors import OptionError, SetupError
-from spark_featimp.spark.platform import broadcast
+from spark_featimp.spark.platform import broadcast, is_local
 from spark_featimp.storage import Location, new_staging_name
 
 MOST_INLINE_BYTES = 96_000_000
 """Of all of a task's shipments together: a Connect message may hold 128 MiB."""
 _LEAST_STAGED_BYTES = 10_000_000  # an inline shipment is sent again with every task
 _LEAST_BROADCAST_BYTES = 100_000
+_MOST_LOCAL_BROADCAST_BYTES = 50_000_000
 
 _unpacked: dict[str, Any] = {}
 
@@ -65,14 +67,39 @@ def _read_staged(file: Location) -> Any:
         return cloudpickle.load(stream)
 
 
+def local_folder() -> Location:
+    """Return a classic session's own folder, which only its user can read and which it deletes."""
+    from pyspark import SparkFiles  # a client for Connect alone lacks it
+
+    return Location.of(SparkFiles.getRootDirectory())
+
+
 def keep_only(shipments: Collection[Shipment | None]) -> None:
     """Free what earlier runs left in this worker."""
     for key in set(_unpacked) - {shipment.key for shipment in shipments if shipment}:
         del _unpacked[key]
 
 
+def contains(value: Any, types: tuple[type, ...]) -> bool:
+    """Say whether shipping `value` would ship an object of one of these types."""
+    found = []
+
+    class Finder(cloudpickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, types):
+                found.append(part)
+            return super().reducer_override(part)
+
+    with open(os.devnull, "wb") as nowhere:
+        Finder(nowhere).dump(value)
+    return bool(found)
+
+
 class Shipper:
-    """Broadcasts on classic Spark. On Connect, small objects go inline and large ones as files."""
+    """Broadcasts on classic Spark. On Connect, small objects go inline and large ones as files.
+
+    In local mode the largest go as files too, since a broadcast must fit the JVM's heap.
+    """
 
     def __init__(self, session: Callable[[], SparkSession], staging_dir: Location | None) -> None:
         self._session, self.staging_dir = session, staging_dir
@@ -89,6 +116,8 @@ class Shipper:
 
     def _pack(self, role: str, pickled: bytes) -> Shipment:
         key = uuid.uuid4().hex
+        if len(pickled) > _MOST_LOCAL_BROADCAST_BYTES and is_local(self._session()):
+            return self._stage(key, pickled, local_folder())
         is_large = len(pickled) >= _LEAST_BROADCAST_BYTES
         if is_large and (variable := broadcast(self._session(), _Unpickles(pickled))) is not None:
             return Shipment(key, variable)
@@ -97,7 +126,10 @@ class Shipper:
         if self.staging_dir is None:
             self._require_room(role, len(pickled))
             return Shipment(key, pickled)
-        folder = self.staging_dir / self.folder_name
+        return self._stage(key, pickled, self.staging_dir)
+
+    def _stage(self, key: str, pickled: bytes, parent: Location) -> Shipment:
+        folder = parent / self.folder_name
         if folder not in self._folders:
             self._folders.add(folder)
             atexit.register(_delete_quietly, folder)  # a lazy table may need it until then

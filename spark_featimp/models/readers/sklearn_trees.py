@@ -11,7 +11,7 @@ from spark_featimp.models.model import NumericModel
 from spark_featimp.models.structure import Impurity, Inputs, Matrix, NoFastPath, Structure
 from spark_featimp.trees.ensemble import Tree
 
-_INPUTS = Inputs(float32=True)
+_INPUTS = Inputs(float32=True, checks_columns_alike=True)
 
 
 def _tree(fitted: Any, value: np.ndarray, output: int = 0) -> Tree:

@@ -7,7 +7,7 @@ import numpy as np
 from spark_featimp.models import coalitions
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.rows import ShapQuestion
-from spark_featimp.trees.shap_subtrees import cut_seconds
+from spark_featimp.trees.shap_subtrees import costs_of, cut_seconds
 
 
 def replacement_seconds(predictor: Predictor, n_candidates: int = 1) -> float:
@@ -34,7 +34,7 @@ def shap_seconds(predictor: Predictor, question: ShapQuestion, n_rows: int) -> f
     if question.algorithm == "linear":
         return 2e-8 * n_players * n_outputs
     if question.algorithm == "trees" and ensemble is not None:
-        return cut_seconds(ensemble, n_rows) / n_rows
+        return cut_seconds(ensemble, n_rows, costs_of(has_background=n_background > 0)) / n_rows
     least = coalitions.rounds_range(n_background)[0]
     calls = 2**n_players if question.algorithm == "enumeration" else 2 * least * n_players
     return calls * n_background * (predictor.seconds_per_row + 1e-8 * n_players) + 2e-3

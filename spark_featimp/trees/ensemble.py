@@ -229,16 +229,19 @@ class Swap(NamedTuple):
 def _encode(thresholds: np.ndarray, column: np.ndarray, codes: np.ndarray) -> None:
     """Fill `codes` with the code of each value in `column`.
 
-    The binary search halves every row's range in each round, so it has no branch to mispredict.
+    Each round of the binary search halves every row's range, with no branch to mispredict. The
+    first round leaves a range whose length is a power of two, at one end or the other.
     """
+    n_bits = 0
+    while 2 << n_bits <= len(thresholds):
+        n_bits += 1
+    middle = thresholds[(1 << n_bits) - 1] if len(thresholds) else np.inf
     for row in range(len(column)):
-        codes[row] = 0
-    n_possible = len(thresholds) + 1
-    while n_possible > 1:
-        half = n_possible // 2
+        codes[row] = (middle < column[row]) * (len(thresholds) + 1 - (1 << n_bits))
+    for bit in range(n_bits - 1, -1, -1):
+        step = np.uint64((1 << bit) - 1)
         for row in range(len(column)):
-            codes[row] += half * (thresholds[np.uint64(codes[row] + half - 1)] < column[row])
-        n_possible -= half
+            codes[row] += np.int64(thresholds[codes[row] + step] < column[row]) << bit
     for row in range(len(column)):
         codes[row] = (codes[row] + 1) * (column[row] == column[row])
 

@@ -67,7 +67,7 @@ def add_interventional(
     trees: TreeArrays, values: np.ndarray, subtree: Any, target: Target, background: Background
 ) -> None:
     """Add to `target.out` what the subtree's leaves give each player."""
-    rows, slot_of_player, _, out, codes = target
+    rows, _, slot_of_player, _, out, codes = target
     nodes, height, n_background = trees.nodes, subtree.height, background.codes.shape[1]
     own = new_side(codes, rows, height)
     others = new_side(background.codes, np.arange(n_background, dtype=np.uint32), height)

@@ -18,11 +18,27 @@ from spark_featimp.trees.jit import add_transposed, inlined, kernel
 PATTERN_BITS = 16
 _BLOCK = 2048
 
-# Measured costs in nanoseconds. They choose the cut and so the speed, never the values.
-_EDGE, _EDGE_POINT = 1.0, 0.5  # per row, in the quadrature
-_PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.2  # per row, in a shared subtree
-_CALL = 15_000.0
 _PATTERNS_SEEN = 2.0 ** (0.8 * np.arange(PATTERN_BITS + 1))  # among real rows, by the bits
+
+
+class Costs(NamedTuple):
+    """These are a kernel's measured nanoseconds. They choose the cut, and never the values."""
+
+    edge: float
+    """For a row and an edge inside the subtree."""
+    edge_point: float
+    """The same, for each two players on the path."""
+    edge_above: float
+    """For a row and an edge above the subtree, as a share of one inside."""
+    player_above: float
+    """For a row and a player above the subtree, as such a share."""
+    call: float
+
+
+_PATH_DEPENDENT = Costs(edge=0.3, edge_point=0.4, edge_above=0.0, player_above=0.6, call=600.0)
+_INTERVENTIONAL = Costs(edge=1.0, edge_point=0.5, edge_above=1.0, player_above=0.0, call=15_000.0)
+_PATTERN, _PATTERN_BIT, _LOOKUP = 1.0, 0.1, 0.2  # per row, in a shared subtree
+_SETUP_ROWS = 40  # what an edge costs before its first row
 
 SUBTREE = np.dtype(
     [
@@ -42,7 +58,9 @@ class Target(NamedTuple):
     """A target names the rows that a kernel explains, and where their values go."""
 
     rows: np.ndarray
-    """Columns of `codes`."""
+    """Columns of `codes`: all of them in order, or in a shared subtree one for each pattern."""
+    patterns: np.ndarray
+    """Those rows' patterns, in a shared subtree. A bit is set by failing, or by going right."""
     slot_of_player: np.ndarray
     slot_of_pair: np.ndarray
     """Indexed by the two players' slots; empty unless interaction values are wanted."""
@@ -54,8 +72,11 @@ class Target(NamedTuple):
 class Sharing(NamedTuple):
     """A shared subtree groups the rows by pattern, and numbers its own few players and pairs."""
 
+    failed: np.ndarray
+    """Shape (depths, rows): as bits, the players whose conditions a row fails on the way down."""
     patterns: np.ndarray
     """The patterns of one block of rows."""
+    pattern_of_group: np.ndarray
     group_of_pattern: np.ndarray
     group_of_row: np.ndarray
     places: np.ndarray
@@ -66,10 +87,12 @@ class Sharing(NamedTuple):
     slot_of_pair: np.ndarray
 
 
-def new_sharing(n_rows: int, n_players: int, with_pairs: bool) -> Sharing:
+def new_sharing(n_rows: int, n_players: int, height: int, with_pairs: bool) -> Sharing:
     """Allocate room for any shared subtree, which has at most one player for each bit."""
     return Sharing(
+        failed=np.zeros((height + 1, n_rows), np.uint16),
         patterns=np.empty(_BLOCK, np.uint16),
+        pattern_of_group=np.empty(n_rows, np.uint16),
         group_of_pattern=np.empty(1 << PATTERN_BITS, np.int32),
         group_of_row=np.empty(n_rows, np.uint16),
         places=np.empty(PATTERN_BITS**2, np.int64),
@@ -79,10 +102,14 @@ def new_sharing(n_rows: int, n_players: int, with_pairs: bool) -> Sharing:
     )
 
 
-def cut_seconds(ensemble: Ensemble, n_rows: int) -> float:
+def cut_seconds(ensemble: Ensemble, n_rows: int, costs: Costs) -> float:
     """Estimate the seconds that all trees take for `n_rows` rows, when each is cut cheapest."""
-    cost = _total_cost(ensemble.arrays, n_rows, ensemble.n_players, new_choices(ensemble))
+    cost = _total_cost(ensemble.arrays, n_rows, ensemble.n_players, costs, new_choices(ensemble))
     return cost * len(ensemble.values) * 1e-9
+
+
+def costs_of(*, has_background: bool) -> Costs:
+    return _INTERVENTIONAL if has_background else _PATH_DEPENDENT
 
 
 def new_choices(ensemble: Ensemble) -> np.ndarray:
@@ -91,15 +118,19 @@ def new_choices(ensemble: Ensemble) -> np.ndarray:
 
 
 @kernel
-def _total_cost(trees: TreeArrays, n_rows: int, n_players: int, choices: np.ndarray) -> float:
+def _total_cost(
+    trees: TreeArrays, n_rows: int, n_players: int, costs: Costs, choices: np.ndarray
+) -> float:
     total = 0.0
     for root in trees.roots:
-        total += cut(trees.nodes, root, n_rows, n_players, choices)
+        total += cut(trees.nodes, root, n_rows, n_players, costs, choices)
     return total
 
 
 @kernel
-def cut(nodes: np.ndarray, root: int, n_rows: int, n_players: int, choices: np.ndarray) -> float:
+def cut(
+    nodes: np.ndarray, root: int, n_rows: int, n_players: int, costs: Costs, choices: np.ndarray
+) -> float:
     """Find one tree's cheapest cut for `n_rows` rows, and return its cost in nanoseconds.
 
     `choices[node - root]` then describes the subtree under each node. The cut is made of the
@@ -117,13 +148,15 @@ def cut(nodes: np.ndarray, root: int, n_rows: int, n_players: int, choices: np.n
 
         n_splits = (node.end - top) // 2
         n_bits, n_points = node.n_above + n_splits, (choice.n_players + 1) // 2
-        per_row = (node.depth + 2 * n_splits) * (_EDGE + _EDGE_POINT * n_points)
-        direct, shared = n_rows * per_row + _CALL, np.inf
+        n_edges = 2 * n_splits + costs.edge_above * node.depth + costs.player_above * node.n_above
+        per_row = n_edges * (costs.edge + costs.edge_point * n_points)
+        setup = _SETUP_ROWS * per_row + costs.call
+        direct, shared = setup + n_rows * (per_row + _PATTERN_BIT * node.depth), np.inf
         if n_bits <= PATTERN_BITS:
-            pattern = _PATTERN + _PATTERN_BIT * (node.depth + n_splits)
+            pattern = _PATTERN + _PATTERN_BIT * (2 + n_splits)
             lookups = _LOOKUP * min(n_bits, n_players)
             n_patterns = min(n_rows, _PATTERNS_SEEN[n_bits])
-            shared = n_patterns * per_row + n_rows * (pattern + lookups) + 2 * _CALL
+            shared = setup + n_patterns * per_row + n_rows * (pattern + lookups) + costs.call
         choice.cost = min(direct, shared, apart)
         choice.whole, choice.shared = choice.cost < apart, shared < direct
     return choices[0].cost
@@ -138,38 +171,44 @@ def next_node(nodes: np.ndarray, top: int, node: int) -> int:
 
 
 @inlined
+def note_failures(trees: TreeArrays, child: int, codes: np.ndarray, failed: np.ndarray) -> None:
+    """Extend each row's failed players by the edge into `child`, once for all subtrees below."""
+    parent = trees.nodes[trees.nodes[child].parent]
+    if parent.lane >= PATTERN_BITS:
+        return
+    split, is_left, bit = read_split(parent), child != parent.right, np.uint16(1 << parent.lane)
+    here, above = np.uint64(parent.depth + 1), np.uint64(parent.depth)
+    for row in range(codes.shape[1]):
+        follows = goes_left(trees, split, codes[split.feature, row]) == is_left
+        failed[here, row] = failed[above, row] | (np.uint16(0) if follows else bit)
+
+
+@inlined
 def group_rows(trees: TreeArrays, subtree: Any, codes: np.ndarray, sharing: Sharing) -> int:
     """Group the rows by their pattern in a subtree, and count the groups."""
-    patterns, group_of_pattern, group_of_row, _, examples, _, _ = sharing
-    nodes, root, top = trees.nodes, subtree.root, subtree.top
+    failed, patterns, pattern_of_group, group_of_pattern, group_of_row, _, examples, _, _ = sharing
+    nodes, top = trees.nodes, subtree.top
     n_bits = nodes[top].n_above + (nodes[top].end - top) // 2
     for pattern in range(1 << n_bits):
         group_of_pattern[pattern] = -1
-    n_groups = 0
+    n_groups, depth = 0, np.uint64(nodes[top].depth)
     for start in range(0, codes.shape[1], _BLOCK):
         n = min(_BLOCK, codes.shape[1] - start)
         for i in range(n):
-            patterns[i] = 0
-        index, inner_bit = root, nodes[top].n_above
-        while index >= 0:
-            node, following = nodes[index], next_node(nodes, top, index)
-            if node.feature != LEAF:
-                bit = np.uint16(1 << (node.lane if index < top else inner_bit))
-                inner_bit += index >= top
-                if_left, if_right = (
-                    (np.uint16(0), bit) if following == index + 1 else (bit, np.uint16(0))
-                )
-                column = codes[node.feature][start : start + n]
-                split = read_split(node)
+            patterns[i] = failed[depth, np.uint64(start + i)]
+        place = np.int64(nodes[top].n_above)
+        for index in range(top, nodes[top].end):
+            if nodes[index].feature != LEAF:
+                split, bit = read_split(nodes[index]), np.uint16(1 << place)
+                place += 1
                 for i in range(n):
-                    is_left = goes_left(trees, split, column[i])
-                    patterns[i] |= if_left if is_left else if_right
-            index = following
+                    is_left = goes_left(trees, split, codes[split.feature, np.uint64(start + i)])
+                    patterns[i] |= np.uint16(0) if is_left else bit
         for i in range(n):
             group = group_of_pattern[patterns[i]]
             if group < 0:
                 group = group_of_pattern[patterns[i]] = n_groups
-                examples[n_groups] = start + i
+                examples[n_groups], pattern_of_group[n_groups] = start + i, patterns[i]
                 n_groups += 1
             group_of_row[np.uint64(start + i)] = group
     return n_groups
@@ -178,7 +217,11 @@ def group_rows(trees: TreeArrays, subtree: Any, codes: np.ndarray, sharing: Shar
 @inlined
 def number_slots(nodes: np.ndarray, subtree: Any, whole: Target, sharing: Sharing) -> int:
     """Give a slot to each player in or above a subtree, then to their pairs, and count them."""
-    _, _, _, places, _, slot_of_player, slot_of_pair = sharing
+    places, slot_of_player, slot_of_pair = (
+        sharing.places,
+        sharing.slot_of_player,
+        sharing.slot_of_pair,
+    )
     n_players, index = 0, subtree.root
     while index >= 0:
         player = nodes[index].player

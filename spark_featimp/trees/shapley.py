@@ -13,7 +13,7 @@ from spark_featimp.trees.shap_interventional import (
     coalition_weights,
 )
 from spark_featimp.trees.shap_path_dependent import add_path_dependent, quadrature_rules
-from spark_featimp.trees.shap_subtrees import Sharing, Target
+from spark_featimp.trees.shap_subtrees import Costs, Sharing, Target
 
 _NO_PAIRS = np.zeros((0, 0), np.int32)
 
@@ -61,15 +61,17 @@ def _sum_subtrees(
     n_rows, n_players = codes.shape[1], ensemble.n_players
     out = np.zeros((ensemble.n_outputs, max(n_players, slot_of_pair.max(initial=0) + 1), n_rows))
     rows = np.arange(n_rows, dtype=np.uint32)
-    whole = Target(rows, np.arange(n_players), slot_of_pair, out, codes)
-    sharing = shap_subtrees.new_sharing(n_rows, n_players, with_pairs=len(slot_of_pair) > 0)
+    with_pairs = len(slot_of_pair) > 0
+    sharing = shap_subtrees.new_sharing(n_rows, n_players, ensemble.max_depth, with_pairs)
+    whole = Target(rows, sharing.pattern_of_group, np.arange(n_players), slot_of_pair, out, codes)
+    costs = shap_subtrees.costs_of(has_background=background is not None)
     choices = shap_subtrees.new_choices(ensemble)
     rules, others = None, None
     if background is None:
         rules = quadrature_rules(ensemble.most_players_on_path)
     else:
         others = Background(coalition_weights(), background)
-    _add_subtrees(ensemble.arrays, ensemble.values, choices, rules, others, whole, sharing)
+    _add_subtrees(ensemble.arrays, ensemble.values, costs, choices, rules, others, whole, sharing)
     out /= ensemble.divisor / ensemble.unit
     return out
 
@@ -78,6 +80,7 @@ def _sum_subtrees(
 def _add_subtrees(
     trees: TreeArrays,
     values: np.ndarray,
+    costs: Costs,
     choices: np.ndarray,
     rules: np.ndarray | None,
     background: Background | None,
@@ -91,13 +94,15 @@ def _add_subtrees(
     The loop is compiled because a call from Python costs a microsecond for each named tuple, and
     there are thousands of subtrees. numba compiles no branch whose argument is None.
     """
-    all_rows, all_players, all_pairs, out, codes = whole
+    all_rows, patterns, all_players, all_pairs, out, codes = whole
     nodes = trees.nodes
     for tree, root in enumerate(trees.roots):
-        shap_subtrees.cut(nodes, root, len(all_rows), len(all_players), choices)
+        shap_subtrees.cut(nodes, root, len(all_rows), len(all_players), costs, choices)
         top = root + (nodes[root].feature == LEAF)  # a lone leaf has no players
         while top < nodes[root].end:
             subtree = choices[top - root]
+            if top != root:
+                shap_subtrees.note_failures(trees, top, codes, sharing.failed)
             top = nodes[top].end if subtree.whole else top + 1
             if not subtree.whole:
                 continue
@@ -109,7 +114,7 @@ def _add_subtrees(
             for column in range(len(values)):
                 sums = out[trees.tree_output[tree] + column]
                 table = np.zeros((n_slots, len(rows))) if subtree.shared else sums
-                target = Target(rows, players, pairs, table, codes)
+                target = Target(rows, patterns, players, pairs, table, codes)
                 if rules is not None:
                     add_path_dependent(trees, values[column], subtree, target, rules)
                 if background is not None:

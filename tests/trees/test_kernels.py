@@ -6,8 +6,11 @@ import weakref
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
+import shap
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import RandomForestRegressor
 
 from spark_featimp.trees import replace, shapley
 from spark_featimp.trees.ensemble import Swap, Tree
@@ -15,9 +18,9 @@ from spark_featimp.trees.flatten import flatten
 from spark_featimp.trees.nodes import MOST_DEPTH
 from spark_featimp.trees.predict import CHUNK_ROWS, predict
 from spark_featimp.trees.replace import predict_replaced
-from spark_featimp.trees.shap_subtrees import cut, new_choices
+from spark_featimp.trees.shap_subtrees import PATTERN_BITS, costs_of, cut, new_choices
 from spark_featimp.trees.shap_weighted import weighted_shap
-from tests import oracles
+from tests import local, oracles
 
 PLAYERS = [0, 1, 2, 3, 3]  # the last two columns are one player; column 0 holds categories
 BASE = np.array([0.5, -1.0])
@@ -113,7 +116,7 @@ def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kerne
 def test_shapley_values_equal_enumeration_with_and_without_shared_subtrees(case, n_rows):
     ensemble, rows, background = case.ensemble, case.rows(n_rows), case.rows(5)
     choices, root = new_choices(ensemble), ensemble.roots[-1]
-    cut(ensemble.nodes, root, n_rows, 4, choices)
+    cut(ensemble.nodes, root, n_rows, 4, costs_of(has_background=False), choices)
     choices = choices[: len(ensemble.nodes) - root]
     assert (choices["shared"] & choices["whole"]).any() == (n_rows > 4)
     codes, last = case.codes(rows), rows[-4:]
@@ -252,3 +255,22 @@ def test_codes_count_the_thresholds_below_a_value(n_thresholds):
     values = np.concatenate([thresholds, thresholds + 1e-9, [-np.inf, np.inf, np.nan]])
     expected = np.where(np.isnan(values), 0, 1 + (thresholds < values[:, None]).sum(axis=1))
     assert_array_equal(ensemble.encode([values], len(values))[0], expected)
+
+
+@pytest.mark.parametrize("n_features", [4, 40])
+@pytest.mark.parametrize("n_rows", [3, 300, 5_000])
+def test_a_fully_grown_forest_equals_shap_however_it_is_cut(n_features, n_rows):
+    """With 40 features, some paths have more players than a pattern has bits."""
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.integers(50, size=(5_000, n_features)) * 1.0).add_prefix("x")
+    forest = RandomForestRegressor(1, random_state=0).fit(X[:1_000], random.normal(size=1_000))
+    path = local.predictor_of(forest, X).fast
+    ensemble, codes, last = path.core.ensemble, path.encode(X[-n_rows:]), X[-3:]
+    assert (ensemble.most_players_on_path > PATTERN_BITS) == (n_features == 40)
+
+    explainer = shap.TreeExplainer(forest)
+    values = shapley.path_dependent_shap(ensemble, codes)[0, :, -3:]
+    assert_allclose(values.T, explainer.shap_values(last), atol=1e-9)
+    first, second = shapley.interacting_pairs(ensemble).T
+    pairs = shapley.interaction_values(ensemble, codes)[0, n_features:, -3:]
+    assert_allclose(pairs.T, explainer.shap_interaction_values(last)[:, first, second], atol=1e-9)

@@ -7,6 +7,8 @@ import numpy as np
 from spark_featimp.models import coalitions
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.rows import ShapQuestion
+from spark_featimp.trees.leaf_masks import suits_masks
+from spark_featimp.trees.replace_masks import MOST_PICKS
 from spark_featimp.trees.shap_subtrees import cut
 
 
@@ -19,6 +21,8 @@ def replacement_seconds(predictor: Predictor, n_candidates: int = 1) -> float:
         return per_value
     depth = np.log2(len(ensemble.nodes) / len(ensemble.roots) + 1)
     per_row = 2.5e-9 * depth**2 * len(ensemble.roots)
+    if n_candidates <= MOST_PICKS and suits_masks(ensemble, len(predictor.columns)):
+        per_row *= 0.15 + 0.025 * n_candidates
     return float(per_value + per_row / len(predictor.columns) / min(n_candidates, 50))
 
 

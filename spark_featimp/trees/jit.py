@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +13,7 @@ from typing import Any
 
 import numba
 import numba.extending
+import numpy as np
 from llvmlite import ir
 
 # No fastmath flag that changes NaN, a division or the order of a sum: ties must stay ties.
@@ -39,16 +41,28 @@ def kernel(function: Callable[..., Any]) -> Any:
     In a named tuple that comes from Python, a field whose type varies, such as `codes`, must
     stand last. numba 0.57 overlooks the first fields when it picks the compiled form to call.
     """
+    return _compiled(function, _OPTIONS)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a kernel that may sum floats in any order, so that its sums run in vectors.
+
+    The same input gives the same sum each time, but its last bits may differ between processors.
+    """
+    return _compiled(function, _OPTIONS | {"fastmath": {"reassoc", *_OPTIONS["fastmath"]}})
+
+
+def _compiled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     source = function.__code__.co_filename
     # For a module in a zip, numba finds out only at the first call that it cannot write.
     if not os.path.isfile(source):
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**options)(function)
     try:
         # numba watches only the kernel's own file, but it names the cache's files after this.
         function.__qualname__ += f"_{_cache_key(source)}"
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **options)(function)
     except (RuntimeError, OSError):  # nowhere to write
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**options)(function)
 
 
 @cache
@@ -72,6 +86,13 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(**options, **_OPTIONS)(function)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Allocate an array at the start of a cache line, so that no vector in it straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 63, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 @intrinsic
 def trailing_zeros(_typing: Any, word: Any) -> Any:
     """Return the position of the lowest set bit of a 64-bit word, or 64 for zero."""
@@ -80,6 +101,16 @@ def trailing_zeros(_typing: Any, word: Any) -> Any:
         return builder.cttz(args[0], ir.Constant(ir.IntType(1), 0))
 
     return numba.int64(word), emit
+
+
+@intrinsic
+def leading_zeros(_typing: Any, word: Any) -> Any:
+    """Count the zeros above the highest set bit of a 64-bit word, which are 64 for zero."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctlz(args[0], ir.Constant(ir.IntType(1), 0))
+
+    return numba.uint64(word), emit
 
 
 @intrinsic

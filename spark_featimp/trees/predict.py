@@ -2,6 +2,7 @@
 
 Walking one row at a time stalls on branches that the processor cannot predict. Splitting a list
 of rows at a node has no such branch, and leaves each node's rows together for `replace_paths.py`.
+For small trees on few features, the masks of `leaf_masks.py` give the same sums sooner.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import numpy as np
 
 from spark_featimp.trees.ensemble import LEAF, Ensemble, TreeArrays, goes_left, read_split
 from spark_featimp.trees.jit import kernel
+from spark_featimp.trees.leaf_masks import add_own_leaves, find_factors, suits_masks, tiles
 
 ROW_BITS = 12
 CHUNK_ROWS = 1 << ROW_BITS
@@ -40,11 +42,16 @@ def new_partition(ensemble: Ensemble) -> Partition:
 
 def predict(ensemble: Ensemble, codes: np.ndarray) -> np.ndarray:
     """Return the raw outputs, of shape (rows, outputs), for codes of shape (features, rows)."""
-    fixed, partition = ensemble.fixed_point, new_partition(ensemble)
-    sums = np.zeros((ensemble.n_outputs, codes.shape[1]), np.int64)
-    for start in range(0, codes.shape[1], CHUNK_ROWS):
-        chunk = np.ascontiguousarray(codes[:, start : start + CHUNK_ROWS])
-        _add_leaves(ensemble.arrays, fixed.values, chunk, partition, start, sums)
+    fixed, (n_features, n_rows) = ensemble.fixed_point, codes.shape
+    sums = np.zeros((ensemble.n_outputs, n_rows), np.int64)
+    if suits_masks(ensemble, n_features, n_rows) and (factors := find_factors(ensemble, codes)):
+        for tile in tiles(ensemble, factors):
+            add_own_leaves(tile, factors.row_levels, sums[tile.output])
+    else:
+        partition = new_partition(ensemble)
+        for start in range(0, n_rows, CHUNK_ROWS):
+            chunk = np.ascontiguousarray(codes[:, start : start + CHUNK_ROWS])
+            _add_leaves(ensemble.arrays, fixed.values, chunk, partition, start, sums)
     return sums.T * fixed.unit / fixed.divisor + fixed.base
 
 

@@ -1,37 +1,57 @@
 """Predict with one column, or one group, replaced by each of several candidate values.
 
-Two kernels give the very same numbers. This module picks the faster one for the work.
+Three kernels give the very same numbers. This module picks the fastest one for the work.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from spark_featimp.trees.ensemble import Ensemble, Swap
 from spark_featimp.trees.jit import LANES
+from spark_featimp.trees.leaf_masks import find_factors, suits_masks
 from spark_featimp.trees.predict import CHUNK_ROWS
 from spark_featimp.trees.replace_grid import MOST_TREE_NODES, replace_on_grid
+from spark_featimp.trees.replace_masks import MOST_PICKS, in_whole_rounds, replace_by_masks
 from spark_featimp.trees.replace_paths import replace_along_paths
 
 _PICKED_BATCH_CELLS = 6_000_000
 _SHARED_BATCH_CELLS = 4_000_000  # one array, which the allocator reuses if it is under 32 MB
 _GRID_BATCH_CELLS = 14_000_000  # each batch repeats every tree's decisions, so they are few
+_MASKED_BATCH_CELLS = 12_000_000  # each batch finds the rows' own leaves again
 _LEAST_GRID_ROWS = 8_000  # fewer do not repay writing a grid's program
 _MOST_PROGRAMMED_NODES = 600_000  # so that all batches' programs can be kept
+
+_Kernel = Literal["paths", "grid", "masks"]
 
 
 def predict_replaced(
     ensemble: Ensemble, codes: np.ndarray, swaps: Sequence[Swap]
 ) -> Iterator[np.ndarray]:
     """Yield each swap's raw outputs, of shape (candidates, rows, outputs)."""
-    n_rows = codes.shape[1]
-    on_grid = _suits_grid(ensemble, n_rows, swaps)
-    for batch in _batches(swaps, n_rows * ensemble.n_outputs, on_grid):
-        results = (replace_on_grid if on_grid else replace_along_paths)(ensemble, codes, batch)
+    n_rows, kernel = codes.shape[1], _fastest(ensemble, codes, swaps)
+    for batch in _batches(swaps, n_rows * ensemble.n_outputs, kernel):
+        if kernel == "masks" and (factors := find_factors(ensemble, codes, batch)):
+            yield from replace_by_masks(ensemble, batch, factors)
+            continue
+        results = (replace_on_grid if kernel == "grid" else replace_along_paths)(
+            ensemble, codes, batch
+        )
         while results:
             yield results.pop(0)
+
+
+def _fastest(ensemble: Ensemble, codes: np.ndarray, swaps: Sequence[Swap]) -> _Kernel:
+    """Name the fastest kernel for the swaps."""
+    n_features, n_rows = codes.shape
+    if all(swap.picks is not None and len(swap.picks) <= MOST_PICKS for swap in swaps):
+        swapped = {feature for swap in swaps for feature in swap.features.tolist()}
+        if suits_masks(ensemble, n_features - len(swapped) + len(swaps), n_rows):
+            return "masks"
+    return "grid" if _suits_grid(ensemble, n_rows, swaps) else "paths"
 
 
 def _suits_grid(ensemble: Ensemble, n_rows: int, swaps: Sequence[Swap]) -> bool:
@@ -58,7 +78,7 @@ def _n_falls(pool: np.ndarray) -> int:
 
 
 def _batches(
-    swaps: Sequence[Swap], cells_per_candidate: int, on_grid: bool
+    swaps: Sequence[Swap], cells_per_candidate: int, kernel: _Kernel
 ) -> Iterator[list[Swap]]:
     """Yield runs of swaps that can share a pass over the trees: alike, disjoint and not too big."""
     batch: list[Swap] = []
@@ -66,8 +86,10 @@ def _batches(
     most = total = 0
     for swap in swaps:
         most, total = max(most, swap.n_candidates), total + swap.n_candidates
-        if on_grid:
+        if kernel == "grid":
             n_candidates, room = total, _GRID_BATCH_CELLS
+        elif kernel == "masks":
+            n_candidates, room = (len(batch) + 1) * in_whole_rounds(most), _MASKED_BATCH_CELLS
         else:  # the path kernel pads each swap to the longest
             n_candidates = (len(batch) + 1) * most
             room = _SHARED_BATCH_CELLS if swap.picks is None else _PICKED_BATCH_CELLS

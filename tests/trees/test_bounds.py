@@ -1,6 +1,6 @@
 """No kernel indexes outside an array. numba checks that only when it is told to.
 
-The intrinsics of `jit.py` load and store through pointers, which these checks do not see.
+The intrinsics of `jit.py` and `vectors.py` use pointers, which these checks do not see.
 """
 
 import os
@@ -43,5 +43,5 @@ def test_bounds_checks_catch_an_overrun_even_after_an_unchecked_run_filled_the_c
 
 @pytest.mark.slow
 def test_the_kernel_tests_pass_with_bounds_checks(tmp_path):
-    tests = "tests/trees/test_kernels.py"
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", tests, cache=tmp_path, checks=True)
+    tests = "tests/trees/test_kernels.py", "tests/trees/test_masks.py"
+    python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cache=tmp_path, checks=True)

@@ -5,12 +5,24 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from spark_featimp.trees import jit
+from spark_featimp.trees import jit, vectors
 
 
 @numba.njit
 def trailing_zeros(word):
     return jit.trailing_zeros(word)
+
+
+@numba.njit
+def leading_zeros(word):
+    return jit.leading_zeros(word)
+
+
+@numba.njit
+def combine_vectors(words, starts):
+    a, b = vectors.load_words(words, starts[0]), vectors.load_words(words, starts[1])
+    vectors.store_words(words, starts[2], a & ~b | b & ~a & vectors.full_words())
+    return vectors.nonzero_words(a)
 
 
 @numba.njit
@@ -59,6 +71,21 @@ def set_bits(word):
 def test_trailing_zeros(words):
     for word in words:
         assert trailing_zeros(word) == min(set_bits(word), default=64)
+
+
+def test_leading_zeros(words):
+    for word in [*words, *~words]:
+        assert leading_zeros(word) == 63 - max(set_bits(word), default=-1)
+
+
+@pytest.mark.parametrize("starts", [(0, 16, 32), (3, 41, 44), (7, 7, 0)])
+def test_vectors_of_words(starts, random):
+    words = random.choice([0, 0, -1, 1, 1 << 32, -(1 << 63), *random.integers(1 << 63, size=4)], 60)
+    expected = words.copy()
+    a, b, result = (expected[start : start + vectors.VECTOR_WORDS] for start in starts)
+    nonzero, result[:] = np.flatnonzero(a).tolist(), a ^ b
+    assert set_bits(combine_vectors(words, starts)) == nonzero
+    assert_array_equal(words, expected)
 
 
 def test_count_bits(words):

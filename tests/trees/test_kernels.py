@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from spark_featimp.trees import replace, shapley
+from spark_featimp.trees import leaf_masks, replace, shapley
 from spark_featimp.trees.ensemble import Swap, Tree
 from spark_featimp.trees.flatten import flatten
 from spark_featimp.trees.predict import CHUNK_ROWS, predict
@@ -88,18 +88,19 @@ def test_predict(case):
     assert_allclose(predict(case.ensemble, case.codes(rows)), case.outputs(rows), atol=1e-14)
 
 
-@pytest.mark.parametrize("kernel", ["paths", "grid"])
+@pytest.mark.parametrize("kernel", ["paths", "grid", "masks"])
 @pytest.mark.parametrize("n_candidates", [1, 16, 52, 53, 110])
 def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kernel, monkeypatch):
-    monkeypatch.setattr(replace, "_suits_grid", lambda *asked: kernel == "grid")
+    monkeypatch.setattr(replace, "_fastest", lambda *asked: kernel)
+    monkeypatch.setattr(leaf_masks, "_most_levels", lambda n_rows: 30_000)
     ensemble, n_rows = case.ensemble, CHUNK_ROWS + 5 if n_candidates == 16 else 40
     codes, pool = case.codes(case.rows(n_rows)), case.codes(case.rows(n_candidates))
     picks = case.random.integers(n_candidates, size=(n_candidates, n_rows))
     groups = [np.flatnonzero(np.isin(ensemble.player_of_feature, g)) for g in (0, 1, 3, [1, 2], [])]
     # The grid kernel takes any pool that all rows share, sorted or not.
-    kinds = [None] if kernel == "grid" else [picks, None]
+    kinds = {"grid": [None], "masks": [picks, picks[:3]], "paths": [picks, None]}[kernel]
     swaps = [Swap(group, pool[group], own) for own in kinds for group in groups]
-    swaps.append(Swap(groups[0], pool[groups[0], :1], None))
+    swaps.append(Swap(groups[0], pool[groups[0], :1], 0 * picks[:1] if kernel == "masks" else None))
     for swap, raw in zip(swaps, predict_replaced(ensemble, codes, swaps), strict=True):
         assert len(raw) == swap.n_candidates
         for k, answer in enumerate(raw):

@@ -5,7 +5,9 @@ same for the row as it is, and R(n) be 1 if the row meets the conditions above n
 A curve moves from one candidate to the next only at the node where the two part:
 
     curve[k] - curve[k - 1] = sum of R(n) (V(n, k) - V(n, k - 1)), over the nodes n that part them
-    curve[0] - prediction   = sum of R(n) (V(n, 0) - V(n)), over the topmost nodes on the column
+    curve[m] - prediction   = sum of R(n) (V(n, m) - V(n)), over the topmost nodes on the column
+
+The *anchor* m can be any candidate. The most typical one makes most of its terms zero.
 
 Which terms there are does not depend on the row. So they are written down once, as a program that
 finds each V and R for a block of rows in vector loops, and adds a term only where it is not zero.
@@ -21,16 +23,27 @@ from spark_featimp.trees.ensemble import (
     LEAF,
     Ensemble,
     FixedPoint,
+    Split,
     Swap,
     TreeArrays,
     goes_left,
     read_split,
 )
-from spark_featimp.trees.jit import count_bits, differing_bytes, inlined, kernel, trailing_zeros
+from spark_featimp.trees.jit import (
+    aligned_empty,
+    count_bits,
+    differing_bytes,
+    inlined,
+    kernel,
+    trailing_zeros,
+)
 
 MOST_TREE_NODES = 256
 """A register holds a byte for each row: a flag, or a leaf's position in its tree."""
 _BLOCK = 1024
+# From this many changed rows on, a loop over the whole block is faster than a list of them.
+_DENSE_ROWS = 300
+_DENSE_CONSTANT_ROWS = 60  # where all change alike, that loop runs in vectors
 _KEPT_BYTES = 60_000_000
 
 # An instruction is (operation, target, flag, a, b, root). Register r starts out as all r.
@@ -53,28 +66,45 @@ class _Program(NamedTuple):
     n_registers: int
     starts: np.ndarray
     """Each swap's first point among the points of all curves, and then their number."""
+    anchors: np.ndarray
+    """The point of each swap's anchor."""
 
 
 class _Workspace(NamedTuple):
     """A program works in these arrays, on one block of rows at a time."""
 
-    codes: np.ndarray
-    """All rows, padded to whole blocks."""
     registers: np.ndarray
-    """Shape (registers, block)."""
+    """Shape (registers + 2, block). The last two are spare."""
+    differing: np.ndarray
+    """The rows whose difference is not zero, as the bits of some words."""
     rows: np.ndarray
-    """The rows whose difference is not zero."""
+    """The same rows as a list."""
     differences: np.ndarray
     """Shape ((points + 1) * outputs, block). The extra point holds the rows' own predictions."""
+    codes: np.ndarray
+    """All rows, padded to whole blocks."""
 
 
 def replace_on_grid(ensemble: Ensemble, codes: np.ndarray, batch: list[Swap]) -> list[np.ndarray]:
     """Return each swap's raw outputs, of shape (candidates, rows, outputs)."""
     program, n_rows = _program(ensemble, batch), codes.shape[1]
     curves = np.empty((program.starts[-1], ensemble.n_outputs, n_rows))
-    padded = np.pad(codes, [(0, 0), (0, -n_rows % _BLOCK)])
-    _run(program, ensemble.arrays, ensemble.fixed_point, padded, curves)
+    work = _new_workspace(program, ensemble.n_outputs, codes)
+    _run(program, ensemble.arrays, ensemble.fixed_point, work, curves)
     return np.split(curves.transpose(0, 2, 1), program.starts[1:-1])
+
+
+def _new_workspace(program: _Program, n_outputs: int, codes: np.ndarray) -> _Workspace:
+    """Allocate a workspace for running a program on the rows `codes`."""
+    registers = aligned_empty((program.n_registers + 2, _BLOCK), np.uint8)
+    registers[:MOST_TREE_NODES] = np.arange(MOST_TREE_NODES)[:, None]
+    return _Workspace(
+        registers=registers,
+        differing=np.empty(_BLOCK // 64, np.int64),
+        rows=np.empty(_BLOCK + 4, np.uint16),
+        differences=np.zeros(((program.starts[-1] + 1) * n_outputs, _BLOCK), np.int64),
+        codes=np.pad(codes, [(0, 0), (0, -codes.shape[1] % _BLOCK)]),
+    )
 
 
 def _program(ensemble: Ensemble, batch: list[Swap]) -> _Program:
@@ -89,7 +119,9 @@ def _program(ensemble: Ensemble, batch: list[Swap]) -> _Program:
         trees = zip(ensemble.roots.tolist(), ensemble.tree_output.tolist(), strict=True)
         instructions = np.concatenate([writer.tree(root, output) for root, output in trees])
         last_register = instructions[instructions[:, 0] <= _SELECT, 1].max(initial=_YES)
-        kept[grids] = _Program(instructions, int(last_register) + 1, starts)
+        kept[grids] = _Program(
+            instructions, int(last_register) + 1, starts, starts[:-1] + writer.anchors
+        )
     return kept[grids]
 
 
@@ -108,13 +140,18 @@ class _Writer:
         self._going_left: dict[int, int] = {}
         self._everyone = [(1 << len(pool[0])) - 1 if pool else 0 for _, pool in grids]
         self._slots_within = [0] * len(nodes)
+        self.anchors: list[int] = []
         for slot, (features, pool) in enumerate(grids):
+            agreement = np.zeros(starts[slot + 1] - starts[slot])
             for feature, candidates in zip(features, pool, strict=True):
                 splits = np.flatnonzero(nodes["feature"] == feature)
                 own: np.ndarray = np.array(candidates, ensemble.code_dtype)
-                sets = np.packbits(_sides(ensemble.arrays, splits, own), 1, "little")
+                sides = _sides(ensemble.arrays, splits, own)
+                agreement += _leaning(nodes, splits) @ sides
+                sets = np.packbits(sides, 1, "little")
                 for node, bits in zip(splits.tolist(), sets, strict=True):
                     self._mark(node, slot, int.from_bytes(bits.tobytes(), "little"))
+            self.anchors.append(int(agreement.argmax()) if len(agreement) else 0)
 
     def _mark(self, node: int, slot: int, going_left: int) -> None:
         """Note which candidates a node sends left, and that its ancestors hold its slot."""
@@ -151,8 +188,8 @@ class _Writer:
         if slot is None:
             return
         if slot not in arriving:
-            first, own = self._value(node, slot, 0), self._value(node, _OWN, 0)
-            self._add(_DIFFERENCE, slot, 0, self._reach(node, slot), first, own)
+            anchor, own = self._value(node, slot, self.anchors[slot]), self._value(node, _OWN, 0)
+            self._add(_DIFFERENCE, slot, 0, self._reach(node, slot), anchor, own)
         parted = (left ^ left << 1) & here & here << 1
         while parted:
             parted ^= 1 << (k := parted.bit_length() - 1)
@@ -197,6 +234,11 @@ class _Writer:
         self._written.append((operation, target, flag, a, b, self._root))
 
 
+def _leaning(nodes: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """Estimate the share of the training rows that each split sent left, less that sent right."""
+    return (2 * nodes["share"][splits + 1] - 1) * 0.5 ** nodes["depth"][splits]
+
+
 @kernel
 def _sides(trees: TreeArrays, splits: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Say whether each of the nodes `splits` sends each code left, in the shape (splits, codes)."""
@@ -210,34 +252,34 @@ def _sides(trees: TreeArrays, splits: np.ndarray, codes: np.ndarray) -> np.ndarr
 
 @kernel
 def _run(
-    program: _Program, trees: TreeArrays, fixed: FixedPoint, codes: np.ndarray, curves: np.ndarray
+    program: _Program, trees: TreeArrays, fixed: FixedPoint, work: _Workspace, curves: np.ndarray
 ) -> None:
     """Run a program on each block of rows, and fill `curves`, of shape (points, outputs, rows)."""
     n_points, n_outputs, n_rows = curves.shape
-    (values, unit, divisor, base), starts = fixed, program.starts
-    registers = np.empty((program.n_registers, _BLOCK), np.uint8)
-    for register in range(MOST_TREE_NODES):
-        for i in range(_BLOCK):
-            registers[register, i] = register
-    differences = np.zeros(((n_points + 1) * n_outputs, _BLOCK), np.int64)
-    work = _Workspace(codes, registers, np.empty(_BLOCK + 4, np.uint16), differences)
-    total = np.empty(_BLOCK, np.int64)
-    for start in range(0, n_rows, _BLOCK):
-        _execute(program.instructions, trees, values, start, work)
+    _, unit, divisor, base = fixed
+    differences, width = work.differences, work.differences.shape[1]
+    total = np.empty(width, np.int64)
+    for start in range(0, n_rows, width):
+        _execute(program.instructions, trees, fixed.values, start, work)
         for output in range(n_outputs):
-            own, offset = n_points * n_outputs + output, base[output]
-            for slot in range(len(starts) - 1):
-                for i in range(_BLOCK):
-                    total[i] = differences[own, i]
-                for point in range(starts[slot], starts[slot + 1]):
+            own = differences[n_points * n_outputs + output]
+            for slot in range(len(program.anchors)):
+                first, stop = program.starts[slot], program.starts[slot + 1]
+                for i in range(width):
+                    total[i] = own[i]
+                # The first line holds the anchor's difference, so take off the steps up to there.
+                for point in range(first + 1, program.anchors[slot] + 1):
+                    for i in range(width):
+                        total[i] -= differences[point * n_outputs + output, i]
+                for point in range(first, stop):
                     line = differences[point * n_outputs + output]
-                    curve = curves[point, output, start : start + _BLOCK]
+                    curve = curves[point, output, start : start + width]
                     for i in range(len(curve)):  # only the last block is short
                         total[i] += line[i]
                         line[i] = 0
-                        curve[i] = _as_double(total[i]) * unit / divisor + offset
-            for i in range(_BLOCK):
-                differences[own, i] = 0
+                        curve[i] = _as_double(total[i]) * unit / divisor + base[output]
+            for i in range(width):
+                own[i] = 0
 
 
 @inlined
@@ -252,7 +294,7 @@ def _execute(
     program: np.ndarray, trees: TreeArrays, values: np.ndarray, start: int, work: _Workspace
 ) -> None:
     """Carry out each instruction on the block of rows that begins at `start`."""
-    codes, registers, rows, differences = work
+    registers, _, _, differences, codes = work
     width = registers.shape[1]  # LLVM would unroll a loop of known length instead of vectorising it
     for at in range(len(program)):
         operation, target = program[at, 0], np.uint64(program[at, 1])
@@ -260,21 +302,19 @@ def _execute(
         root = np.uint64(program[at, 5])
         if operation == _DECIDE:
             split = read_split(trees.nodes[a])
-            for i in range(width):
-                code = codes[split.feature, np.uint64(start + i)]
-                registers[target, i] = _YES * goes_left(trees, split, code)
+            own = codes[split.feature, start:]
+            if split.table >= 0:
+                _decide(trees, split, own, registers[target])
+            else:  # this copy of the loop has no look-up, so LLVM vectorises it
+                _decide(trees, split, own, registers[target])
         elif operation == _SELECT:
             for i in range(width):
                 chosen = registers[flag, i]
                 registers[target, i] = registers[a, i] & chosen | registers[b, i] & ~chosen
         elif operation == _DIFFERENCE:
-            n_rows = _list_differing(registers, flag, a, b, rows)
             for column in range(len(values)):
-                line = target + np.uint64(column)
-                for place in range(n_rows):
-                    i = rows[place]
-                    after, before = root + registers[a, i], root + registers[b, i]
-                    differences[line, i] += values[column, after] - values[column, before]
+                line = differences[target + np.uint64(column)]
+                _add_difference(values[column, root:], line, flag, a, b, work)
         else:
             for column in range(len(values)):
                 line = target + np.uint64(column)
@@ -283,21 +323,71 @@ def _execute(
 
 
 @inlined
-def _list_differing(registers: np.ndarray, flag: int, a: int, b: int, rows: np.ndarray) -> int:
-    """List in `rows` the flagged rows whose two leaves differ, and count them.
+def _decide(trees: TreeArrays, split: Split, codes: np.ndarray, flags: np.ndarray) -> None:
+    """Flag the rows that a split sends left."""
+    for i in range(len(flags)):
+        flags[i] = _YES * goes_left(trees, split, codes[i])
 
-    It writes four at a time, for fewer mispredicted branches, so `rows` needs four spare places.
-    """
-    n_rows, width = 0, registers.shape[1]
-    flags, after, before = np.int64(flag) * width, np.int64(a) * width, np.int64(b) * width
-    for first in range(0, width, 64):
+
+@inlined
+def _add_difference(
+    values: np.ndarray, line: np.ndarray, flag: int, a: int, b: int, work: _Workspace
+) -> None:
+    """Add `values[a] - values[b]` to the flagged rows of `line`. `flag`, a and b are registers."""
+    registers, differing, rows, _, _ = work
+    n_rows = _find_differing(registers, flag, a, b, differing)
+    flags, after, before = registers[flag], registers[a], registers[b]
+    if max(a, b) < MOST_TREE_NODES and n_rows >= _DENSE_CONSTANT_ROWS:
+        change = values[a] - values[b]
+        for i in range(len(line)):
+            line[i] += change & np.int8(flags[i])
+    elif n_rows >= _DENSE_ROWS:
+        if flag != _YES:  # the other rows then stand at the root on both sides
+            _keep_flagged(after, flags, registers[-2])
+            _keep_flagged(before, flags, registers[-1])
+            after, before = registers[-2], registers[-1]
+        for i in range(_BLOCK):
+            line[i] += values[after[i]] - values[before[i]]
+    elif n_rows:
+        _list_bits(differing, rows)
+        for place in range(n_rows):
+            i = rows[place]
+            line[i] += values[after[i]] - values[before[i]]
+
+
+@inlined
+def _keep_flagged(register: np.ndarray, flags: np.ndarray, kept: np.ndarray) -> None:
+    """Copy a register to `kept`, with zero for the rows that are not flagged."""
+    for i in range(len(kept)):
+        kept[i] = register[i] & flags[i]
+
+
+@inlined
+def _find_differing(registers: np.ndarray, flag: int, a: int, b: int, differing: np.ndarray) -> int:
+    """Set the bits of the flagged rows whose two leaves differ, and count them."""
+    flags, after, before = np.int64(flag) * _BLOCK, np.int64(a) * _BLOCK, np.int64(b) * _BLOCK
+    n_rows = 0
+    for word in range(_BLOCK // 64):
+        first = 64 * word
         bits = differing_bytes(registers, flags + first, after + first, before + first)
-        place, n_rows = n_rows, n_rows + count_bits(bits)
+        differing[word], n_rows = bits, n_rows + count_bits(bits)
+    return n_rows
+
+
+@inlined
+def _list_bits(words: np.ndarray, positions: np.ndarray) -> None:
+    """List the positions of the set bits.
+
+    It writes four at a time, for fewer mispredicted branches, so it needs four spare places.
+    """
+    n_listed = 0
+    for word in range(len(words)):
+        bits = words[word]
+        place, n_listed = n_listed, n_listed + count_bits(bits)
         while True:
             for lane in range(4):
-                rows[np.uint64(place + lane)] = first + trailing_zeros(bits)
+                positions[np.uint64(place + lane)] = 64 * word + trailing_zeros(bits)
                 bits &= bits - 1
             place += 4
             if bits == 0:
                 break
-    return n_rows

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
+
+from spark_featimp.trees.jit import summing_kernel
 
 
 class Partial(Protocol):
@@ -59,14 +62,12 @@ class Moments:
     @staticmethod
     def of(values: np.ndarray, weights: np.ndarray | None = None) -> Moments:
         """Return the moments of `values` over their last axis."""
-        if weights is None:
-            mean = values.mean(axis=-1)
-            deviations = values - mean[..., None]
-            squares = np.einsum("...i,...i", deviations, deviations)
-            return Moments(values.shape[-1], mean, squares, values.shape[-1])
+        *shape, n_rows = values.shape
+        weights = np.ones(n_rows) if weights is None else np.require(weights, float, ["C", "W"])
+        lines = np.require(values, float, ["C", "W"]).reshape(math.prod(shape), n_rows)
         total = float(weights.sum())
-        mean = values @ weights / (total or 1.0)
-        return Moments(total, mean, (values - mean[..., None]) ** 2 @ weights, len(weights))
+        mean, squares = _mean_and_squares(lines, weights, total or 1.0).reshape(2, *shape)
+        return Moments(total, mean, squares, n_rows)
 
     @property
     def mean_or_nan(self) -> np.ndarray:
@@ -82,6 +83,22 @@ class Moments:
         gap, share = other.mean - self.mean, other.weight / (total or 1.0)
         squares = self.squares + other.squares + gap**2 * self.weight * share
         return Moments(total, self.mean + gap * share, squares, self.n_rows + other.n_rows)
+
+
+@summing_kernel
+def _mean_and_squares(lines: np.ndarray, weights: np.ndarray, total: float) -> np.ndarray:
+    """Return `mean = sum(w x) / total` and `sum(w (x - mean)^2)`, in the shape (2, lines)."""
+    moments = np.empty((2, len(lines)))
+    for line in range(len(lines)):
+        weighted = squares = 0.0
+        for row in range(len(weights)):
+            weighted += weights[row] * lines[line, row]
+        mean = weighted / total
+        for row in range(len(weights)):
+            deviation = lines[line, row] - mean
+            squares += weights[row] * deviation * deviation
+        moments[0, line], moments[1, line] = mean, squares
+    return moments
 
 
 @dataclass

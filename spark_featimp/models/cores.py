@@ -16,6 +16,7 @@ from spark_featimp.models.structure import Matrix, Structure
 from spark_featimp.trees import shapley
 from spark_featimp.trees.ensemble import Swap
 from spark_featimp.trees.flatten import flatten
+from spark_featimp.trees.jit import kernel
 from spark_featimp.trees.predict import predict
 from spark_featimp.trees.replace import predict_replaced
 from spark_featimp.trees.shap_weighted import weighted_shap
@@ -115,18 +116,14 @@ class LinearCore:
         return self.base + state.T @ self.weights
 
     def replaced(self, state: np.ndarray, swaps: Sequence[Swap]) -> Iterator[np.ndarray]:
-        raw = self.raw(state)
+        raw = np.ascontiguousarray(self.raw(state).T)
         for swap in swaps:
             weights = self.weights[swap.features]
-            own, pool = _dot(state[swap.features], weights), _dot(swap.pool, weights)
-            # The difference comes first, so that an unchanged value changes exactly nothing.
-            if swap.picks is None:
-                change = pool[:, None] - own
-            else:
-                change = pool.take(swap.picks, axis=0)
-                change -= own
-            change += raw
-            yield change
+            own, pool = _dot(weights, state[swap.features]), _dot(weights, swap.pool)
+            replaced = np.empty((len(raw), swap.n_candidates, state.shape[1]))
+            picks = None if swap.picks is None else np.ascontiguousarray(swap.picks, np.int32)
+            _swap_contributions(raw, own, pool, picks, replaced)
+            yield replaced.transpose(1, 2, 0)
 
     def shap(self, state: np.ndarray, background: np.ndarray | None) -> Shapley:
         """Return interventional values: each player's contribution less the background's mean."""
@@ -152,6 +149,24 @@ class LinearCore:
         return sparse.csr_array(entries, (self.n_players, len(units)))
 
 
-def _dot(units: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return `units.T @ weights`, avoiding BLAS, which is slow for the usual single unit."""
-    return units.T * weights if len(units) == 1 else units.T @ weights
+def _dot(weights: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Return `weights.T @ units`, avoiding BLAS, which is slow for the usual single unit."""
+    return weights.T * units if len(units) == 1 else weights.T @ units
+
+
+@kernel
+def _swap_contributions(
+    raw: np.ndarray, own: np.ndarray, pool: np.ndarray, picks: np.ndarray | None, out: np.ndarray
+) -> None:
+    """Set `out[output, k, row] = (pool[output, pick] - own[output, row]) + raw[output, row]`.
+
+    The pick is `picks[k, row]`, or else k. The difference comes first, so that an unchanged value
+    changes exactly nothing.
+    """
+    n_outputs, n_candidates, n_rows = out.shape
+    for output in range(n_outputs):
+        for k in range(n_candidates):
+            shared = pool[output, k] if picks is None else 0.0
+            for row in range(n_rows):
+                candidate = shared if picks is None else pool[output, np.uint32(picks[k, row])]
+                out[output, k, row] = candidate - own[output, row] + raw[output, row]

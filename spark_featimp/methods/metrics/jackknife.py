@@ -20,7 +20,7 @@ from scipy.special import stdtrit
 
 from spark_featimp.errors import FeatimpError
 from spark_featimp.methods.metrics.base import Metric, Truth
-from spark_featimp.trees.jit import kernel
+from spark_featimp.trees.jit import inlined, summing_kernel
 
 N_GROUPS = 60
 _N_RESCORED_GROUPS = 12  # fewer, since each costs a call of the metric
@@ -68,44 +68,63 @@ def sums_of_influence(
     truth: Truth, influence: np.ndarray, shuffle: Shuffle | None = None
 ) -> GroupSums:
     """Sum the rows' influence by group. With `shuffle`, sum its change from the baseline's."""
-    influence = np.ascontiguousarray(influence, float)
+    n_candidates, n_rows, n_outputs = influence.shape
     if shuffle is None:
-        baseline, donor_groups = np.zeros(influence.shape[1:]), truth.groups[None]
+        baseline = np.zeros((n_rows, n_outputs))
+        donor_groups = np.tile(truth.groups, (n_candidates, 1))
     else:
         assert shuffle.influence is not None
-        baseline, donor_groups = shuffle.influence[0], shuffle.donor_groups
-    baseline, weights = np.ascontiguousarray(baseline, float), truth.row_weights
-    donor_groups = np.ascontiguousarray(donor_groups)
-    sums, counted_twice = _sum_by_group(influence, baseline, weights, truth.groups, donor_groups)
-    return GroupSums(sums, counted_twice, float(weights.sum()) * len(influence))
+        baseline, donor_groups = shuffle.influence[0], np.ascontiguousarray(shuffle.donor_groups)
+    weights = truth.row_weights
+    sums, counted_twice = np.zeros((n_outputs, N_GROUPS)), np.zeros(n_outputs)
+    total_weight = float(weights.sum())
+    for output in range(n_outputs if total_weight > 0 else 0):
+        after, before = (
+            np.ascontiguousarray(one[..., output], float) for one in (influence, baseline)
+        )
+        counted_twice[output] = _sum_by_group(
+            after, before, weights, total_weight, truth.groups, donor_groups, sums[output]
+        )
+    return GroupSums(sums.T, counted_twice, total_weight * n_candidates)
 
 
-@kernel
+@summing_kernel
 def _sum_by_group(
     influence: np.ndarray,
     baseline: np.ndarray,
     weights: np.ndarray,
+    total_weight: float,
     groups: np.ndarray,
     donor_groups: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Add weight x (change in influence - its mean) to each row's group, and to its donor's."""
-    n_candidates, n_rows, n_outputs = influence.shape
-    sums, counted_twice = np.zeros((N_GROUPS, n_outputs)), np.zeros(n_outputs)
-    total_weight = weights.sum()
-    for candidate in range(n_candidates if total_weight > 0 else 0):
-        for output in range(n_outputs):
-            own, donors, total = influence[candidate], donor_groups[candidate], 0.0
-            for row in range(n_rows):
-                total += weights[row] * (own[row, output] - baseline[row, output])
-            mean, squares = total / total_weight, 0.0
-            for row in range(n_rows):
-                pull = weights[row] * (own[row, output] - baseline[row, output] - mean)
-                sums[groups[row], output] += pull
-                if donors[row] != groups[row]:
-                    sums[donors[row], output] += pull
-                    squares += pull * pull
-            counted_twice[output] += squares
-    return sums, counted_twice
+    sums: np.ndarray,
+) -> float:
+    """Add weight x (change in influence - its mean) to each row's group, and to its donor's.
+
+    `influence` has the shape (candidates, rows). Returns the sum of the squares of the pulls that
+    went to two groups.
+    """
+    n_candidates, n_rows = influence.shape
+    of_rows, of_donors, counted_twice = np.zeros(n_rows), np.empty(n_rows), 0.0
+    for candidate in range(n_candidates):
+        own, donors, total = influence[candidate], donor_groups[candidate], 0.0
+        for row in range(n_rows):
+            total += weights[row] * (own[row] - baseline[row])
+        mean = total / total_weight
+        for row in range(n_rows):
+            pull = weights[row] * (own[row] - baseline[row] - mean)
+            of_rows[row] += pull
+            of_donors[row] = second = pull if donors[row] != groups[row] else 0.0
+            counted_twice += second * second
+        _add_by_group(of_donors, donors, sums)
+    _add_by_group(of_rows, groups, sums)
+    return counted_twice
+
+
+@inlined
+def _add_by_group(amounts: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
+    """Add each row's amount to its group's sum. This loop alone cannot run in vectors."""
+    for row in range(len(amounts)):
+        sums[groups[row]] += amounts[row]
 
 
 def sums_by_rescoring(

@@ -170,6 +170,8 @@ def rows_with_missing(frame: pd.DataFrame) -> np.ndarray:
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
     """Return `frame` with these columns set, without copying the others as `assign` does."""
+    if list(columns) == list(frame.columns):
+        return pd.DataFrame(dict(columns), frame.index)
     if len(columns) > max(8, frame.shape[1] // 8):  # setting one takes time in the frame's width
         return pd.DataFrame({**dict(frame.items()), **columns}, frame.index, copy=False)
     out = frame.copy(deep=False)

@@ -19,7 +19,7 @@ from spark_featimp.models.cores import LinearCore, TreeCore
 from spark_featimp.models.model import Response
 from spark_featimp.models.rows import Answers, Replacement, answers_from, slices
 from spark_featimp.models.serialized import SerializedModel, model_input, models_own_errors
-from spark_featimp.models.structure import UNSEEN, Matrix, Structure
+from spark_featimp.models.structure import UNSEEN, Matrix, Structure, are_doubles
 from spark_featimp.models.suspects import naming_suspects
 from spark_featimp.trees.ensemble import Swap
 
@@ -133,10 +133,12 @@ class FastPath:
         """
         if not self.unproven or self.derive is not None:
             return [], set()
+        if isinstance(matrix, pd.DataFrame) and are_doubles(matrix):
+            matrix = matrix.to_numpy()
         if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
             stored = matrix.data if sparse.issparse(matrix) else matrix
             is_numeric = stored.dtype.kind in "biuf" and not self.inputs.levels
-            if is_numeric and np.abs(stored).max(initial=0) < 1e38:
+            if is_numeric and -1e38 < stored.min(initial=0) <= stored.max(initial=0) < 1e38:
                 return [], set()
         rows, kinds = set(), set()
         for position in range(matrix.shape[1]):

@@ -25,7 +25,7 @@ UNSEEN = -1.0
 
 def are_doubles(frame: pd.DataFrame) -> bool:
     """Tell whether all columns are float64, so that a faster array can stand for the frame."""
-    return set(frame.dtypes) == {np.dtype(float)}
+    return set(frame.dtypes.to_numpy()) == {np.dtype(float)}
 
 
 class NoFastPath(Exception):

@@ -26,13 +26,14 @@ def naming_suspects(rows: pd.DataFrame) -> Iterator[None]:
 
 
 def _remarks(rows: pd.DataFrame, said: str) -> Iterator[str]:
-    infinite = [name for name, values in rows.items() if _has_infinity(values)]
-    if infinite and "inf" in said.lower():
+    kinds = np.array([dtype.kind for dtype in rows.dtypes])
+    if "inf" in said.lower() and (infinite := _with_infinities(rows.loc[:, kinds == "f"])):
         yield (
             f"The data has infinite values in {listing(infinite)}. Replace them as you did for "
             "training, or filter those rows out."
         )
-    if dated := [name for name, values in rows.items() if _is_dates_as_text(values)]:
+    texts = rows.loc[:, np.isin(kinds, ["O", "U"])]
+    if dated := [name for name, values in texts.items() if _is_dates_as_text(values)]:
         yield (
             f"The data has dates as text in {listing(dated)}, such as "
             f"{listing(rows[dated[0]].dropna().iloc[:1])}. If the model takes dates there, convert "
@@ -41,8 +42,8 @@ def _remarks(rows: pd.DataFrame, said: str) -> Iterator[str]:
         )
 
 
-def _has_infinity(values: pd.Series) -> bool:
-    return values.dtype.kind == "f" and np.isinf(values.to_numpy(float, na_value=np.nan)).any()
+def _with_infinities(floats: pd.DataFrame) -> list[str]:
+    return list(floats.columns[np.isinf(floats.to_numpy(float, na_value=np.nan)).any(axis=0)])
 
 
 def _is_dates_as_text(values: pd.Series) -> bool:

@@ -134,7 +134,10 @@ def _with_odd_values(
         infinities = np.where(np.arange(len(values)) % 2, np.inf, -np.inf)
         yield "missing", np.where(cells, np.nan, numbers).astype(numbers.dtype)
         yield "infinite", np.where(cells, infinities, numbers).astype(numbers.dtype)
-        yield "zero", values.mask(cells, 0)
+        yield (
+            "zero",
+            np.where(cells, 0, numbers) if values.dtype == float else values.mask(cells, 0),
+        )
     elif values.dtype.kind in "iufOU":
         yield "missing", values.mask(cells)
         plain = values.astype(object)

@@ -83,7 +83,11 @@ class Block:
         return self.predictor.conform(self.frame)
 
     def bound(self) -> Rows:
-        """Prepare the rows for the model's answers, which include the run's offset."""
+        """Return the rows prepared for the model's answers, which include the run's offset."""
+        return self._bound
+
+    @cached_property
+    def _bound(self) -> Rows:
         rows, offset = self.predictor.bind(self.features), self.predictor.offset
         return rows if offset is None else OffsetRows(rows, offset, self.frame)
 

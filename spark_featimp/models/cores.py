@@ -22,6 +22,8 @@ from spark_featimp.trees.predict import predict
 from spark_featimp.trees.replace import predict_replaced
 from spark_featimp.trees.shap_weighted import weighted_shap
 
+_WORTH_COLLECTING_BYTES = 20_000_000
+
 
 class TreeCore:
     """Computes with a tree ensemble. A unit of its state is the bin codes of one feature."""
@@ -31,7 +33,7 @@ class TreeCore:
     def __init__(self, structure: Structure, player_of_column: np.ndarray, n_players: int) -> None:
         self.inputs, self.base = structure.inputs, structure.base
         limits.MODEL_BYTES.check(n_bytes := packed_bytes(structure.trees or []))
-        if n_bytes > limits.SPARE_MODEL_BYTES:
+        if n_bytes > _WORTH_COLLECTING_BYTES:
             gc.collect()  # an earlier call's copy of the trees may be held by a reference cycle
         self.ensemble = flatten(
             structure.trees or [],

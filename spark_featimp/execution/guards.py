@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,8 +19,6 @@ from spark_featimp.models.model import Response
 from spark_featimp.models.predictor import Predictor
 from spark_featimp.models.structure import NoFastPath
 from spark_featimp.models.verify import verify_rows
-
-logger = logging.getLogger(__name__)
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 2_000, 1_000_000
 _TRIAL_ROWS, _TRIAL_CELLS = 100, 50_000
@@ -64,16 +61,7 @@ class Guards:
 
     def left_to_workers(self) -> int:
         """Return `wanted_rows` for a pass that brings no sample back, if the model can judge."""
-        if not self.wanted_rows or self._has_model_changed():
-            return 0
-        if self.predictor.model_stays_on_driver and not self.predictor.runs_in_spark:
-            logger.warning(
-                "The fast path of this table is verified on the first rows only, since the model "
-                "is too large to send to the workers. To verify it on a sample of all rows, ask "
-                "for the result's summary first."
-            )
-            return 0
-        return self.wanted_rows
+        return 0 if not self.wanted_rows or self._has_model_changed() else self.wanted_rows
 
     def tried_on(self, rows: pd.DataFrame) -> Guards:
         """Refuse a model that depends on the batch, and keep its answers for the workers."""

@@ -157,8 +157,20 @@ class Passes:
         assert isinstance(engine, SparkEngine)
         bound, dataset = self._stored_bound(method), self._stored_dataset(method)
         n_to_verify = 0 if is_checked_here else guards.left_to_workers()
+        if n_to_verify and guards.predictor.model_stays_on_driver:
+            n_to_verify = 0
+            if (
+                not guards.predictor.runs_in_spark
+            ):  # a scan is little beside so large a model's work
+                self._verify_on_driver()
         model = guards.predictor, guards.reference
         return RowWork(engine, dataset, self._codec(method), *model, bound, n_to_verify)
+
+    def _verify_on_driver(self) -> None:
+        """Make a pass for the sample on which the fast path is verified."""
+        work = [SeededRows(self.guards.wanted_rows, self.dataset.n_rows)]
+        (drawn,) = self.plan.engine.run(self.dataset, work, "drawing rows", self.guards.predictor)
+        self.guards = self.guards.verified_late(drawn["rows"].parts["rows"])
 
     def _stored_bound(self, method: PerRowMethod) -> np.uint64 | None:
         """Return the largest key of a row in a per-row table, unless that covers all rows."""

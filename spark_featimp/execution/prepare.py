@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from spark_featimp import limits
 from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.data.typed_tables import to_table
 from spark_featimp.errors import OptionError, Problems
@@ -98,6 +99,8 @@ def prepare(
                 ]
                 methods.append(planned)
     problems.raise_any()
+    if any(one.calls_model for one in methods) and not guards.predictor.runs_in_spark:
+        limits.MODEL_BYTES.check(guards.predictor.serialized.n_bytes)
 
     asked = {method.name: candidates[method] for method in requests}
     backgrounds = {

@@ -68,6 +68,8 @@ class Method:
     record: MethodRecord
     cost: str | None = None
     """How long `compute` takes, in words, if it does work that no pass's estimate covers."""
+    calls_model: bool = False
+    """Whether one of its aggregations does, so that the model's size is checked before the work."""
 
     def __init__(self, options: Any, context: PlanContext) -> None:
         raise NotImplementedError

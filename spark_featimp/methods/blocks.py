@@ -156,6 +156,8 @@ class Aggregation:
     None asks for random blocks."""
     most_parts: int = 1 << 30
     """Into how many tasks the work on one block can be split."""
+    calls_model: bool = False
+    """Whether workers use the user's own object, even where it has a fast path."""
 
     def run(self, block: Block) -> Partials:
         """Yield the block's partial results, each under its key."""

@@ -86,6 +86,7 @@ class DropColumn(ScoredMethod):
         self._refitter = refitter(options, context)
         sampling = self._refitter.sampling
         self.record = MethodRecord(path="refit", n_rows=context.n_rows, sampling=sampling)
+        self.calls_model = True
         self.cost = f"{len(self._refits)} times the model's training time"
 
     def identity(self) -> Any:
@@ -132,6 +133,7 @@ class ScoreRefitsTask(Aggregation):
         # Whole blocks, which keep ranking metrics exact on small data.
         self.shuffle_scopes = [self.scoring.whole_queries]
         self.most_parts = len(self.refitted)
+        self.calls_model = self.scoring.calls_model
 
     def run(self, block: Block) -> Partials:
         scoring, mine = self.scoring, list(self.refitted.items())[block.part :: block.n_parts]

@@ -90,7 +90,7 @@ class Permutation(ScoredMethod, OnePassMethod):
         self._groups = feature_groups(options.features, predictor)
         self._scoring = Scoring(options.scoring, context, self.n_rows)
         self._n_repeats, self._by, self._segments = options.n_repeats, by, context.segments
-        self._outputs = predictor.outputs
+        self._outputs, self.calls_model = predictor.outputs, self._scoring.calls_model
         n_tasks = len(self._groups) * self._n_repeats
         limits.RESULT_CELLS.check(n_tasks * len(self._segments) * len(self._scoring.metrics))
 

@@ -58,6 +58,7 @@ class RowFiles(Aggregation):
         method = codec.method
         n_cells = method.table_width * len(method.chunk_labels)
         self.seconds_per_row = method.seconds_per_row + n_cells * _SECONDS_PER_CELL
+        self.most_parts = method.most_parts
         self.state_bytes = method.state_bytes if with_summary else 0
 
     def run(self, block: Block) -> Partials:

@@ -70,6 +70,7 @@ class Scoring:
         self.responses: set[Response] = {
             metric.response for metric in self.metrics if not isinstance(metric, OnModel)
         }
+        self.calls_model = any(isinstance(metric, OnModel) for metric in self.metrics)
         per_output = sum(metric.state_bytes + _GROUP_SUMS_BYTES for metric in self.metrics)
         self.state_bytes = per_output * len(predictor.outputs)
         self.seconds_per_row = sum(m.seconds_per_row for m in self.metrics) * len(predictor.outputs)

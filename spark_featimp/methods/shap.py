@@ -39,6 +39,7 @@ SHAP_VALUES = RowTable(
 
 _SAMPLE_CELLS = 10_000_000
 _MOST_SAMPLE_ROWS = 10_000
+_LEAST_PART_ROWS = 2_000
 
 
 class ShapOptions(BackgroundOptions, kw_only=True, frozen=True):
@@ -123,6 +124,8 @@ class Shap(ShapleyMethod):
         if self.sample_rows < self.n_rows:
             notes.append(f"shap_sample holds a seeded sample of {self.sample_rows:,} rows")
         self.seconds_per_row = shap_seconds(predictor, question, min(self.batch_rows, self.n_rows))
+        if question.algorithm == "trees":  # each part walks every tree, however few its rows
+            self.most_parts = max(context.engine.n_cores, self.n_rows // _LEAST_PART_ROWS)
         self.state_bytes = 16 * cells_per_row * len(self._segments)
 
     def chunks(self, block: Block) -> Iterator[Chunk]:

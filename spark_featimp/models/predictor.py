@@ -99,6 +99,10 @@ class Predictor:
             return False
         return self.serialized.n_bytes > limits.SPARE_MODEL_BYTES
 
+    def is_model_sent(self, *, is_called: bool) -> bool:
+        """Tell whether workers get the user's object, given whether their work is to call it."""
+        return not self.runs_in_spark and (is_called or not self.model_stays_on_driver)
+
     def conform(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the model's columns of `frame`, typed as in training."""
         return conform(frame, self.columns)

@@ -19,9 +19,7 @@ from spark_featimp.data.sources import Source
 from spark_featimp.data.wire import ID
 from spark_featimp.methods.blocks import Aggregation, Results
 from spark_featimp.methods.engine import Engine, estimated_seconds
-from spark_featimp.methods.metrics.custom import OnModel
 from spark_featimp.methods.profile import Profiling
-from spark_featimp.methods.refits.task import RefitTask
 from spark_featimp.models.cross_checks import Reference
 from spark_featimp.models.model import ColumnSpec, Model
 from spark_featimp.models.predictor import Predictor
@@ -35,7 +33,7 @@ from spark_featimp.spark.packing import Packing
 from spark_featimp.spark.partitioning import Units
 from spark_featimp.spark.progress import progress
 from spark_featimp.spark.session import get_session
-from spark_featimp.spark.shipping import Shipper, contains
+from spark_featimp.spark.shipping import Shipper
 from spark_featimp.spark.training import SparkTraining
 from spark_featimp.spark.wire_types import as_spark_stores
 from spark_featimp.spark.worker import Consumer, Task, run_aggregations
@@ -115,7 +113,11 @@ class SparkEngine(Engine):
         n_sources = len(units) if units else max(self.n_cores, dataset.n_rows // dataset.block_rows)
 
         def packets(n_buckets: int) -> DataFrame:
-            task = self.task(dataset, units, (aggregations, n_buckets), predictor, reference)
+            payload, calls_model = (
+                (aggregations, n_buckets),
+                any(a.calls_model for a in aggregations),
+            )
+            task = self.task(dataset, units, payload, predictor, reference, calls_model=calls_model)
             return with_source(self.map(rows, task, predictor, run_aggregations, PACKETS))
 
         is_one_block = isinstance(dataset, MemoryDataset)  # whose results need no merging
@@ -131,7 +133,9 @@ class SparkEngine(Engine):
         width = len(dataset.layout.fields) + 1
         seconds = dataset.n_rows * sum(one.seconds_per_row for one in aggregations)
         scopes = max((one.shuffle_scopes for one in aggregations), key=len)
-        most_parts = max((one.most_parts for one in aggregations if one.seconds_per_row), default=1)
+        costliest = max(one.seconds_per_row for one in aggregations)
+        costly = [one for one in aggregations if one.seconds_per_row >= costliest / 4]
+        most_parts = max((one.most_parts for one in costly if one.seconds_per_row), default=1)
         if not isinstance(dataset, SparkDataset):
             return partitioning.over_one_block(self.spark, len(scopes) or 1, seconds, most_parts)
         if scopes:
@@ -150,10 +154,12 @@ class SparkEngine(Engine):
         payload: Any,
         predictor: Predictor,
         reference: Reference | None,
+        *,
+        calls_model: bool = False,
     ) -> Task:
         """Ship all that a pass needs, and return the small object that finds it on a worker."""
         ship, model = self.shipper.ship, None
-        if _is_model_sent(predictor, payload):
+        if predictor.is_model_sent(is_called=calls_model):
             model = ship("model", predictor.serialized, lambda serialized: serialized.pickled)
         return Task(
             predictor=ship("model's structure", predictor, _pickled_without_model),
@@ -178,13 +184,6 @@ class SparkEngine(Engine):
         if task.reference is not None and predictor.path == "transform":
             return transform.map_through(predictor, rows, task, consumer, schema)
         return rows.mapInArrow(partial(_consume, task, consumer), schema)
-
-
-def _is_model_sent(predictor: Predictor, payload: Any) -> bool:
-    """Say whether the user's own object goes to the workers. Scorers and refits may call it."""
-    if not predictor.model_stays_on_driver:
-        return True
-    return not predictor.runs_in_spark and contains(payload, (OnModel, RefitTask))
 
 
 def _pickled_without_model(predictor: Predictor) -> bytes:

@@ -49,9 +49,9 @@ class RowWork:
         """Return the lazy table."""
         engine, dataset, method, cost = self.engine, self.dataset, self.codec.method, Aggregation()
         cost.seconds_per_row = (method.seconds_per_row + 1e-6) * method.table_rows / dataset.n_rows
+        cost.most_parts = method.most_parts
         rows, units = engine.partitioned(dataset, [cost])
-        can_verify = self.n_to_verify > 0 and not self.predictor.runs_in_spark
-        verified_bound = key_bound(self.n_to_verify, method.n_rows) if can_verify else None
+        verified_bound = key_bound(self.n_to_verify, method.n_rows) if self.n_to_verify else None
         consumer = partial(_batches, verified_bound, self.stored_bound)
         task = engine.task(dataset, units, self.codec, self.predictor, self.reference)
         schema = spark_schema(self.codec.schema())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import io
-import os
 import uuid
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -78,21 +77,6 @@ def keep_only(shipments: Collection[Shipment | None]) -> None:
     """Free what earlier runs left in this worker."""
     for key in set(_unpacked) - {shipment.key for shipment in shipments if shipment}:
         del _unpacked[key]
-
-
-def contains(value: Any, types: tuple[type, ...]) -> bool:
-    """Say whether shipping `value` would ship an object of one of these types."""
-    found = []
-
-    class Finder(cloudpickle.Pickler):
-        def reducer_override(self, part: Any) -> Any:
-            if isinstance(part, types):
-                found.append(part)
-            return super().reducer_override(part)
-
-    with open(os.devnull, "wb") as nowhere:
-        Finder(nowhere).dump(value)
-    return bool(found)
 
 
 class Shipper:

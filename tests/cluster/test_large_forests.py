@@ -81,17 +81,17 @@ def test_an_infinity_that_only_a_worker_sees_fails_with_the_models_error(
         sfi.permutation_importance(forest, spark.createDataFrame(rows), "y").table  # noqa: B018
 
 
-def test_a_lazy_table_warns_unless_a_pass_has_verified_it(spark, forest, several_blocks, caplog):
-    result = sfi.shap_values(forest, spark.createDataFrame(ROWS.reset_index()), id_col="index")
-    lazy = result.values.orderBy("index").select("prediction").toPandas()
-    assert_allclose(lazy["prediction"], forest.predict(ROWS))
-    assert "first rows only" in caplog.text
+def test_a_lazy_table_is_verified_on_a_sample(spark, forest, several_blocks, monkeypatch):
+    data = spark.createDataFrame(ROWS.reset_index())
+    lazy = sfi.shap_values(forest, data, id_col="index").values.orderBy("index")
+    assert_allclose(lazy.select("prediction").toPandas()["prediction"], forest.predict(ROWS))
 
-    caplog.clear()
-    result = sfi.shap_values(forest, spark.createDataFrame(ROWS.reset_index()), id_col="index")
-    assert len(result.table) == 3
-    assert result.values.count() == len(ROWS)
-    assert "first rows only" not in caplog.text
+    def differs_in_the_last_row(model, rows, honest=RandomForestRegressor.predict):
+        return honest(model, rows) + (np.asarray(rows)[:, 0] == ROWS["a"].iloc[-1])
+
+    monkeypatch.setattr(RandomForestRegressor, "predict", differs_in_the_last_row)
+    with pytest.raises(sfi.ModelError, match="On a seeded sample of the data"):
+        sfi.shap_values(forest, data, id_col="index").values  # noqa: B018
 
 
 def own_score(model, rows, y):
@@ -108,6 +108,6 @@ WORK_ON_THE_MODEL = {
 def test_work_that_calls_the_model_gets_it_within_the_limit(forest, monkeypatch, name):
     work, rows = WORK_ON_THE_MODEL[name], ROWS.assign(y=Y)
     with pytest.raises(sfi.LimitError, match="bytes of model"):
-        work(forest, rows).table  # noqa: B018
+        work(forest, rows)
     monkeypatch.setattr(limits, "MODEL_BYTES", replace(limits.MODEL_BYTES, most=10**9))
     assert len(work(forest, rows).table) == 3

@@ -46,6 +46,7 @@ class RefitTask(Aggregation):
     """For refits that only serve this check, which says how to disturb their rows."""
 
     def __post_init__(self) -> None:
+        self.calls_model = True
         self.seconds_per_row, self.most_parts = 1e3, len(self.refits)  # a task for each
         self.has_estimate = False
 

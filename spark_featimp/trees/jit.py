@@ -172,6 +172,37 @@ def differing_bytes(_typing: Any, array: Any, flags: Any, first: Any, second: An
 
 
 @intrinsic
+def add_differences(_typing: Any, out: Any, start: Any, table: Any, first: Any, second: Any) -> Any:
+    """Add `table[byte k of first] - table[byte k of second]` to `out[start + k]`, for k below 8.
+
+    All are 64-bit integers, and the lowest byte is byte 0. Loads limit the plain loop, which needs
+    twice as many.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(64)
+        vector = ir.VectorType(word, 8)
+
+        def address(argument: int, offset: Any) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, args[argument])
+            return builder.gep(array.data, [offset])
+
+        def looked_up(positions: Any) -> Any:
+            found = vector(ir.Undefined)
+            for k in range(8):
+                position = builder.and_(builder.lshr(positions, word(8 * k)), word(255))
+                found = builder.insert_element(found, builder.load(address(2, position)), word(k))
+            return found
+
+        change = builder.sub(looked_up(args[3]), looked_up(args[4]))
+        target = builder.bitcast(address(0, args[1]), vector.as_pointer())
+        builder.store(builder.add(builder.load(target, align=8), change), target, align=8)
+        return context.get_dummy_value()
+
+    return numba.void(out, numba.int64, table, numba.int64, numba.int64), emit
+
+
+@intrinsic
 def add_transposed(_typing: Any, out: Any, starts: Any, table: Any, lines: Any) -> Any:
     """Add four lines of `table`, transposed, to four runs of `out`.
 

@@ -30,6 +30,7 @@ from spark_featimp.trees.ensemble import (
     read_split,
 )
 from spark_featimp.trees.jit import (
+    add_differences,
     aligned_empty,
     count_bits,
     differing_bytes,
@@ -37,12 +38,13 @@ from spark_featimp.trees.jit import (
     kernel,
     trailing_zeros,
 )
+from spark_featimp.trees.vectors import VECTOR_WORDS, load_words, store_words
 
 MOST_TREE_NODES = 256
 """A register holds a byte for each row: a flag, or a leaf's position in its tree."""
 _BLOCK = 1024
 # From this many changed rows on, a loop over the whole block is faster than a list of them.
-_DENSE_ROWS = 300
+_DENSE_ROWS = 220
 _DENSE_CONSTANT_ROWS = 60  # where all change alike, that loop runs in vectors
 _KEPT_BYTES = 60_000_000
 
@@ -74,7 +76,9 @@ class _Workspace(NamedTuple):
     """A program works in these arrays, on one block of rows at a time."""
 
     registers: np.ndarray
-    """Shape (registers + 2, block). The last two are spare."""
+    """Shape (registers, block)."""
+    words: np.ndarray
+    """The same memory, with eight rows to a word."""
     differing: np.ndarray
     """The rows whose difference is not zero, as the bits of some words."""
     rows: np.ndarray
@@ -96,10 +100,11 @@ def replace_on_grid(ensemble: Ensemble, codes: np.ndarray, batch: list[Swap]) ->
 
 def _new_workspace(program: _Program, n_outputs: int, codes: np.ndarray) -> _Workspace:
     """Allocate a workspace for running a program on the rows `codes`."""
-    registers = aligned_empty((program.n_registers + 2, _BLOCK), np.uint8)
+    registers = aligned_empty((program.n_registers, _BLOCK), np.uint8)
     registers[:MOST_TREE_NODES] = np.arange(MOST_TREE_NODES)[:, None]
     return _Workspace(
         registers=registers,
+        words=registers.view(np.int64),
         differing=np.empty(_BLOCK // 64, np.int64),
         rows=np.empty(_BLOCK + 4, np.uint16),
         differences=np.zeros(((program.starts[-1] + 1) * n_outputs, _BLOCK), np.int64),
@@ -262,7 +267,7 @@ def _run(
     for start in range(0, n_rows, width):
         _execute(program.instructions, trees, fixed.values, start, work)
         for output in range(n_outputs):
-            own = differences[n_points * n_outputs + output]
+            own, offset = differences[n_points * n_outputs + output], base[output]
             for slot in range(len(program.anchors)):
                 first, stop = program.starts[slot], program.starts[slot + 1]
                 for i in range(width):
@@ -277,7 +282,8 @@ def _run(
                     for i in range(len(curve)):  # only the last block is short
                         total[i] += line[i]
                         line[i] = 0
-                        curve[i] = _as_double(total[i]) * unit / divisor + base[output]
+                        scaled = _as_double(total[i]) * unit
+                        curve[i] = (scaled if divisor == 1 else scaled / divisor) + offset
             for i in range(width):
                 own[i] = 0
 
@@ -294,8 +300,7 @@ def _execute(
     program: np.ndarray, trees: TreeArrays, values: np.ndarray, start: int, work: _Workspace
 ) -> None:
     """Carry out each instruction on the block of rows that begins at `start`."""
-    registers, _, _, differences, codes = work
-    width = registers.shape[1]  # LLVM would unroll a loop of known length instead of vectorising it
+    registers, words, _, _, differences, codes = work
     for at in range(len(program)):
         operation, target = program[at, 0], np.uint64(program[at, 1])
         flag, a, b = np.uint64(program[at, 2]), np.uint64(program[at, 3]), np.uint64(program[at, 4])
@@ -308,9 +313,7 @@ def _execute(
             else:  # this copy of the loop has no look-up, so LLVM vectorises it
                 _decide(trees, split, own, registers[target])
         elif operation == _SELECT:
-            for i in range(width):
-                chosen = registers[flag, i]
-                registers[target, i] = registers[a, i] & chosen | registers[b, i] & ~chosen
+            _select(words, target, flag, a, b)
         elif operation == _DIFFERENCE:
             for column in range(len(values)):
                 line = differences[target + np.uint64(column)]
@@ -318,7 +321,7 @@ def _execute(
         else:
             for column in range(len(values)):
                 line = target + np.uint64(column)
-                for i in range(width):
+                for i in range(_BLOCK):
                     differences[line, i] += values[column, root + registers[a, i]]
 
 
@@ -330,11 +333,23 @@ def _decide(trees: TreeArrays, split: Split, codes: np.ndarray, flags: np.ndarra
 
 
 @inlined
+def _select(words: np.ndarray, target: int, flag: int, a: int, b: int) -> None:
+    """Set the register `target` to register a in the flagged rows, and to b in the others."""
+    flags, if_set, if_not = words[flag], words[a], words[b]
+    # Any one vector of a constant register will do, and stays in the nearest cache.
+    step_a, step_b = int(a >= MOST_TREE_NODES), int(b >= MOST_TREE_NODES)
+    for first in range(0, _BLOCK // 8, VECTOR_WORDS):
+        chosen = load_words(flags, first)
+        one, other = load_words(if_set, first * step_a), load_words(if_not, first * step_b)
+        store_words(words[target], first, one & chosen | other & ~chosen)
+
+
+@inlined
 def _add_difference(
     values: np.ndarray, line: np.ndarray, flag: int, a: int, b: int, work: _Workspace
 ) -> None:
     """Add `values[a] - values[b]` to the flagged rows of `line`. `flag`, a and b are registers."""
-    registers, differing, rows, _, _ = work
+    registers, words, differing, rows, _, _ = work
     n_rows = _find_differing(registers, flag, a, b, differing)
     flags, after, before = registers[flag], registers[a], registers[b]
     if max(a, b) < MOST_TREE_NODES and n_rows >= _DENSE_CONSTANT_ROWS:
@@ -342,24 +357,14 @@ def _add_difference(
         for i in range(len(line)):
             line[i] += change & np.int8(flags[i])
     elif n_rows >= _DENSE_ROWS:
-        if flag != _YES:  # the other rows then stand at the root on both sides
-            _keep_flagged(after, flags, registers[-2])
-            _keep_flagged(before, flags, registers[-1])
-            after, before = registers[-2], registers[-1]
-        for i in range(_BLOCK):
-            line[i] += values[after[i]] - values[before[i]]
+        for word in range(_BLOCK // 8):
+            kept = words[flag, word]  # the other rows then stand at the root on both sides
+            add_differences(line, 8 * word, values, words[a, word] & kept, words[b, word] & kept)
     elif n_rows:
         _list_bits(differing, rows)
         for place in range(n_rows):
             i = rows[place]
             line[i] += values[after[i]] - values[before[i]]
-
-
-@inlined
-def _keep_flagged(register: np.ndarray, flags: np.ndarray, kept: np.ndarray) -> None:
-    """Copy a register to `kept`, with zero for the rows that are not flagged."""
-    for i in range(len(kept)):
-        kept[i] = register[i] & flags[i]
 
 
 @inlined

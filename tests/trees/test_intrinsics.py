@@ -41,6 +41,11 @@ def differing_bytes(array, flags, first, second):
 
 
 @numba.njit
+def add_differences(out, start, table, first, second):
+    jit.add_differences(out, start, table, first, second)
+
+
+@numba.njit
 def add_transposed(out, starts, table, lines):
     jit.add_transposed(out, starts, table, lines)
 
@@ -117,6 +122,16 @@ def test_differing_bytes(flagged, random):
         flags, first, second = (flat[start : start + 64] for start in starts)
         expected = np.flatnonzero((flags != 0) & (first != second)).tolist()
         assert set_bits(differing_bytes(array, *starts)) == expected
+
+
+@pytest.mark.parametrize("start", [0, 3, 12])
+def test_add_differences(start, random):
+    out, table = random.integers(-(2**60), 2**60, 20), random.integers(-(2**60), 2**60, 256)
+    first, second = positions = random.choice([0, 1, 77, 127, 128, 255], (2, 8)).astype(np.uint8)
+    expected = out.copy()
+    expected[start : start + 8] += table[first] - table[second]
+    add_differences(out, start, table, *positions.view(np.int64)[:, 0])
+    assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize("starts", [(0, 4, 8, 12), (23, 1, 14, 7), (5, 9, 9, 9), (0, 1, 2, 3)])

@@ -1,6 +1,7 @@
 """Predict with one column, or one group, replaced by each of several candidate values.
 
-Three kernels give the very same numbers. This module picks the fastest one for the work.
+Three kernels give the very same numbers. This module picks the fastest one for the work. Where a
+large group changes nearly every path, predicting afresh is faster than any of them.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 from spark_featimp.trees.ensemble import Ensemble, Swap
 from spark_featimp.trees.jit import LANES
 from spark_featimp.trees.leaf_masks import find_factors, suits_masks
-from spark_featimp.trees.predict import CHUNK_ROWS
+from spark_featimp.trees.predict import CHUNK_ROWS, predict
 from spark_featimp.trees.replace_grid import MOST_TREE_NODES, replace_on_grid
 from spark_featimp.trees.replace_masks import MOST_PICKS, in_whole_rounds, replace_by_masks
 from spark_featimp.trees.replace_paths import replace_along_paths
@@ -22,10 +23,11 @@ _PICKED_BATCH_CELLS = 6_000_000
 _SHARED_BATCH_CELLS = 4_000_000  # one array, which the allocator reuses if it is under 32 MB
 _GRID_BATCH_CELLS = 14_000_000  # each batch repeats every tree's decisions, so they are few
 _MASKED_BATCH_CELLS = 12_000_000  # each batch finds the rows' own leaves again
+_LEAST_AFRESH_FEATURES, _LEAST_AFRESH_SHARE = 16, 0.3
 _LEAST_GRID_ROWS = 8_000  # fewer do not repay writing a grid's program
 _MOST_PROGRAMMED_NODES = 600_000  # so that all batches' programs can be kept
 
-_Kernel = Literal["paths", "grid", "masks"]
+_Kernel = Literal["paths", "grid", "masks", "afresh"]
 
 
 def predict_replaced(
@@ -33,6 +35,9 @@ def predict_replaced(
 ) -> Iterator[np.ndarray]:
     """Yield each swap's raw outputs, of shape (candidates, rows, outputs)."""
     n_rows, kernel = codes.shape[1], _fastest(ensemble, codes, swaps)
+    if kernel == "afresh":
+        yield from (_predict_afresh(ensemble, codes, swap) for swap in swaps)
+        return
     for batch in _batches(swaps, n_rows * ensemble.n_outputs, kernel):
         if kernel == "masks" and (factors := find_factors(ensemble, codes, batch)):
             yield from replace_by_masks(ensemble, batch, factors)
@@ -47,11 +52,24 @@ def predict_replaced(
 def _fastest(ensemble: Ensemble, codes: np.ndarray, swaps: Sequence[Swap]) -> _Kernel:
     """Name the fastest kernel for the swaps."""
     n_features, n_rows = codes.shape
+    least = max(_LEAST_AFRESH_FEATURES, _LEAST_AFRESH_SHARE * n_features)
+    if all(swap.picks is not None and len(swap.features) >= least for swap in swaps):
+        return "afresh"
     if all(swap.picks is not None and len(swap.picks) <= MOST_PICKS for swap in swaps):
         swapped = {feature for swap in swaps for feature in swap.features.tolist()}
         if suits_masks(ensemble, n_features - len(swapped) + len(swaps), n_rows):
             return "masks"
     return "grid" if _suits_grid(ensemble, n_rows, swaps) else "paths"
+
+
+def _predict_afresh(ensemble: Ensemble, codes: np.ndarray, swap: Swap) -> np.ndarray:
+    """Return one swap's raw outputs, by a plain prediction for each candidate."""
+    assert swap.picks is not None
+    changed, outputs = codes.copy(), []
+    for picks in swap.picks:
+        changed[swap.features] = swap.pool.take(picks, axis=1)
+        outputs.append(predict(ensemble, changed))
+    return np.array(outputs)
 
 
 def _suits_grid(ensemble: Ensemble, n_rows: int, swaps: Sequence[Swap]) -> bool:

@@ -92,7 +92,7 @@ def test_predict(case):
     assert_allclose(predict(case.ensemble, case.codes(rows)), case.outputs(rows), atol=1e-14)
 
 
-@pytest.mark.parametrize("kernel", ["paths", "grid", "masks"])
+@pytest.mark.parametrize("kernel", ["paths", "grid", "masks", "afresh"])
 @pytest.mark.parametrize("n_candidates", [1, 16, 52, 53, 110])
 def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kernel, monkeypatch):
     monkeypatch.setattr(replace, "_fastest", lambda *asked: kernel)
@@ -102,9 +102,9 @@ def test_replaced_predictions_equal_fresh_ones_exactly(case, n_candidates, kerne
     picks = case.random.integers(n_candidates, size=(n_candidates, n_rows))
     groups = [np.flatnonzero(np.isin(ensemble.player_of_feature, g)) for g in (0, 1, 3, [1, 2], [])]
     # The grid kernel takes any pool that all rows share, sorted or not.
-    kinds = {"grid": [None], "masks": [picks, picks[:3]], "paths": [picks, None]}[kernel]
+    kinds = {"grid": [None], "paths": [picks, None]}.get(kernel, [picks, picks[:3]])
     swaps = [Swap(group, pool[group], own) for own in kinds for group in groups]
-    swaps.append(Swap(groups[0], pool[groups[0], :1], 0 * picks[:1] if kernel == "masks" else None))
+    swaps.append(Swap(groups[0], pool[groups[0], :1], None if kinds[-1] is None else 0 * picks[:1]))
     for swap, raw in zip(swaps, predict_replaced(ensemble, codes, swaps), strict=True):
         assert len(raw) == swap.n_candidates
         for k, answer in enumerate(raw):

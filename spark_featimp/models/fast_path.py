@@ -194,8 +194,12 @@ class FastRows:
         self._frame, self._path = frame, path
         self.state = path.encode(frame)
 
+    @cached_property
+    def _raw(self) -> np.ndarray:
+        return self._path.core.raw(self.state)
+
     def predict(self, responses: Collection[Response]) -> Answers:
-        return self._path.answers(self._path.core.raw(self.state), responses)
+        return self._path.answers(self._raw, responses)
 
     def replaced(
         self, replacements: Sequence[Replacement], responses: Collection[Response]

@@ -23,6 +23,8 @@ from spark_featimp.spark.progress import progress
 UNIT = "unit"
 _TASK_SECONDS = 15.0  # short enough for progress to move and for a retry to be cheap
 _LEAST_TASK_SECONDS = 0.05
+_LEAST_SPLIT_SECONDS = 1.0  # of a block
+_MOST_LAST_PARTS = 4
 _LEAST_JOINED = 3  # partitions in each task, so that the tasks come out even
 _WIDE, _WIDE_IN_LIMITED_BATCHES = 800, 1_100
 
@@ -45,14 +47,40 @@ class Units:
 
     n_blocks: tuple[int, ...]
     n_parts: int
+    n_whole: int = 0
+    """So many first blocks are not split into parts."""
 
     def __len__(self) -> int:
-        return sum(self.n_blocks) * self.n_parts
+        return self.n_whole + (sum(self.n_blocks) - self.n_whole) * self.n_parts
 
     def describe(self, unit: int) -> dict[str, int]:
-        number, part = divmod(unit, self.n_parts)
+        """Return the `Block` attributes of a unit."""
+        number, part, n_parts = unit, 0, 1
+        if unit >= self.n_whole:
+            later, part = divmod(unit - self.n_whole, self.n_parts)
+            number, n_parts = self.n_whole + later, self.n_parts
         scope = int(np.searchsorted(np.cumsum(self.n_blocks), number, side="right"))
-        return {"number": number, "scope": scope, "part": part, "n_parts": self.n_parts}
+        return {"number": number, "scope": scope, "part": part, "n_parts": n_parts}
+
+    @property
+    def block_numbers(self) -> np.ndarray:
+        """The block of each unit."""
+        blocks = np.arange(sum(self.n_blocks))
+        return np.repeat(blocks, np.where(blocks < self.n_whole, 1, self.n_parts))
+
+    @staticmethod
+    def filling(cores: int, n_blocks: tuple[int, ...], seconds: float, most_parts: int) -> Units:
+        """Split blocks only to fill idle cores, since each part is a copy in the shuffle."""
+        total = sum(n_blocks)
+        if total < cores:
+            n_parts = math.ceil(cores / total)
+            is_lopsided = total * n_parts % cores and seconds > _LEAST_SPLIT_SECONDS * total
+            return Units(n_blocks, min(most_parts, n_parts + bool(is_lopsided)))
+        n_last = total % cores  # the blocks of the last wave, if it is not full
+        if not n_last or seconds < _LEAST_SPLIT_SECONDS * total:
+            return Units(n_blocks, 1)
+        n_parts = min(most_parts, math.ceil(cores / n_last), _MOST_LAST_PARTS)
+        return Units(n_blocks, n_parts, n_whole=total - n_last)
 
 
 def over_one_block(
@@ -106,16 +134,9 @@ def shuffle_into_blocks(
         numbers.append(f"{sum(counts)} + {number}")
         counts.append(count)
 
-    cores, n_blocks = n_cores(dataset.spark), sum(counts)
-    # Each part is a copy of its block in the shuffle, so blocks are split only to fill idle cores.
-    n_parts = math.ceil(cores / n_blocks)
-    is_lopsided = n_blocks * n_parts < 3 * cores and n_blocks * n_parts % cores
-    units = Units(
-        tuple(counts), min(most_parts, n_parts + bool(is_lopsided and seconds > 2 * n_blocks))
-    )
-    every = np.arange(len(units))
+    units = Units.filling(n_cores(dataset.spark), tuple(counts), seconds, most_parts)
     table = pd.DataFrame(
-        {"block": every // units.n_parts, UNIT: every, "token": _tokens(len(units))}
+        {"block": units.block_numbers, UNIT: np.arange(len(units)), "token": _tokens(len(units))}
     )
     places = from_pandas(dataset.spark, table, f"block long, {UNIT} long, token int")
     packed = Packing.of(dataset.layout).sql

@@ -7,6 +7,7 @@ import pytest
 import spark_featimp as sfi
 from spark_featimp.spark import merging
 from spark_featimp.spark.engine import SparkEngine
+from spark_featimp.spark.partitioning import Units
 from tests.cluster import scenarios
 
 
@@ -48,3 +49,17 @@ def test_plan_does_not_grow_with_grid_points(plan_of):
     assert len(many.splitlines()) <= len(few.splitlines()) + 2
     assert len(many) < len(few) + 200
     assert not re.search("SinglePartition|Window|rangepartitioning", many)
+
+
+@pytest.mark.parametrize("cores", [1, 2, 3, 8, 50])
+def test_units_cover_each_part_of_each_block_and_copy_little(cores):
+    for n_blocks in range(2, 3 * cores + 2):
+        units = Units.filling(cores, (n_blocks - 1, 1), seconds=1e9, most_parts=1_000)
+        described = [units.describe(unit) for unit in range(len(units))]
+        assert [one["number"] for one in described] == list(units.block_numbers)
+        for number in range(n_blocks):
+            own = [one for one in described if one["number"] == number]
+            assert [one["part"] for one in own] == list(range(own[0]["n_parts"]))
+            assert {one["scope"] for one in own} == {int(number == n_blocks - 1)}
+        assert cores <= len(units)
+        assert n_blocks < cores or len(units) <= 2 * n_blocks

@@ -230,7 +230,8 @@ class FastRows:
             encoded = self._path.encode(with_columns(first, columns))
         for one in replacements:
             units = np.concatenate([self._path.units[name] for name in one.columns])
-            pool = self.state[units] if one.values is None else encoded[units, : len(one.values)]
+            own = slice(units[0], units[0] + 1) if len(units) == 1 else units  # a view, no copy
+            pool = self.state[own] if one.values is None else encoded[units, : len(one.values)]
             yield Swap(units, pool, one.picks)
 
 

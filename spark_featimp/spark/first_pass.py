@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import types as T
 
 from spark_featimp.data.dataset import Dataset
 from spark_featimp.data.identity import row_keys
@@ -120,14 +119,16 @@ class _FirstPass(Aggregation):
         with relayed_errors(), limited_threads():
             for rows in runs_of(batches, self.block_rows):
                 if self.checks_ids:
-                    id_type = rows[ID].type
-                    yield from identity.beside_packets(rows[ID])
+                    yield (id_rows := identity.beside_packets(rows[ID]))
                     rows = rows.filter(rows[ID].is_valid()) if rows[ID].null_count else rows
                 if len(rows):
                     merge_into(partials, self._partials(rows, n_seen := n_seen + len(rows)))
-            cut = (((0, key), _cut(partial)) for key, partial in partials.items())
+            cut = (
+                ((0, key), one.smallest() if isinstance(one, Sample) else one)
+                for key, one in partials.items()
+            )
             for packets in Packer(n_buckets).add_all(cut):
-                yield identity.beside_ids(packets, id_type) if self.checks_ids else packets
+                yield identity.beside_ids(packets, id_rows.schema) if self.checks_ids else packets
 
     def _partials(self, rows: pa.Table, n_seen: int) -> Partials:
         numbers, sizes = np.unique(rows[_PARTITION], return_counts=True)
@@ -157,7 +158,9 @@ class _FirstPass(Aggregation):
             yield (_SAMPLE, int(number)), Sample(most, keys[drawn[at]], [{"rows": own}])
 
     def finish(self, key: Any, partial: Any) -> Any:
-        return partial.value if key in (_SIZES, _FLAGS) else _cut(partial)
+        if isinstance(partial, Sample):  # `sample` makes the last cut, as it unpacks the rows
+            return partial.smallest() if self.n_tasks > _TASKS_PER_SLICE else partial
+        return partial.value if key in (_SIZES, _FLAGS) else partial
 
     def sample(self, results: Results, layout: Layout) -> pd.DataFrame:
         """Take the slices out of `results`, and return the sample in the model's dtypes."""
@@ -166,13 +169,8 @@ class _FirstPass(Aggregation):
             return pd.DataFrame()
         keys = np.concatenate([one.keys for one in slices])
         rows = pa.concat_tables(one.parts["rows"] for one in slices)
-        if len(slices) > 1:  # each is in key order by itself
-            rows = rows.take(np.argsort(keys, kind="stable")[: self.profiling.sample_rows])
-        return layout.restore(layout.to_wire(self.packing.unpacked(rows), rows[ID]))[0]
-
-
-def _cut(partial: Any) -> Any:
-    return partial.smallest() if isinstance(partial, Sample) else partial
+        order = np.argsort(keys, kind="stable")[: self.profiling.sample_rows]
+        return layout.restore_columns(layout.to_wire(self.packing.unpacked(rows, order)))
 
 
 def _packets(dataset: SparkDataset, work: _FirstPass, n_buckets: int) -> DataFrame:
@@ -181,5 +179,5 @@ def _packets(dataset: SparkDataset, work: _FirstPass, n_buckets: int) -> DataFra
     rows, udf = rows.coalesce(work.n_tasks), partial(work.run_task, n_buckets)
     if not work.checks_ids:
         return merging.with_source(rows.mapInArrow(udf, PACKETS))
-    schema = T.StructType([*PACKETS, T.StructField(ID, rows.schema[ID].dataType)])
-    return identity.packets_if_ids_are_good(rows.mapInArrow(udf, schema), work.layout.id)
+    schema = identity.output_schema(rows.schema[ID].dataType)
+    return identity.packets_if_ids_are_good(rows.mapInArrow(udf, schema))

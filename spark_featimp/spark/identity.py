@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from spark_featimp.data.identity import bad_ids, changed_input
 from spark_featimp.data.wire import EXACT_IN_DOUBLE, ID, INSTANT, Field, Layout
 from spark_featimp.errors import DataError
 from spark_featimp.spark.failures import raised
-from spark_featimp.spark.merging import PACKET, Batches
+from spark_featimp.spark.merging import PACKET, PACKETS
 
 BAD_IDS = "The id column has a null or a repeated value."
 _RUN = 65_536  # identical rows are expanded in runs, so that no array gets long
@@ -71,32 +74,47 @@ def _if_huge(name: str) -> str:
     return f"IF({name} BETWEEN -{EXACT_IN_DOUBLE} AND {EXACT_IN_DOUBLE}, NULL, {name})"
 
 
-def beside_packets(ids: pa.ChunkedArray) -> Batches:
-    """Return ids as rows of a UDF's output, whose other rows are packets."""
-    for chunk in ids.chunks:
-        empty = [pa.nulls(len(chunk), field.type) for field in PACKET]
-        yield pa.record_batch([*empty, chunk], [*PACKET.names, ID])
+def output_schema(id_type: T.DataType) -> T.StructType:
+    """Return the columns of a UDF's output in which some rows are packets, and the others ids.
+
+    Such a row stands for `n_ids` ids of one `id_group`, each of which sets one of its `id_bits`.
+    """
+    group_type = T.LongType() if isinstance(id_type, T.IntegralType) else id_type
+    own = {"id_group": group_type, "id_bits": T.LongType(), "n_ids": T.LongType()}
+    return T.StructType([*PACKETS, *(T.StructField(name, kind) for name, kind in own.items())])
 
 
-def beside_ids(packets: pa.RecordBatch, id_type: pa.DataType) -> pa.RecordBatch:
-    """Return packets as rows of the same output."""
-    return pa.record_batch([*packets.columns, pa.nulls(len(packets), id_type)], [*PACKET.names, ID])
+def beside_packets(ids: pa.ChunkedArray) -> pa.RecordBatch:
+    """Return ids as rows of that output. A null sets no bit."""
+    groups = ids.combine_chunks()
+    bits = pc.invert(groups.is_null(nan_is_null=True)).cast(pa.int64())
+    counts = np.ones(len(ids), np.int64)
+    if pa.types.is_integer(ids.type):
+        # 64 neighbours share a group, so that consecutive ids make 64 times fewer rows.
+        numbers = np.asarray(groups.fill_null(0), np.int64)
+        order = np.argsort(numbers, kind="stable")
+        words, own_bits = numbers[order] >> 6, (np.asarray(bits) << (numbers & 63))[order]
+        groups, starts, counts = np.unique(words, return_index=True, return_counts=True)
+        bits = np.bitwise_or.reduceat(own_bits, starts)
+    empty = [pa.nulls(len(counts), field.type) for field in PACKET]
+    names = [*PACKET.names, "id_group", "id_bits", "n_ids"]
+    return pa.record_batch([*empty, groups, bits, counts], names)
 
 
-def packets_if_ids_are_good(output: DataFrame, field: Field) -> DataFrame:
+def beside_ids(packets: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Return packets as rows of the same output, which has this schema."""
+    empty = [pa.nulls(len(packets), kind) for kind in schema.types[len(PACKET) :]]
+    return pa.record_batch([*packets.columns, *empty], schema=schema)
+
+
+def packets_if_ids_are_good(output: DataFrame) -> DataFrame:
     """Return the packets of such an output with their source. Bad ids raise `BAD_IDS`.
 
     Ids and packets share one aggregation, since a second use of the output would run it again.
     """
-    group = comparable(ID, field)
-    n_distinct = f"least(count({group}), 1)"
-    if pa.types.is_integer(field.stored):
-        # Each id sets one bit of a 64-bit word, so consecutive ids shuffle 64 times fewer rows.
-        group = f"shiftright({ID}, 6)"
-        n_distinct = f"coalesce(bit_count(bit_or(shiftleft(1L, int({ID} & 63)))), 0)"
     marked = output.selectExpr("*", "IF(content IS NULL, NULL, spark_partition_id()) AS source")
-    groups = marked.groupBy(F.expr(group), *PACKET.names, "source")
-    counted = groups.agg(F.expr(f"count(*) - {n_distinct} AS lost"))
+    groups = marked.groupBy("id_group", *PACKET.names, "source")
+    counted = groups.agg(F.expr("sum(n_ids) - bit_count(bit_or(id_bits)) AS lost"))
     is_packet = F.col("content").isNotNull()
     is_kept = F.when(is_packet, True).when(F.col("lost") > 0, raised(BAD_IDS)).otherwise(False)
     return counted.where(is_kept).select(*PACKET.names, "source")

@@ -66,22 +66,17 @@ class Task:
                 yield self.in_memory.get(), {"is_only": True, **self.units.describe(unit)}
             return
         packing = Packing.of(layout)
-        for rows, attributes in self._packed_blocks(batches, layout):
-            wire = layout.to_wire(packing.unpacked(rows), rows[ID])
-            del rows  # so that the work holds one copy of them
-            yield wire, attributes
-
-    def _packed_blocks(
-        self, batches: Batches, layout: Layout
-    ) -> Iterator[tuple[pa.Table, dict[str, Any]]]:
         if self.units is None:
-            yield from ((rows, {}) for rows in runs_of(batches, self.block_rows))
+            for rows in runs_of(batches, self.block_rows):
+                yield layout.to_wire(packing.unpacked(rows), rows[ID]), {}
         elif received := [batch for batch in batches if len(batch)]:
             rows = pa.Table.from_batches(received)
             # A shuffle delivers rows in any order, and a seeded permutation needs one order.
             keys = row_keys(layout.restore(layout.to_wire({}, rows[ID]))[1], self.seed)
             for unit, own in groups_of(rows[UNIT].to_numpy()):
-                yield rows.take(own[np.argsort(keys[own])]), self.units.describe(int(unit))
+                order = own[np.argsort(keys[own])]
+                wire = layout.to_wire(packing.unpacked(rows, order), rows[ID].take(order))
+                yield wire, self.units.describe(int(unit))
 
     def block(self, sent: WireBlock, layout: Layout, predictor: Predictor) -> Block:
         wire, attributes = sent

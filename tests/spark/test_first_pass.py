@@ -118,6 +118,7 @@ def test_the_sample_is_the_rows_of_smallest_key(table, monkeypatch, on_a_cluster
     [
         ("IF(key = 17997, 6, key)", "repeats values such as 6"),
         ("IF(key = 17997, NULL, key)", "is null in some rows"),
+        ("int(IF(key = 17997, -63, -key))", "repeats values such as -63"),
         ("concat('id', IF(key = 17997, 6, key))", "repeats values such as 'id6'"),
         ("IF(key = 17997, double('nan'), key)", "is null in some rows"),
     ],
@@ -141,6 +142,9 @@ def test_unpacking_gives_back_the_columns(kind, seed):
     packed = pa.table({"array0": pa.chunked_array([arrays[:cut], arrays[cut:]])})
     layout = Layout([Field(f"x{i}", kind) for i in range(width)], Field("id", pa.int64()))
     columns = Packing.of(layout).unpacked(packed)
+    order = random.permutation(n_rows)[:cut]
+    some = Packing.of(layout).unpacked(packed, order)
     for i in range(width):
-        expected = pa.array(cells[:, i], mask=is_null[:, i]).cast(kind)
-        assert columns[f"x{i}"].equals(pa.chunked_array([expected]))
+        expected = pa.chunked_array([pa.array(cells[:, i], mask=is_null[:, i]).cast(kind)])
+        assert columns[f"x{i}"].equals(expected)
+        assert some[f"x{i}"].equals(expected.take(order))

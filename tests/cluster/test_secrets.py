@@ -215,9 +215,9 @@ def test_no_file_of_a_run_holds_a_secret(capfd, main_job, tmp_path, monkeypatch)
     (tmp_path / "job.yaml").write_text(json.dumps(job))
     checkpoints, write = [], FinishedRun.complete
 
-    def read_checkpoints_then_write(run, folder):
+    def read_checkpoints_then_write(run, folder, stored):
         checkpoints.extend(file.read_text() for file in tmp_path.glob("out/*/_staging/*.json"))
-        write(run, folder)
+        write(run, folder, stored)
 
     monkeypatch.setattr(FinishedRun, "complete", read_checkpoints_then_write)
     cli.main(["run", "--config", str(tmp_path / "job.yaml"), "--report-rows"])

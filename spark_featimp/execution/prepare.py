@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -12,14 +13,14 @@ import msgspec
 from spark_featimp import limits
 from spark_featimp.data.dataset import Dataset, MemoryDataset
 from spark_featimp.data.typed_tables import to_table
-from spark_featimp.errors import OptionError, Problems
+from spark_featimp.errors import FeatimpError, OptionError, Problems
 from spark_featimp.execution.backgrounds import read_background
 from spark_featimp.execution.estimate import refuse_long_default
 from spark_featimp.execution.guards import Guards
 from spark_featimp.execution.inputs import DataReader
 from spark_featimp.execution.model import open_model
 from spark_featimp.execution.plan import Plan
-from spark_featimp.execution.profiling import profile_data
+from spark_featimp.execution.profiling import Profiled, profile_data
 from spark_featimp.execution.records import described, new_record
 from spark_featimp.methods.base import Method
 from spark_featimp.methods.context import PlanContext
@@ -61,32 +62,11 @@ def prepare(
         for method, options in {} if problems.found else named.items():
             fitted = method.fitted_model(fitted, options, run, engine)
         predictor_for, dataset = reader.read_data(open_model(fitted, run), data, others)
-        guards = _first_guards(predictor_for(dataset), dataset)
-
-    def requests_for(guards: Guards, dataset: Dataset) -> tuple[Requests, Guards]:
-        read_table, requests = partial(reader.read_table, guards.predictor), {}
-        for method, options in candidates.items():
-            roles = method.roles(options, run)
-            context = PlanContext(given, guards.predictor, dataset, roles, run, engine, read_table)
-            if named or method.is_default(options, context):
-                requests[method] = options, context
-        return _checked(requests, run, guards, problems)
-
-    requests, guards = requests_for(guards, dataset)
-    counted, profile, checksums = profile_data(requests, has_ranking)
-    if profile is None or counted.layout is not dataset.layout:  # the first rows did not tell all
-        predictor = guards.predictor
-        if predictor.fast is None or not counted.layout.has_dtypes_of(dataset.layout):
-            predictor = predictor_for(counted)
-        requests, guards = requests_for(_first_guards(predictor, counted), counted)
-    if profile is None:
-        counted, profile, checksums = profile_data(requests, has_ranking)
-        assert profile is not None
-    dataset, guards = counted, replace(guards, n_rows=counted.n_rows)
-    if len(profile.sample) and not isinstance(dataset, MemoryDataset):
-        checked, guards = guards.predictor, guards.tried_on_sample(profile.sample)
-        if guards.predictor is not checked:  # it lost its fast path, so other methods may apply
-            requests, guards = requests_for(guards, dataset)
+    asking = _Asking(given, run, engine, reader, candidates, bool(named), problems)
+    requests, guards, (dataset, profile, checksums) = _profiled(
+        asking, predictor_for, dataset, has_ranking
+    )
+    assert profile is not None
 
     methods: list[Method] = []
     for method, (options, context) in requests.items():
@@ -136,6 +116,73 @@ def prepare(
     if not named:
         refuse_long_default(plan)
     return plan
+
+
+@dataclass(frozen=True)
+class _Asking:
+    """Finds the methods of a run and checks them, for as much as is known of model and rows."""
+
+    given: Any
+    run: RunOptions
+    engine: Engine
+    reader: DataReader
+    candidates: Chosen
+    are_named: bool
+    problems: Problems
+
+    def requests(self, guards: Guards, dataset: Dataset) -> tuple[Requests, Guards]:
+        """Return the checked requests, and the guards once they have tried any background."""
+        predictor, run, requests = guards.predictor, self.run, {}
+        read_table = partial(self.reader.read_table, predictor)
+        for method, options in self.candidates.items():
+            roles = method.roles(options, run)
+            context = PlanContext(
+                self.given, predictor, dataset, roles, run, self.engine, read_table
+            )
+            if self.are_named or method.is_default(options, context):
+                requests[method] = options, context
+        return _checked(requests, run, guards, Problems(list(self.problems.found)))
+
+    def on_first_rows(
+        self, predictor_for: Callable[[Dataset], Predictor], dataset: Dataset
+    ) -> tuple[Requests, Guards]:
+        """Do the same for a predictor that is built and tried on the rows that the driver has."""
+        with Problems(list(self.problems.found)).fatal():
+            guards = _first_guards(predictor_for(dataset), dataset)
+        return self.requests(guards, dataset)
+
+
+def _profiled(
+    asking: _Asking,
+    predictor_for: Callable[[Dataset], Predictor],
+    dataset: Dataset,
+    has_ranking: bool,
+) -> tuple[Requests, Guards, Profiled]:
+    """Check the methods on the first rows, profile all rows, and check again what that changes."""
+    try:
+        requests, guards = asking.on_first_rows(predictor_for, dataset)
+    except FeatimpError:
+        # The first rows of sorted data may mislead, where all rows would fit the driver.
+        if (counted := asking.engine.counted(dataset)) is dataset:
+            raise
+        requests, guards = asking.on_first_rows(predictor_for, dataset := counted)
+    profiled = profile_data(requests, has_ranking)
+    counted, first = profiled.dataset, guards.predictor
+    if profiled.profile is None or counted.layout is not dataset.layout:
+        # A fast path does not depend on the rows that it was read on, and may be slow to read.
+        is_kept = first.fast is not None and counted.layout.has_dtypes_of(dataset.layout)
+        requests, guards = asking.on_first_rows(
+            (lambda _: first) if is_kept else predictor_for, counted
+        )
+    if profiled.profile is None:
+        profiled = profile_data(requests, has_ranking)
+    assert profiled.profile is not None
+    guards, sample = replace(guards, n_rows=counted.n_rows), profiled.profile.sample
+    if len(sample) and not isinstance(counted, MemoryDataset):
+        checked, guards = guards.predictor, guards.tried_on_sample(sample)
+        if guards.predictor is not checked:  # it lost its fast path, so other methods may apply
+            requests, guards = asking.requests(guards, counted)
+    return requests, guards, profiled
 
 
 def _first_guards(predictor: Predictor, dataset: Dataset) -> Guards:

@@ -87,6 +87,27 @@ def test_data_that_fits_a_block_is_evaluated_twice_at_most(table, tmp_path):
         assert sum(counts()) <= 2 * n_rows + (0 if n_rows == 300 else 0.7 * n_rows)
 
 
+def test_sorted_data_that_fits_a_block_is_judged_by_all_its_rows(table):
+    def scores(frame):  # which look like probabilities in the first rows
+        return np.where(frame["key"] < 3_000, 0.5, frame["a"] * 4)
+
+    def labels(frame):  # which look like one class there
+        return np.where(frame["key"] < 3_000, "low", "high")
+
+    data = table.where(f"key < {3 * BLOCK_ROWS}").selectExpr("a", "key", "key AS id")
+    in_memory = data.toPandas()
+    for model, classes in [(scores, [0, 1]), (labels, ["low", "high"]), (late_flags, None)]:
+        options = {"feature_cols": ["a", "key"], "id_col": "id", "classes": classes}
+        found, expected = (sfi.partial_dependence(model, x, **options) for x in (data, in_memory))
+        assert found.info.model_kind == expected.info.model_kind
+        pd.testing.assert_frame_equal(found.table, expected.table)
+
+
+def late_flags(frame):
+    """Return whole numbers that the first rows show to be 2, and the others to be many."""
+    return np.where(frame["key"] < 3_000, 2, frame["key"] + frame["a"]).astype(int)
+
+
 def test_tree_shap_reads_a_feature_once(table, tmp_path):
     log = tmp_path / "log"
 
